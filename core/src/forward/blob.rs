@@ -1,0 +1,191 @@
+//! The blob of variables, in the format of upstream's `pnet/nvd`. docs/formats.md has the bytes.
+
+use super::Entry;
+use crate::env::split_entry;
+use flate2::{Compression, Decompress, FlushDecompress, Status, write::ZlibEncoder};
+use std::io::{Read, Write};
+
+pub const MAX_RAW_BYTES: usize = 16 << 20;
+pub const MAX_VARIABLES: usize = 100_000;
+/// PMIx's own threshold.
+const COMPRESS_FROM: usize = 4096;
+
+const RECORD: &[u8] = &[0x02];
+/// Debug builds of PMIx describe the types too.
+const DESCRIBED_RECORD: &[u8] = &[0x09, 0x02, 0x2e];
+const SEPARATOR: u8 = b':';
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum BlobError {
+    #[error("it is larger than the limit of {} MiB", MAX_RAW_BYTES >> 20)]
+    TooLarge,
+    #[error("it holds more than {MAX_VARIABLES} variables")]
+    TooMany,
+    #[error("it is cut short")]
+    Cut,
+    #[error("record {0} is damaged: {1}")]
+    Damaged(usize, &'static str),
+    #[error("its {0} stream is damaged or cut short")]
+    BadStream(&'static str),
+    #[error("its stream does not hold the {0} bytes it claims")]
+    WrongSize(usize),
+    #[error("bytes follow its compressed stream")]
+    TrailingBytes,
+    #[error("it is compressed with {0}, and only zlib and zstd are read")]
+    Codec(&'static str),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Blob {
+    pub compressed: bool,
+    pub bytes: Vec<u8>,
+}
+
+pub fn encode(entries: &[Entry]) -> Result<Blob, BlobError> {
+    let mut raw = Vec::new();
+    for entry in entries {
+        let (name, value) = split_entry(entry);
+        raw.extend(RECORD);
+        put_string(&mut raw, name);
+        put_string(&mut raw, value);
+        raw.push(SEPARATOR);
+    }
+    if raw.len() > MAX_RAW_BYTES {
+        return Err(BlobError::TooLarge);
+    }
+    if entries.len() > MAX_VARIABLES {
+        return Err(BlobError::TooMany);
+    }
+    Ok(match compress(&raw) {
+        Some(bytes) => Blob { compressed: true, bytes },
+        None => Blob { compressed: false, bytes: raw },
+    })
+}
+
+fn put_string(raw: &mut Vec<u8>, text: &[u8]) {
+    let mut number = 2 * (text.len() + 1);
+    while number >= 0x80 {
+        raw.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    raw.push(number as u8);
+    raw.extend(text);
+    raw.push(0);
+}
+
+fn compress(raw: &[u8]) -> Option<Vec<u8>> {
+    if raw.len() < COMPRESS_FROM {
+        return None;
+    }
+    let mut encoder = ZlibEncoder::new((raw.len() as u32).to_ne_bytes().to_vec(), Compression::fast());
+    encoder.write_all(raw).ok()?;
+    encoder.finish().ok().filter(|bytes| bytes.len() < raw.len())
+}
+
+/// All of the variables, or none.
+pub fn decode(compressed: bool, bytes: &[u8]) -> Result<Vec<Entry>, BlobError> {
+    match compressed {
+        _ if bytes.len() > MAX_RAW_BYTES => Err(BlobError::TooLarge),
+        true => unpack(&decompress(bytes)?),
+        false => unpack(bytes),
+    }
+}
+
+fn decompress(bytes: &[u8]) -> Result<Vec<u8>, BlobError> {
+    let (size, stream) = bytes.split_first_chunk().ok_or(BlobError::Cut)?;
+    let size = u32::from_ne_bytes(*size) as usize;
+    if size > MAX_RAW_BYTES {
+        return Err(BlobError::TooLarge);
+    }
+    let (raw, unread) = match *stream {
+        [] | [_] => return Err(BlobError::Cut),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => unzstd(stream, size).ok_or(BlobError::BadStream("zstd"))?,
+        [0x04, 0x22, 0x4d, 0x18, ..] => return Err(BlobError::Codec("lz4")),
+        [method, flags, ..] if method & 0x0f == 8 && u16::from_be_bytes([method, flags]) % 31 == 0 => {
+            inflate(stream, size).ok_or(BlobError::BadStream("zlib"))?
+        }
+        _ => return Err(BlobError::Codec("another codec, perhaps lz4")),
+    };
+    match (raw.len() == size, unread) {
+        (false, _) => Err(BlobError::WrongSize(size)),
+        (true, 0) => Ok(raw),
+        (true, _) => Err(BlobError::TrailingBytes),
+    }
+}
+
+/// The output, stopped once it is longer than `size`, and how many bytes of `stream` were left.
+fn inflate(stream: &[u8], size: usize) -> Option<(Vec<u8>, usize)> {
+    let mut inflater = Decompress::new(true);
+    let mut raw = Vec::with_capacity(size + 1);
+    let status = inflater.decompress_vec(stream, &mut raw, FlushDecompress::None).ok()?;
+    (status == Status::StreamEnd || raw.len() > size).then(|| (raw, stream.len() - inflater.total_in() as usize))
+}
+
+/// As [`inflate`].
+fn unzstd(mut stream: &[u8], size: usize) -> Option<(Vec<u8>, usize)> {
+    // The decoder keeps a window's worth of output whatever we read, so the window is bounded too.
+    if let [_, _, _, _, descriptor, window, ..] = *stream {
+        let single_segment = descriptor & 0x20 != 0;
+        if !single_segment && 1 << (10 + (window >> 3)) > 2 * MAX_RAW_BYTES as u64 {
+            return None;
+        }
+    }
+    let mut decoder = ruzstd::decoding::StreamingDecoder::new(&mut stream).ok()?;
+    if decoder.decoder.content_size() > MAX_RAW_BYTES as u64 {
+        return None;
+    }
+    let mut raw = Vec::new();
+    decoder.by_ref().take(size as u64 + 1).read_to_end(&mut raw).ok()?;
+    let frame = decoder.into_frame_decoder();
+    let intact = frame.get_checksum_from_data().is_none_or(|sum| Some(sum) == frame.get_calculated_checksum());
+    (intact || raw.len() > size).then_some((raw, stream.len()))
+}
+
+fn unpack(mut rest: &[u8]) -> Result<Vec<Entry>, BlobError> {
+    let mut entries = Vec::new();
+    while !rest.is_empty() {
+        if entries.len() == MAX_VARIABLES {
+            return Err(BlobError::TooMany);
+        }
+        let record = entries.len() + 1;
+        rest = match rest.strip_prefix(RECORD).or_else(|| rest.strip_prefix(DESCRIBED_RECORD)) {
+            Some(rest) => rest,
+            None if DESCRIBED_RECORD.starts_with(rest) => return Err(BlobError::Cut),
+            None => return Err(BlobError::Damaged(record, "it is not a variable")),
+        };
+        let name = take_string(&mut rest, record)?;
+        let value = take_string(&mut rest, record)?;
+        take(&mut rest, 1)?; // the separator, which only matters when appending
+        if name.is_empty() || name.contains(&b'=') {
+            return Err(BlobError::Damaged(record, "its name is empty or holds '='"));
+        }
+        entries.push([name, b"=", value].concat());
+    }
+    Ok(entries)
+}
+
+fn take<'a>(rest: &mut &'a [u8], count: usize) -> Result<&'a [u8], BlobError> {
+    let (taken, left) = rest.split_at_checked(count).ok_or(BlobError::Cut)?;
+    *rest = left;
+    Ok(taken)
+}
+
+/// A NULL string reads as an empty one.
+fn take_string<'a>(rest: &mut &'a [u8], record: usize) -> Result<&'a [u8], BlobError> {
+    let mut number = 0u64;
+    for shift in (0..35).step_by(7) {
+        let byte = take(rest, 1)?[0];
+        number |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 && number % 2 == 0 {
+            return match take(rest, (number / 2).try_into().unwrap_or(usize::MAX))? {
+                [] => Ok(&[]),
+                [text @ .., 0] if !text.contains(&0) => Ok(text),
+                _ => Err(BlobError::Damaged(record, "a string does not end where its length says")),
+            };
+        }
+        if byte < 0x80 {
+            break;
+        }
+    }
+    Err(BlobError::Damaged(record, "a string has an impossible length"))
+}

@@ -1,0 +1,89 @@
+//! One node's record, as it travels to the head. docs/formats.md describes it.
+
+use crate::node::{Link, Node};
+use crate::place::{Rails, Verdict};
+use crate::text::printable;
+use serde::{Deserialize, Serialize};
+
+/// Later releases may add fields under the same version.
+pub const VERSION: u32 = 1;
+pub const MAX_RECORD_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub version: u32,
+    pub host: String,
+    pub cards: Vec<CardRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CardRecord {
+    pub name: String,
+    pub pci: Option<String>,
+    /// The addresses of the GPUs to which no live rail is nearer.
+    pub nearest_gpus: Vec<String>,
+    pub ports: Vec<PortRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PortRecord {
+    pub number: u32,
+    pub state: String,
+    pub link_layer: Link,
+    pub subnet_prefix: Option<String>,
+    /// Whether jobs use it now.
+    pub rail: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error("it is larger than {} MiB", MAX_RECORD_BYTES >> 20)]
+    TooLarge,
+    #[error("it is damaged: {}", printable(&.0.to_string()))]
+    Damaged(#[from] serde_json::Error),
+    #[error("its version is {0}, not {VERSION}")]
+    Version(u32),
+    #[error("it names no host")]
+    NoHost,
+}
+
+impl Record {
+    pub fn new(host: String, node: &Node, rails: &Rails) -> Self {
+        let cards = node.cards.iter().enumerate().map(|(index, card)| {
+            let mut nearest_gpus: Vec<_> = (rails.gpus_beside(node, index).into_iter())
+                .filter_map(|gpu| Some(node.gpus[gpu].location.address?.to_string()))
+                .collect();
+            nearest_gpus.dedup();
+            let ports = node.ports_of(index).zip(&card.ports).map(|(id, port)| PortRecord {
+                number: port.number,
+                state: port.state.to_string(),
+                link_layer: port.link,
+                subnet_prefix: port.subnet().map(|subnet| subnet.to_string()),
+                rail: rails.verdicts[&id] == Verdict::Rail,
+            });
+            let pci = card.location.address.map(|address| address.to_string());
+            CardRecord { name: card.name.clone(), pci, nearest_gpus, ports: ports.collect() }
+        });
+        Self { version: VERSION, host, cards: cards.collect() }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        // Plain strings and numbers always serialise.
+        serde_json::to_vec(self).unwrap_or_default()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
+        if bytes.len() > MAX_RECORD_BYTES {
+            return Err(RecordError::TooLarge);
+        }
+        match serde_json::from_slice::<Self>(bytes)? {
+            record if record.version != VERSION => Err(RecordError::Version(record.version)),
+            record if record.host.is_empty() => Err(RecordError::NoHost),
+            record => Ok(record),
+        }
+    }
+
+    pub fn rails(&self) -> impl Iterator<Item = &PortRecord> {
+        self.cards.iter().flat_map(|card| &card.ports).filter(|port| port.rail)
+    }
+}

@@ -1,0 +1,141 @@
+//! The hardware nearnic knows, by PCI identity. A new vendor is one row.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::ops::RangeInclusive;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PciId {
+    pub vendor: u16,
+    pub device: u16,
+    pub class: u16,
+}
+
+/// In order of preference between fabrics that otherwise tie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Link {
+    InfiniBand,
+    Slingshot,
+    OmniPath,
+    Efa,
+    Roce,
+    Iwarp,
+    Usnic,
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::InfiniBand => "InfiniBand",
+            Self::Slingshot => "Slingshot",
+            Self::OmniPath => "Omni-Path",
+            Self::Efa => "EFA",
+            Self::Roce => "RoCE",
+            Self::Iwarp => "iWARP",
+            Self::Usnic => "usNIC",
+        })
+    }
+}
+
+pub struct CardKind {
+    /// The vendors of one row count as one maker. Empty matches any, each a maker of its own.
+    vendors: &'static [u16],
+    classes: &'static [u16],
+    devices: RangeInclusive<u16>,
+    /// `None` where each port is InfiniBand or Ethernet as it was configured.
+    pub link: Option<Link>,
+    virtual_functions: &'static [u16],
+}
+
+pub const ETHERNET: u16 = 0x0200;
+pub const INFINIBAND: u16 = 0x0207;
+const FABRIC: u16 = 0x0208;
+const OTHER_NETWORK: u16 = 0x0280;
+const SERIAL_INFINIBAND: u16 = 0x0c06;
+const ANY: RangeInclusive<u16> = 0..=u16::MAX;
+const MELLANOX: &[u16] = &[0x15b3, 0x10de];
+const VERBS_CLASSES: &[u16] = &[ETHERNET, INFINIBAND, OTHER_NETWORK, SERIAL_INFINIBAND];
+
+const fn kind(
+    vendors: &'static [u16],
+    classes: &'static [u16],
+    devices: RangeInclusive<u16>,
+    link: Option<Link>,
+    virtual_functions: &'static [u16],
+) -> CardKind {
+    CardKind { vendors, classes, devices, link, virtual_functions }
+}
+
+/// The first row that matches.
+#[rustfmt::skip]
+const CARDS: &[CardKind] = &[
+    kind(MELLANOX, VERBS_CLASSES, ANY, None, &[0x1004, 0x1012, 0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0x101e]),
+    kind(&[0x8086, 0x434e], &[FABRIC], ANY, Some(Link::OmniPath), &[]),
+    kind(&[0x1d0f], &[ETHERNET], 0xefa0..=0xefff, Some(Link::Efa), &[]),
+    kind(&[0x17db], &[ETHERNET], 0x0501..=0x0501, Some(Link::Slingshot), &[]),
+    kind(&[0x1590], &[ETHERNET], 0x0371..=0x0371, Some(Link::Slingshot), &[]),
+    kind(&[0x8086], &[ETHERNET], 0x37cc..=0x37d9, Some(Link::Iwarp), &[]), // X722
+    kind(&[0x1425], &[ETHERNET], ANY, Some(Link::Iwarp), &[]),             // Chelsio
+    kind(&[0x1137], &[ETHERNET], ANY, Some(Link::Usnic), &[]),
+    kind(&[0x8086], &[ETHERNET], ANY, None, &[0x1889]),
+    kind(&[0x14e4], &[ETHERNET], ANY, None, &[0x16c1, 0x16dc, 0x1806, 0x1807, 0x1819]),
+    kind(&[0x1dd8], &[ETHERNET], ANY, None, &[0x1003]),
+    kind(&[], VERBS_CLASSES, ANY, None, &[]),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum GpuVendor {
+    Nvidia,
+    Amd,
+    Intel,
+}
+
+const GPU_VENDORS: &[(u16, GpuVendor)] =
+    &[(0x10de, GpuVendor::Nvidia), (0x1002, GpuVendor::Amd), (0x8086, GpuVendor::Intel)];
+pub const VGA: u16 = 0x0300;
+const GPU_CLASSES: &[u16] = &[VGA, 0x0302, 0x0380, 0x1200];
+/// ATI's Rage XL and ES1000, the consoles of older servers.
+const CONSOLES: &[(u16, u16)] = &[(0x1002, 0x4752), (0x1002, 0x515e)];
+
+impl fmt::Display for GpuVendor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Nvidia => "NVIDIA",
+            Self::Amd => "AMD",
+            Self::Intel => "Intel",
+        })
+    }
+}
+
+impl PciId {
+    pub fn card_kind(self) -> Option<&'static CardKind> {
+        CARDS.iter().find(|kind| {
+            (kind.vendors.is_empty() || kind.vendors.contains(&self.vendor))
+                && kind.classes.contains(&self.class)
+                && kind.devices.contains(&self.device)
+        })
+    }
+
+    pub fn fixed_link(self) -> Option<Link> {
+        self.card_kind()?.link
+    }
+
+    pub fn maker(self) -> u16 {
+        self.card_kind().and_then(|kind| kind.vendors.first().copied()).unwrap_or(self.vendor)
+    }
+
+    pub fn is_virtual_function(self) -> bool {
+        self.card_kind().is_some_and(|kind| kind.virtual_functions.contains(&self.device))
+    }
+
+    /// The cards that upstream's `pnet/nvd` claims.
+    pub fn is_nvd_card(self) -> bool {
+        MELLANOX.contains(&self.vendor) && self.class == INFINIBAND
+    }
+
+    pub fn gpu_vendor(self) -> Option<GpuVendor> {
+        let is_gpu = GPU_CLASSES.contains(&self.class) && !CONSOLES.contains(&(self.vendor, self.device));
+        GPU_VENDORS.iter().find(|(vendor, _)| is_gpu && *vendor == self.vendor).map(|&(_, vendor)| vendor)
+    }
+}

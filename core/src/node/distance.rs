@@ -1,0 +1,72 @@
+//! Where a device sits, and how near that is to another device or to some cores.
+
+use super::{CpuSet, PciAddress};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Location {
+    pub address: Option<PciAddress>,
+    /// The bridges above the device, host bridge first. The numbers mean nothing outside one node.
+    pub bridges: Vec<u64>,
+    /// The CPUs of each CPU-side object above the device, widest first, without the whole machine.
+    /// Empty when the device's cores are unknown.
+    pub regions: Vec<CpuSet>,
+}
+
+/// Greater is nearer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Nearness {
+    Unreadable,
+    /// This many CPU-side objects are shared; none is the machine.
+    Regions(usize),
+    Domain,
+    Bridges(usize),
+}
+
+impl Location {
+    pub fn cpus(&self) -> Option<&CpuSet> {
+        self.regions.last()
+    }
+
+    pub fn nearness(&self, other: &Self) -> Nearness {
+        let (Some(here), Some(there)) = (self.address, other.address) else {
+            return Nearness::Unreadable;
+        };
+        let bridges = shared(&self.bridges, &other.bridges);
+        let known_apart = matches!((self.cpus(), other.cpus()), (Some(a), Some(b)) if !a.intersects(b));
+        if bridges > 0 {
+            Nearness::Bridges(bridges)
+        } else if here.domain == there.domain && !known_apart {
+            Nearness::Domain
+        } else {
+            Nearness::Regions(shared(&self.regions, &other.regions))
+        }
+    }
+
+    pub fn nearness_to_cpus(&self, cpus: &CpuSet) -> Nearness {
+        match self.address {
+            Some(_) => Nearness::Regions(self.regions.iter().take_while(|region| region.intersects(cpus)).count()),
+            None => Nearness::Unreadable,
+        }
+    }
+}
+
+fn shared<T: PartialEq>(a: &[T], b: &[T]) -> usize {
+    a.iter().zip(b).take_while(|(a, b)| a == b).count()
+}
+
+/// All of `items` that tie for nearest, in their own order.
+pub fn nearest<T: Copy>(items: impl IntoIterator<Item = T>, nearness: impl Fn(T) -> Nearness) -> Vec<T> {
+    let mut best = Nearness::Unreadable;
+    let mut ties = Vec::new();
+    for item in items {
+        let near = nearness(item);
+        if near > best {
+            best = near;
+            ties.clear();
+        }
+        if near == best {
+            ties.push(item);
+        }
+    }
+    ties
+}

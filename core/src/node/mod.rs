@@ -1,0 +1,251 @@
+//! One machine: its cards, GPUs and cores, and where they sit.
+
+mod address;
+pub mod catalog;
+mod cpuset;
+mod distance;
+pub mod nccl_layout;
+
+pub use address::{Gid, PciAddress, RoceVersion, Subnet};
+pub use catalog::{GpuVendor, Link, PciId};
+pub use cpuset::{CpuListError, CpuSet};
+pub use distance::{Location, Nearness, nearest};
+
+use crate::text::{is_plain_name, joined, printable};
+use std::fmt;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub cards: Vec<Card>,
+    pub gpus: Vec<Gpu>,
+    pub cpus: CpuSet,
+    /// The CPUs that the topology's owner is confined to.
+    pub allowed_cpus: CpuSet,
+    /// In hwloc's order, which keeps neighbours together.
+    pub cores: Vec<CpuSet>,
+    pub packages: Vec<Region>,
+    pub numa_nodes: Vec<Region>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Region {
+    pub number: usize,
+    pub cpus: CpuSet,
+}
+
+/// One RDMA device, which is what libraries call a card: a two-function adapter is two, a bond is one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Card {
+    pub name: String,
+    /// What else a launcher may call it: its network interfaces and its GUID.
+    pub aliases: Vec<String>,
+    pub id: Option<PciId>,
+    pub location: Location,
+    pub pci_mbps: Option<u32>,
+    pub ports: Vec<Port>,
+    pub virtual_function: bool,
+    /// False only when this process is known to be unable to open it.
+    pub openable: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    pub number: u32,
+    pub state: PortState,
+    pub link: Link,
+    pub rate_mbps: Option<u32>,
+    pub gids: Vec<Gid>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PortState {
+    Unrecorded,
+    Active,
+    Down,
+    Init,
+    Armed,
+    /// sysfs has the card but gives no sensible state, or the card has left its PCI function.
+    Unreadable,
+}
+
+/// One device as its runtime counts them: a partitioned GPU is several at one address.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gpu {
+    pub vendor: GpuVendor,
+    pub id: PciId,
+    pub location: Location,
+    /// hwloc's names for it, such as `cuda0`, `rsmi2` or `renderD128`.
+    pub names: Vec<String>,
+    pub uuid: Option<String>,
+    /// Its place in the runtime's own order, where that is recorded.
+    pub runtime_index: Option<u32>,
+    /// Whether this process can open it, where that can be known.
+    pub openable: Option<bool>,
+}
+
+/// Indices into [`Node::cards`] and [`Card::ports`]; sorts in PCI address order, then port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PortId {
+    pub card: usize,
+    pub port: usize,
+}
+
+impl Node {
+    /// Puts devices in PCI address order, so that no answer depends on the order in which they were found.
+    pub fn sort(&mut self) {
+        let order = |card: &Card| (card.location.address.is_none(), card.location.address);
+        self.cards.sort_by(|a, b| order(a).cmp(&order(b)).then_with(|| a.name.cmp(&b.name)));
+        self.cards.iter_mut().for_each(|card| card.ports.sort_by_key(|port| port.number));
+        self.gpus.sort_by_key(|gpu| (gpu.location.address, gpu.runtime_index));
+    }
+
+    pub fn ports_of(&self, card: usize) -> impl Iterator<Item = PortId> + use<> {
+        (0..self.cards[card].ports.len()).map(move |port| PortId { card, port })
+    }
+
+    pub fn port_ids(&self) -> impl Iterator<Item = PortId> + '_ {
+        (0..self.cards.len()).flat_map(|card| self.ports_of(card))
+    }
+
+    pub fn port(&self, id: PortId) -> &Port {
+        &self.cards[id.card].ports[id.port]
+    }
+
+    /// `mlx5_0:1`
+    pub fn port_name(&self, id: PortId) -> String {
+        format!("{}:{}", printable(&self.cards[id.card].name), self.port(id).number)
+    }
+
+    pub fn port_list(&self, ports: &[PortId]) -> String {
+        joined(ports.iter().map(|&port| self.port_name(port)), ",")
+    }
+
+    /// The cards that exist, for messages.
+    pub fn card_list(&self) -> String {
+        match self.cards.as_slice() {
+            [] => "none".into(),
+            cards => joined(cards.iter().map(|card| printable(&card.name)), ", "),
+        }
+    }
+
+    pub fn card_named(&self, name: &str) -> Option<usize> {
+        let address = PciAddress::parse(name);
+        // A card's own name beats another card's alias.
+        self.cards.iter().position(|card| card.name == name).or_else(|| {
+            self.cards.iter().position(|card| {
+                card.all_names().any(|known| known.eq_ignore_ascii_case(name))
+                    || (address.is_some() && card.location.address == address)
+            })
+        })
+    }
+
+    /// Whether a rank can use the port now.
+    pub fn is_live(&self, id: PortId) -> bool {
+        self.port(id).is_up() && self.cards[id.card].openable
+    }
+
+    pub fn numa_node_of(&self, location: &Location) -> Option<usize> {
+        region_of(&self.numa_nodes, location.cpus().unwrap_or(&self.cpus))
+    }
+
+    pub fn package_of(&self, location: &Location) -> Option<usize> {
+        region_of(&self.packages, location.cpus().unwrap_or(&self.cpus))
+    }
+
+    /// The [`Location::regions`] of a device that is local to `cpus`.
+    pub fn regions_around(&self, cpus: CpuSet) -> Vec<CpuSet> {
+        let enclosing = self.packages.iter().chain(&self.numa_nodes).filter(|region| region.cpus.includes(&cpus));
+        let mut regions: Vec<_> = enclosing.map(|region| region.cpus.clone()).collect();
+        regions.push(cpus);
+        regions.dedup();
+        regions.retain(|region| *region != self.cpus);
+        regions
+    }
+
+    /// The CPUs that hold a rank to a part of the machine, if any do.
+    pub fn binding<'a>(&'a self, cpus: Option<&'a CpuSet>) -> Option<&'a CpuSet> {
+        Some(cpus.unwrap_or(&self.allowed_cpus))
+            .filter(|cpus| cpus.intersects(&self.cpus) && !cpus.includes(&self.cpus))
+    }
+
+    /// Whether jobs have anything to choose from here.
+    pub fn has_fabric(&self) -> bool {
+        self.port_ids().any(|id| self.cards[id.card].unfit(self.port(id)).is_none())
+    }
+}
+
+fn region_of(regions: &[Region], cpus: &CpuSet) -> Option<usize> {
+    regions.iter().find(|region| region.cpus.includes(cpus)).map(|region| region.number)
+}
+
+impl Card {
+    pub fn all_names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.name).chain(&self.aliases).map(String::as_str)
+    }
+
+    pub fn has_plain_name(&self) -> bool {
+        is_plain_name(&self.name)
+    }
+
+    /// Why `port` is no fabric port, if it is none.
+    pub fn unfit(&self, port: &Port) -> Option<&'static str> {
+        match port.link {
+            Link::Iwarp => Some("iWARP is no candidate"),
+            Link::Usnic => Some("usNIC is no candidate"),
+            Link::Roce if self.location.address.is_none() => Some("Ethernet with no PCI device behind it"),
+            _ => None,
+        }
+    }
+}
+
+impl Gpu {
+    /// A GPU known by PCI alone.
+    pub fn new(vendor: GpuVendor, id: PciId, location: Location) -> Self {
+        Self { vendor, id, location, names: Vec::new(), uuid: None, runtime_index: None, openable: None }
+    }
+}
+
+impl Port {
+    pub fn is_up(&self) -> bool {
+        matches!(self.state, PortState::Active | PortState::Unrecorded)
+    }
+
+    /// The GID that RoCE traffic should use: version 2 before 1, then IPv4, then any routable one.
+    pub fn best_gid(&self) -> Option<&Gid> {
+        self.gids.iter().min_by_key(|gid| {
+            let link_local = gid.subnet() == Subnet::LINK_LOCAL;
+            (gid.version == Some(RoceVersion::V1), gid.value.to_ipv4_mapped().is_none(), link_local, gid.index)
+        })
+    }
+
+    pub fn subnet(&self) -> Option<Subnet> {
+        let gid = if self.link == Link::Roce { self.best_gid() } else { self.gids.first() };
+        gid.map(Gid::subnet)
+    }
+}
+
+impl PortState {
+    /// From the number that verbs gives a state, as in sysfs's `4: ACTIVE`.
+    pub fn parse(text: &str) -> Self {
+        match text.split(':').next().map(str::trim) {
+            Some("0" | "1") => Self::Down,
+            Some("2") => Self::Init,
+            Some("3") => Self::Armed,
+            Some("4" | "5") => Self::Active,
+            _ => Self::Unreadable,
+        }
+    }
+}
+
+impl fmt::Display for PortState {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unrecorded => "unknown",
+            Self::Active => "active",
+            Self::Down => "down",
+            Self::Init => "init",
+            Self::Armed => "armed",
+            Self::Unreadable => "unreadable",
+        })
+    }
+}

@@ -1,0 +1,30 @@
+//! What this process knows of itself.
+
+use crate::node::CpuSet;
+use crate::text::printable;
+use std::os::unix::ffi::OsStrExt;
+
+pub fn hostname() -> String {
+    printable(&rustix::system::uname().nodename().to_string_lossy())
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// The CPUs this thread may run on; `None` on a machine with more than the system call's 1,024.
+pub fn affinity() -> Option<CpuSet> {
+    let mask = rustix::thread::sched_getaffinity(None).ok()?;
+    Some((0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect())
+}
+
+/// This process's environment, as `NAME=value` entries.
+pub fn environment() -> Vec<Vec<u8>> {
+    std::env::vars_os().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat()).collect()
+}
+
+/// One line for the user, in one write and with no lock, which another thread may have held at a fork.
+pub fn say(message: &str) {
+    let line = format!("nearnic: {message}\n");
+    let _ = rustix::io::write(rustix::stdio::stderr(), line.as_bytes());
+}

@@ -1,0 +1,128 @@
+//! The one table of settings. MCA parameters, variables, flags and the manual all come from it.
+
+use super::values::{self, Globs};
+use super::{MAX_VALUE_BYTES, Settings};
+use crate::node::Subnet;
+use crate::text::trimmed;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Switch,
+    Text,
+    Globs,
+    /// Never forwarded, and never taken from a job by a process that runs as root.
+    Path,
+}
+
+pub struct Setting {
+    pub name: &'static str,
+    pub variable: &'static str,
+    /// HP-MPI's variable for the same thing.
+    pub alias: Option<&'static str>,
+    pub kind: Kind,
+    pub default: &'static str,
+    pub help: &'static str,
+    apply: fn(&mut Settings, &str) -> Result<(), String>,
+}
+
+impl Setting {
+    /// Dashes and case do not matter.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        let name = name.trim().to_ascii_lowercase().replace('-', "_");
+        TABLE.iter().find(|setting| setting.name == name)
+    }
+
+    pub fn of_variable(variable: &str) -> Option<&'static Self> {
+        TABLE.iter().find(|setting| setting.variable == variable || setting.alias == Some(variable))
+    }
+
+    /// The error says what would be valid.
+    pub fn check(&self, value: &str) -> Result<(), String> {
+        self.read(&mut Settings::default(), value)
+    }
+
+    pub(super) fn read(&self, settings: &mut Settings, value: &str) -> Result<(), String> {
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(format!("a setting may be {} KiB at most", MAX_VALUE_BYTES >> 10));
+        }
+        (self.apply)(settings, trimmed(value))
+    }
+}
+
+macro_rules! settings {
+    ($($name:literal $variable:literal $(or $alias:literal)?, $kind:ident = $default:literal, $help:literal,
+       $field:ident: $parse:expr;)*) => {
+        pub const TABLE: &[Setting] = &[$(Setting {
+            name: $name,
+            variable: $variable,
+            alias: settings!(@alias $($alias)?),
+            kind: Kind::$kind,
+            default: $default,
+            help: $help,
+            apply: |settings, text| {
+                let parse: fn(&str) -> Result<_, String> = $parse;
+                settings.$field = parse(text)?;
+                Ok(())
+            },
+        }),*];
+    };
+    (@alias) => { None };
+    (@alias $alias:literal) => { Some($alias) };
+}
+
+settings! {
+    "policy" "NEARNIC_POLICY", Text = "auto",
+        "How ranks get cards: auto, gpu, cpu, round-robin, block or off",
+        policy: values::policy;
+    "card_order" "NEARNIC_CARD_ORDER" or "MPI_IB_CARD_ORDER", Text = "",
+        "One entry for each local rank, wrapping: CARD[:PORT] as numbers from 0, or NAME[:PORT]",
+        card_order: values::card_order;
+    "ports_per_rank" "NEARNIC_PORTS_PER_RANK", Text = "",
+        "At most this many ports for a rank; with round-robin, this many, from the following cards",
+        ports_per_rank: values::ports_per_rank;
+    "devices" "NEARNIC_DEVICES", Text = "",
+        "The cards to use: names or globs, with optional ports; a leading ^ negates the whole list",
+        devices: |text| values::devices(text).map(Some);
+    "subnet" "NEARNIC_SUBNET" or "MPI_IB_PORT_GID", Text = "",
+        "Use only ports with this subnet prefix, given alone or as a whole GID",
+        subnet: |text| Subnet::parse(text).map(Some).ok_or("use a prefix such as fec0:0:0:1, or a whole GID".into());
+    "overwrite" "NEARNIC_OVERWRITE", Switch = "0",
+        "Replace device variables that the user set",
+        overwrite: values::switch;
+    "nccl_scope" "NEARNIC_NCCL_SCOPE", Text = "node",
+        "What NCCL_IB_HCA lists: the rails of the node, or the ports of the rank",
+        nccl_per_rank: |text| values::choice(text, &[("node", false), ("rank", true)]);
+    "libraries" "NEARNIC_LIBRARIES", Text = "auto",
+        "Whose variables to write: auto (by fabric), none, or any of ucx, nccl, nvshmem, psm3, opx, psm2, cxi, efa",
+        libraries: values::libraries;
+    "assign_gpus" "NEARNIC_ASSIGN_GPUS", Switch = "0",
+        "Also give each rank one of the visible GPUs, near its cores",
+        assign_gpus: values::switch;
+    "nccl_topo_file" "NEARNIC_NCCL_TOPO_FILE", Path = "",
+        "NCCL topology file with the PCI layout of a flat virtual machine; by default the one NCCL would read",
+        nccl_topo_file: |text| Ok(Some(text.into()));
+    "sysfs_root" "NEARNIC_SYSFS_ROOT", Path = "/sys",
+        "Where live state is read; dev and proc are taken from beside it",
+        sysfs_root: |text| Ok(text.into());
+    "report" "NEARNIC_REPORT", Switch = "0",
+        "Print one line for each rank on stderr: what it got and why",
+        report: values::switch;
+    "compat" "NEARNIC_COMPAT", Text = "none",
+        "With nvd, choose cards and write strings exactly as upstream's pnet/nvd does",
+        compat_nvd: |text| values::choice(text, &[("none", false), ("nvd", true)]);
+    "include_envars" "NEARNIC_INCLUDE_ENVARS", Globs = "UCX_*,HCOLL_*,UCC_*,SHARP_*,NCCL_*",
+        "Globs of the variables to forward from the launch node",
+        include_envars: |text| Ok(Globs::new(text));
+    "exclude_envars" "NEARNIC_EXCLUDE_ENVARS", Globs = "NCCL_HOSTID",
+        "Globs of the variables not to forward",
+        exclude_envars: |text| Ok(Globs::new(text));
+    "always_open" "NEARNIC_ALWAYS_OPEN", Switch = "0",
+        "Open without a fabric card, so that a login node forwards variables",
+        always_open: values::switch;
+    "priority" "NEARNIC_PRIORITY", Text = "10",
+        "Priority among pnet components",
+        priority: |text| text.parse().map_err(|_| "use a whole number".into());
+    "inventory_file" "NEARNIC_INVENTORY_FILE", Path = "",
+        "File in which the head writes the inventory of all nodes, as JSON",
+        inventory_file: |text| Ok(Some(text.into()));
+}

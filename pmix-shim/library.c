@@ -1,0 +1,224 @@
+#define _GNU_SOURCE
+#include "library.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Looked up rather than linked: a missing one must be our message, not the loader's failure. */
+static struct {
+    const char *(*PMIx_Get_version)(void);
+    pmix_status_t (*PMIx_Get_nb)(const pmix_proc_t *, const char *, const pmix_info_t *, size_t, pmix_value_cbfunc_t,
+                                 void *);
+    void *(*PMIx_Info_list_start)(void);
+    pmix_status_t (*PMIx_Info_list_add)(void *, const char *, const void *, pmix_data_type_t);
+    void (*PMIx_Info_list_release)(void *);
+    pmix_status_t (*PMIx_Value_load)(pmix_value_t *, const void *, pmix_data_type_t);
+    void (*PMIx_Value_destruct)(pmix_value_t *);
+    void (*pmix_class_initialize)(class_t *);
+    pmix_status_t (*pmix_hwloc_load_topology)(pmix_topology_t *);
+    int (*pmix_mca_base_component_var_register)(const component_t *, const char *, const char *, int, void *);
+    int (*pmix_mca_base_var_find)(const char *, const char *, const char *, const char *);
+    int (*pmix_mca_base_var_get_value)(int, void *, void *, void *);
+    void (*pmix_output)(int, const char *, ...);
+    class_t *pmix_object_t_class, *pmix_list_item_t_class, *pmix_list_t_class, *pmix_kval_t_class;
+    class_t *pmix_infolist_t_class, *pmix_nspace_env_cache_t_class;
+} pmix;
+
+static const char *missing_symbol;
+static char version_text[32] = "of unknown version";
+static version_t version;
+static size_t object_size, item_size, class_offset;
+
+static void *find(void *library, const char *name)
+{
+    void *symbol = dlsym(library, name);
+    if (!symbol && !missing_symbol) missing_symbol = name;
+    return symbol;
+}
+
+void library_find(void)
+{
+    /* A host that opened libpmix privately has not put it in the global scope. */
+    void *handle = dlsym(RTLD_DEFAULT, "PMIx_Get_version") ? NULL : dlopen("libpmix.so.2", RTLD_LAZY | RTLD_NOLOAD);
+#define FIND(name) (*(void **) &pmix.name = find(handle ? handle : RTLD_DEFAULT, #name))
+    FIND(PMIx_Get_version);
+    FIND(PMIx_Get_nb);
+    FIND(PMIx_Info_list_start);
+    FIND(PMIx_Info_list_add);
+    FIND(PMIx_Info_list_release);
+    FIND(PMIx_Value_load);
+    FIND(PMIx_Value_destruct);
+    FIND(pmix_class_initialize);
+    FIND(pmix_hwloc_load_topology);
+    FIND(pmix_mca_base_component_var_register);
+    FIND(pmix_mca_base_var_find);
+    FIND(pmix_mca_base_var_get_value);
+    FIND(pmix_output);
+    FIND(pmix_object_t_class);
+    FIND(pmix_list_item_t_class);
+    FIND(pmix_list_t_class);
+    FIND(pmix_kval_t_class);
+    FIND(pmix_infolist_t_class);
+    FIND(pmix_nspace_env_cache_t_class);
+    if (handle) dlclose(handle);
+
+    const char *digits = pmix.PMIx_Get_version ? strpbrk(pmix.PMIx_Get_version(), "0123456789") : NULL;
+    if (digits && sscanf(digits, "%3d.%3d.%3d", &version.major, &version.minor, &version.release) == 3)
+        snprintf(version_text, sizeof version_text, "%d.%d.%d", version.major, version.minor, version.release);
+}
+
+bool library_is_at_least(int major, int minor, int release)
+{
+    if (version.major != major) return version.major > major;
+    return version.minor != minor ? version.minor > minor : version.release >= release;
+}
+
+const char *library_version(void)
+{
+    return version_text;
+}
+
+const char *library_unknown(void)
+{
+    static char message[96];
+    bool known = (version.major == 4 && version.minor == 2 && version.release >= 1) || version.major == 6 ||
+                 ((version.major == 5 || version.major == 7) && version.minor == 0);
+    if (!known) return "only 4.2.1 to 7.0 are known";
+    if (!missing_symbol) return NULL;
+    snprintf(message, sizeof message, "it does not export %s", missing_symbol);
+    return message;
+}
+
+static void *after(void *start, size_t bytes)
+{
+    return (char *) start + bytes;
+}
+
+static class_t **class_of(void *object)
+{
+    return after(object, class_offset);
+}
+
+/* A list is an object and then a sentinel item; an item is an object and then its links. */
+static void *last_item(void *list)
+{
+    return ((links_t *) after(list, 2 * object_size))->previous;
+}
+
+static bool classes_have_assumed_sizes(void)
+{
+    size_t list_size = pmix.pmix_list_t_class->size;
+    return item_size > object_size + sizeof(links_t) && list_size == object_size + item_size + sizeof(size_t) &&
+           pmix.pmix_kval_t_class->size == item_size + sizeof(kval_t) &&
+           pmix.pmix_infolist_t_class->size == item_size + sizeof(pmix_info_t) &&
+           pmix.pmix_nspace_env_cache_t_class->size == item_size + sizeof(void *) + list_size;
+}
+
+static bool list_has_assumed_layout(void *list)
+{
+    /* Only the words that can precede the class pointer are searched: a debug magic number, and a mutex. */
+    class_offset = 0;
+    while (*class_of(list) != pmix.pmix_list_t_class)
+        if ((class_offset += sizeof(void *)) >= object_size) return false;
+    if (last_item(list) != after(list, object_size)) return false;
+    if (pmix.PMIx_Info_list_add(list, "probe", &(bool){true}, PMIX_BOOL) != PMIX_SUCCESS) return false;
+    pmix_info_t *info = after(last_item(list), item_size);
+    return *class_of(last_item(list)) == pmix.pmix_infolist_t_class && !strcmp(info->key, "probe");
+}
+
+const char *library_surprise(void)
+{
+    object_size = pmix.pmix_object_t_class->size;
+    item_size = pmix.pmix_list_item_t_class->size;
+    if (!classes_have_assumed_sizes()) return "its private types have unexpected sizes";
+    void *list = pmix.PMIx_Info_list_start();
+    if (!list) return "it cannot make a list";
+    bool as_assumed = list_has_assumed_layout(list);
+    pmix.PMIx_Info_list_release(list);
+    return as_assumed ? NULL : "its lists have an unexpected layout";
+}
+
+void library_register_string(const component_t *component, const char *name, const char *help, char **storage)
+{
+    pmix.pmix_mca_base_component_var_register(component, name, help, VAR_TYPE_STRING, storage);
+}
+
+int library_verbosity(void)
+{
+    const int *level = NULL;
+    int index = pmix.pmix_mca_base_var_find("pmix", "pnet", "base", "verbose");
+    bool found = index >= 0 && pmix.pmix_mca_base_var_get_value(index, &level, NULL, NULL) == PMIX_SUCCESS;
+    return found && level ? *level : 0;
+}
+
+void library_log(const char *line)
+{
+    pmix.pmix_output(0, "pnet:nearnic: %s", line);
+}
+
+void *library_topology(void)
+{
+    /* PMIx_Load_topology would deadlock during open. Naming the source leaves no string whose owner varies. */
+    pmix_topology_t topology = {.source = "hwloc"};
+    return pmix.pmix_hwloc_load_topology(&topology) == PMIX_SUCCESS ? topology.topology : NULL;
+}
+
+const char *library_nspace_name(void *nspace)
+{
+    return nspace ? *(char **) after(nspace, item_size) : NULL;
+}
+
+const char *library_env_cache_name(void *env_cache)
+{
+    return env_cache ? library_nspace_name(*(void **) after(env_cache, item_size)) : NULL;
+}
+
+pmix_status_t library_append_info(void *list, const char *key, const void *data, pmix_data_type_t type)
+{
+    return pmix.PMIx_Info_list_add(list, key, data, type);
+}
+
+/* Appending is inline code in PMIx, so let it append an info that owns nothing, and make that item a kval. */
+pmix_status_t library_append_kval(void *list, const char *key, const void *data, pmix_data_type_t type)
+{
+    kval_t kval = {strdup(key), calloc(1, sizeof(pmix_value_t))};
+    pmix_status_t status = kval.key && kval.value ? pmix.PMIx_Value_load(kval.value, data, type) : PMIX_ERR_NOMEM;
+    if (status == PMIX_SUCCESS) {
+        status = pmix.PMIx_Info_list_add(list, key, &(bool){true}, PMIX_BOOL);
+        if (status != PMIX_SUCCESS) pmix.PMIx_Value_destruct(kval.value);
+    }
+    if (status != PMIX_SUCCESS) {
+        free(kval.key);
+        free(kval.value);
+        return status;
+    }
+    pmix.pmix_class_initialize(pmix.pmix_kval_t_class);
+    *class_of(last_item(list)) = pmix.pmix_kval_t_class;
+    *(kval_t *) after(last_item(list), item_size) = kval;
+    return PMIX_SUCCESS;
+}
+
+static void on_value(pmix_status_t status, pmix_value_t *value, void *query)
+{
+    nearnic_module.answer(query, status == PMIX_SUCCESS ? value : NULL);
+    free(query);
+    /* No release frees the value after this callback. PMIx 7 may yet, and a leak is the lesser harm. */
+    if (status == PMIX_SUCCESS && value && !library_is_at_least(7, 0, 0)) {
+        pmix.PMIx_Value_destruct(value);
+        free(value);
+    }
+}
+
+pmix_status_t library_ask(const nearnic_query_t *query)
+{
+    /* Without it, the server would wait for a value that no one will ever put. */
+    static const pmix_info_t optional = {.key = PMIX_OPTIONAL, .value = {.type = PMIX_BOOL, .data.flag = true}};
+    nearnic_query_t *kept = malloc(sizeof *kept);
+    if (!kept) return PMIX_ERR_NOMEM;
+    *kept = *query;
+    pmix_status_t status = pmix.PMIx_Get_nb(&kept->proc, kept->key, &optional, 1, on_value, kept);
+    if (status != PMIX_SUCCESS) free(kept);
+    return status;
+}

@@ -1,0 +1,28 @@
+/* The PMIx library that loaded us: its version, its private layouts and the calls we make into it. */
+#ifndef NEARNIC_LIBRARY_H
+#define NEARNIC_LIBRARY_H
+
+#include "nearnic.h"
+#include "private.h"
+
+/* Finds the library's symbols and version. Calls nothing that needs PMIx to be initialised. */
+void library_find(void);
+bool library_is_at_least(int major, int minor, int release);
+const char *library_version(void);
+
+/* NULL if all is as the shim assumes, or else what is not. The first needs only library_find; the second tries the
+ * layouts on a live list. Nothing below may be used unless the first is NULL, nor lists unless both are. */
+const char *library_unknown(void);
+const char *library_surprise(void);
+
+void library_register_string(const component_t *component, const char *name, const char *help, char **storage);
+int library_verbosity(void);
+void library_log(const char *line);
+void *library_topology(void);
+const char *library_nspace_name(void *nspace);
+const char *library_env_cache_name(void *env_cache);
+pmix_status_t library_append_kval(void *list, const char *key, const void *data, pmix_data_type_t type);
+pmix_status_t library_append_info(void *list, const char *key, const void *data, pmix_data_type_t type);
+pmix_status_t library_ask(const nearnic_query_t *query);
+
+#endif

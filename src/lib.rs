@@ -1,0 +1,4 @@
+//! `libnearnic.so`, the PMIx component. Its interface is `include/nearnic.h`; its logic is `nearnic-core`.
+
+mod plugin;
+mod pmix;
