@@ -110,7 +110,7 @@ static void *last_item(void *list)
 static bool classes_have_assumed_sizes(void)
 {
     size_t list_size = pmix.pmix_list_t_class->size;
-    return item_size > object_size + sizeof(links_t) && list_size == object_size + item_size + sizeof(size_t) &&
+    return item_size >= object_size + sizeof(links_t) && list_size == object_size + item_size + sizeof(size_t) &&
            pmix.pmix_kval_t_class->size == item_size + sizeof(kval_t) &&
            pmix.pmix_infolist_t_class->size == item_size + sizeof(pmix_info_t) &&
            pmix.pmix_nspace_env_cache_t_class->size == item_size + sizeof(void *) + list_size;

@@ -132,7 +132,7 @@ impl Job {
             complaints.push(format!("{why}; no card is chosen for this job"));
             why
         };
-        let settings = self.machine.settings(&deciding);
+        let settings = self.machine.given_for(&deciding).parse();
         let report = settings.as_ref().is_ok_and(|settings| settings.report);
         let course = match settings {
             Err(error) => Course::Untouched(complain(error.to_string())),
@@ -152,9 +152,14 @@ impl Job {
 }
 
 impl Launch<'_> {
+    /// What to tell the user. Tasks cannot tell each other what has been said, so only one gives the complaints.
+    pub fn messages(&self, with_complaints: bool) -> impl Iterator<Item = &str> {
+        self.complaints.iter().filter(move |_| with_complaints).chain(&self.notes).map(String::as_str)
+    }
+
     /// What the rank got and why, on one line.
     pub fn summary(&self) -> String {
-        let mut summary = match &self.placement {
+        let choice = match &self.placement {
             Ok((plan, placement)) => {
                 format!("{} ({})", plan.node.port_list(&placement.ports), placement.reason(&plan.node))
             }
@@ -163,9 +168,16 @@ impl Launch<'_> {
                 format!("{} ({why})", joined(self.edit.set.iter().map(|(name, value)| format!("{name}={value}")), " "))
             }
         };
-        for left in self.edit.left.chunk_by(|a, b| a.1 == b.1) {
-            summary += &format!("; left {} alone ({})", joined(left.iter().map(|entry| entry.0), ", "), left[0].1);
-        }
-        summary
+        choice + &self.left_alone()
+    }
+
+    /// A clause for each reason that variables were not written.
+    pub fn left_alone(&self) -> String {
+        let groups = self.edit.left.chunk_by(|a, b| a.1 == b.1);
+        joined(
+            groups
+                .map(|left| format!("; left {} alone ({})", joined(left.iter().map(|entry| entry.0), ", "), left[0].1)),
+            "",
+        )
     }
 }

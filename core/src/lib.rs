@@ -7,6 +7,7 @@
 //! Only [`probe`] reads the system, and only [`machine`] and [`job`] call it. The rest is pure.
 #![forbid(unsafe_code)]
 
+pub mod audit;
 pub mod env;
 pub mod forward;
 pub mod inventory;

@@ -5,7 +5,7 @@ use crate::node::Node;
 use crate::node::nccl_layout::NcclLayout;
 use crate::probe::nccl_conf::NcclConf;
 use crate::probe::{self, Sysfs, files, process};
-use crate::settings::{Given, Kind, Setting, SettingError, Settings, TABLE};
+use crate::settings::{Given, Kind, Setting, Settings, TABLE};
 use crate::text::quoted;
 use std::path::{Path, PathBuf};
 
@@ -46,15 +46,16 @@ impl Machine {
         Self { node, replayed, given, own }
     }
 
-    /// Whether a variable bears on [`Self::settings`] or [`Self::survey`].
+    /// Whether a variable bears on [`Self::given_for`] or [`Self::survey`].
     pub(crate) fn decides_survey(name: &str) -> bool {
         matches!(name, "HOME" | "NCCL_CONF_FILE" | "NCCL_TOPO_FILE") || Setting::of_variable(name).is_some()
     }
 
-    pub fn settings(&self, job: &Vars) -> Result<Settings, SettingError> {
+    /// The site's settings with the job's laid over them.
+    pub fn given_for(&self, job: &Vars) -> Given {
         let mut given = self.given.clone();
         given.set_from(job, !process::is_root());
-        given.parse()
+        given
     }
 
     /// A message for each path that the job gave and root will not take.

@@ -14,7 +14,7 @@ use nearnic_core::machine::{Machine, Vantage};
 use nearnic_core::node::Node;
 use nearnic_core::place::{Rank, Ranks};
 use nearnic_core::probe::process::{self, say};
-use nearnic_core::settings::{Given, TABLE};
+use nearnic_core::settings::{Given, PARAMETER_PREFIX, TABLE};
 use nearnic_core::text::{counted, quoted};
 use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
@@ -47,7 +47,7 @@ impl Component {
         let mut given = Given::default();
         for setting in TABLE {
             if let Some(value) = host.parameter(setting.name) {
-                given.set(setting, &format!("pnet_nearnic_{}", setting.name), &value);
+                given.set(setting, &format!("{PARAMETER_PREFIX}{}", setting.name), &value);
             }
         }
         let machine = Machine::new(node, true, given);
@@ -173,7 +173,7 @@ impl Component {
         let in_task = state.peers.as_ref().is_some_and(Peers::in_forked_child);
         match &mut state.peers {
             Some(peers) if in_task => {
-                let rank = Rank { cpus: process::affinity(), assigned: Vec::new() };
+                let rank = Rank { cpus: process::binding(), assigned: Vec::new() };
                 let ranks = Ranks::Own { rank, count: Some(peers.count()) };
                 state.job = Some(Job::new(self.machine.clone(), ranks, Vantage::HiddenTask));
             }
@@ -198,9 +198,7 @@ impl Component {
         state.forwarded.merge_into(&mut entries);
         let launch = state.job.as_mut().zip(local_rank).and_then(|(job, local_rank)| job.launch(local_rank, &entries));
         if let Some(launch) = &launch {
-            // Tasks cannot tell each other that it has been said.
-            let complaints = if in_task && local_rank != Some(0) { &[][..] } else { &launch.complaints };
-            complaints.iter().chain(&launch.notes).for_each(|message| say(message));
+            launch.messages(!in_task || local_rank == Some(0)).for_each(say);
             log::debug!("rank {rank} of job {}: {}", shown(nspace), launch.summary());
         }
         let changes = match &launch {

@@ -2,6 +2,7 @@
 
 pub mod dialect;
 mod edit;
+pub mod launcher;
 pub mod lists;
 mod vars;
 pub mod visible;

@@ -9,11 +9,18 @@ use hwlocality::object::attributes::{ObjectAttributes, PCIDeviceAttributes};
 use hwlocality::object::types::{OSDeviceType, ObjectType};
 use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 pub const MAX_XML_BYTES: u64 = 64 << 20;
 
 /// These start GPU drivers or hop between CPUs; PCI and sysfs tell us enough.
 const UNWANTED_BACKENDS: [&str; 7] = ["cuda", "nvml", "rsmi", "levelzero", "opencl", "gl", "x86"];
+
+/// The file that this process's environment asks PMIx, PRRTE, hwloc or nearnic to replay.
+pub fn replay_requested() -> Option<PathBuf> {
+    let names = ["NEARNIC_TOPOLOGY", "PMIX_MCA_pmix_hwloc_topo_file", "PRTE_MCA_hwloc_use_topo_file", "HWLOC_XMLFILE"];
+    names.into_iter().find_map(|name| std::env::var_os(name).filter(|path| !path.is_empty())).map(PathBuf::from)
+}
 
 /// Probes this machine.
 pub fn discover() -> Result<Node, String> {

@@ -1,8 +1,10 @@
 //! What this process knows of itself.
 
+use super::files::read_text;
 use crate::node::CpuSet;
 use crate::text::printable;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 pub fn hostname() -> String {
     printable(&rustix::system::uname().nodename().to_string_lossy())
@@ -10,6 +12,13 @@ pub fn hostname() -> String {
 
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+/// The CPUs this thread is bound to; `None` if it may run on all.
+pub fn binding() -> Option<CpuSet> {
+    let online =
+        read_text(Path::new("/sys/devices/system/cpu/online"), 1 << 20).ok().and_then(|list| list.parse().ok());
+    affinity().filter(|cpus| online.is_none_or(|online| !cpus.includes(&online)))
 }
 
 /// The CPUs this thread may run on; `None` on a machine with more than the system call's 1,024.

@@ -4,7 +4,7 @@ mod table;
 mod values;
 
 pub use table::{Kind, Setting, TABLE};
-pub use values::{CardEntry, CardRef, DeviceFilter, Globs, Libraries, Policy};
+pub use values::{CardEntry, CardRef, DeviceFilter, Globs, Libraries, Policy, switch};
 
 use crate::env::Vars;
 use crate::node::Subnet;
@@ -12,6 +12,7 @@ use crate::text::{quoted, trimmed};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub const PARAMETER_PREFIX: &str = "pnet_nearnic_";
 pub const MAX_VALUE_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default)]
@@ -76,6 +77,21 @@ impl Given {
             self.0.remove("card_order");
         }
         self.0.extend(above.0);
+    }
+
+    /// The given settings as a job's variables, paths aside.
+    pub fn variables(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let shared = TABLE.iter().filter(|setting| setting.kind != Kind::Path);
+        shared.filter_map(|setting| Some((setting.variable, self.0.get(setting.name)?.1.as_str())))
+    }
+
+    /// Takes the `pnet_nearnic_NAME = VALUE` lines of one of PMIx's parameter files.
+    pub fn set_from_parameter_file(&mut self, text: &str) {
+        for (parameter, value) in text.lines().filter_map(|line| line.split_once('=')) {
+            if let Some(setting) = parameter.trim().strip_prefix(PARAMETER_PREFIX).and_then(Setting::named) {
+                self.set(setting, parameter.trim(), value.split('#').next().unwrap_or_default());
+            }
+        }
     }
 
     pub fn parse(&self) -> Result<Settings, SettingError> {

@@ -1,0 +1,51 @@
+//! Loading PMIx, MPI and CUDA at run time, so that the command works where they are absent.
+
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+use nearnic_core::text::printable;
+use std::mem::ManuallyDrop;
+use std::path::{Path, PathBuf};
+
+pub const PMIX: &[&str] = &["libpmix.so.2"];
+
+/// Never unloaded, so its symbols stay valid.
+pub struct Loaded {
+    library: ManuallyDrop<Library>,
+    pub path: PathBuf,
+}
+
+/// Loads `explicit`, or else one of `names`: from LD_LIBRARY_PATH, from beside the launcher on PATH, from the system.
+pub fn load(explicit: Option<&Path>, names: &[&str]) -> Result<Loaded, String> {
+    let folders = |variable| {
+        std::env::split_paths(&std::env::var_os(variable).unwrap_or_default())
+            .filter(|folder| folder.is_absolute())
+            .collect::<Vec<_>>()
+    };
+    let launcher = folders("PATH")
+        .into_iter()
+        .find(|bin| ["prterun", "mpirun", "mpiexec"].iter().any(|name| bin.join(name).exists()));
+    let search = folders("LD_LIBRARY_PATH").into_iter().chain(launcher.and_then(|bin| Some(bin.parent()?.join("lib"))));
+    let found = search.flat_map(|folder| names.iter().map(move |name| folder.join(name))).filter(|path| path.exists());
+    let candidates: Vec<_> = match explicit {
+        Some(path) => vec![Path::new(".").join(path)],
+        None => found.chain(names.iter().map(PathBuf::from)).collect(),
+    };
+    let mut errors = Vec::new();
+    for path in candidates {
+        // SAFETY: loading runs the library's initialisers, which the user's own jobs run too. Components that it
+        // loads in turn need its symbols to be global.
+        match unsafe { Library::open(Some(&path), RTLD_LAZY | RTLD_GLOBAL) } {
+            Ok(library) => return Ok(Loaded { library: ManuallyDrop::new(library), path }),
+            Err(error) => errors.push(printable(&error.to_string())),
+        }
+    }
+    Err(errors.into_iter().next().unwrap_or_default())
+}
+
+impl Loaded {
+    /// # Safety
+    /// `T` must be the symbol's type: a function pointer of the right signature, or a pointer to its data.
+    pub unsafe fn symbol<T: Copy>(&self, name: &str) -> Result<T, String> {
+        // SAFETY: the caller's promise, and the library is never unloaded.
+        unsafe { self.library.get::<T>(name.as_bytes()) }.map(|symbol| *symbol).map_err(|_| format!("it has no {name}"))
+    }
+}

@@ -1,0 +1,100 @@
+//! The `nearnic` command. It gathers input and prints; the rules are in `nearnic-core`.
+
+mod args;
+mod child;
+mod doctor;
+mod exec;
+mod libraries;
+mod output;
+mod plan;
+#[path = "../pmix/mod.rs"]
+mod pmix;
+mod site;
+mod svg;
+mod topo;
+mod verify;
+
+use args::{Cli, Command, Probe};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
+use nearnic_core::probe::process::say;
+use nearnic_core::text::printable;
+use std::process::ExitCode;
+
+/// Why a command stopped, in one line.
+pub enum Failure {
+    Usage(String),
+    Failed(String),
+}
+
+impl From<String> for Failure {
+    fn from(cause: String) -> Self {
+        Self::Failed(cause)
+    }
+}
+
+/// `Ok(false)` is a finding.
+pub type Outcome = Result<bool, Failure>;
+
+fn main() -> ExitCode {
+    let outcome = match Cli::try_parse() {
+        Ok(cli) => run(cli.command),
+        Err(error) if error.kind() == ErrorKind::ValueValidation => {
+            let text = error.to_string();
+            Err(Failure::Usage(printable(text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))))
+        }
+        Err(error) => error.exit(),
+    };
+    let (cause, status) = match outcome {
+        Ok(fine) => return ExitCode::from(u8::from(!fine)),
+        Err(Failure::Failed(cause)) => (cause, 1),
+        Err(Failure::Usage(cause)) => (cause, 2),
+    };
+    say(&cause);
+    ExitCode::from(status)
+}
+
+fn run(command: Command) -> Outcome {
+    match command {
+        Command::Topo(args) => topo::run(&args),
+        Command::Plan(args) => plan::run(&args),
+        Command::Exec(args) => exec::run(&args),
+        Command::Verify(args) => verify::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "nearnic", &mut script);
+            output::print(&String::from_utf8_lossy(&script)).map(|()| true)
+        }
+        Command::Man => output::print(&man_page().map_err(|error| error.to_string())?).map(|()| true),
+        Command::Probe(Probe::Topology) => site::probe_topology(),
+        Command::Probe(Probe::Pmix { library }) => doctor::pmix::probe(library.as_deref()),
+        Command::Probe(Probe::Mpi { library }) => doctor::mpi_probe::probe(library.as_deref()),
+    }
+}
+
+/// One page, with a section for each command.
+fn man_page() -> std::io::Result<String> {
+    let mut page = Vec::new();
+    let top = clap_mangen::Man::new(Cli::command());
+    top.render_title(&mut page)?;
+    top.render_name_section(&mut page)?;
+    top.render_synopsis_section(&mut page)?;
+    top.render_description_section(&mut page)?;
+    let mut page = String::from_utf8_lossy(&page).into_owned();
+    for (index, command) in Cli::command().get_subcommands().filter(|command| !command.is_hide_set()).enumerate() {
+        // All commands take the same settings, so only the first lists them.
+        let shared = |arg: &clap::Arg| index > 0 && arg.get_help_heading().is_some();
+        let man =
+            clap_mangen::Man::new(command.clone().mut_args(|arg| if shared(&arg) { arg.hide(true) } else { arg }));
+        let mut section = Vec::new();
+        man.render_description_section(&mut section)?;
+        man.render_options_section(&mut section)?;
+        page += &format!(".SH NEARNIC {}\n", command.get_name().to_uppercase());
+        page += &String::from_utf8_lossy(&section).replace(".SH DESCRIPTION\n", "").replace(".SH ", ".SS ");
+        if let Some(examples) = command.get_after_help() {
+            page += &format!(".PP\n.nf\n{}\n.fi\n", examples.to_string().replace('-', "\\-"));
+        }
+    }
+    Ok(page)
+}
