@@ -44,6 +44,8 @@ typedef struct {
     pmix_status_t (*append_inventory)(void *list, const char *key, const void *data, pmix_data_type_t type);
     /* Starts a look-up and returns. On success, module->answer follows once, on any thread. */
     pmix_status_t (*ask)(const nearnic_query_t *query);
+    /* Optional. Sends a line to the stderr of that rank's user; false if this process's own stderr is the way. */
+    bool (*relay)(const pmix_proc_t *rank, const char *line);
 } nearnic_host_t;
 
 typedef void (*nearnic_parameter_fn)(const char *name, const char *default_value, const char *help);

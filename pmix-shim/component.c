@@ -116,6 +116,7 @@ static int pnet_open(void)
         .append_allocation = library_append_kval,
         .append_inventory = library_append_info,
         .ask = library_ask,
+        .relay = library_relay,
     };
     pmix_status_t status = nearnic_module.open(&host, &priority);
     if (status == PMIX_SUCCESS && !pmdl_is_selected) {

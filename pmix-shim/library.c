@@ -2,6 +2,7 @@
 #include "library.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,7 @@ static struct {
     const char *(*PMIx_Get_version)(void);
     pmix_status_t (*PMIx_Get_nb)(const pmix_proc_t *, const char *, const pmix_info_t *, size_t, pmix_value_cbfunc_t,
                                  void *);
+    pmix_status_t (*PMIx_Log_nb)(const pmix_info_t *, size_t, const pmix_info_t *, size_t, pmix_op_cbfunc_t, void *);
     void *(*PMIx_Info_list_start)(void);
     pmix_status_t (*PMIx_Info_list_add)(void *, const char *, const void *, pmix_data_type_t);
     void (*PMIx_Info_list_release)(void *);
@@ -45,6 +47,7 @@ void library_find(void)
 #define FIND(name) (*(void **) &pmix.name = find(handle ? handle : RTLD_DEFAULT, #name))
     FIND(PMIx_Get_version);
     FIND(PMIx_Get_nb);
+    FIND(PMIx_Log_nb);
     FIND(PMIx_Info_list_start);
     FIND(PMIx_Info_list_add);
     FIND(PMIx_Info_list_release);
@@ -221,4 +224,31 @@ pmix_status_t library_ask(const nearnic_query_t *query)
     pmix_status_t status = pmix.PMIx_Get_nb(&kept->proc, kept->key, &optional, 1, on_value, kept);
     if (status != PMIX_SUCCESS) free(kept);
     return status;
+}
+
+static void on_logged(pmix_status_t status, void *message)
+{
+    (void) status;
+    free(message);
+}
+
+/* PRRTE's daemons have no stderr that the user sees, but pass on what is logged in a rank's name. Before PMIx 5 the
+ * call runs on the caller's thread, which is not safe here. */
+bool library_relay(const pmix_proc_t *rank, const char *line)
+{
+    bool in_daemon = !strcmp(program_invocation_short_name, "prted") || !strcmp(program_invocation_short_name, "prte");
+    if (!in_daemon || !library_is_at_least(5, 0, 0)) return false;
+    struct {
+        pmix_info_t data, directives[2];
+        pmix_proc_t source;
+        char line[];
+    } *message = malloc(sizeof *message + strlen(line) + 1);
+    if (!message) return false;
+    message->source = *rank;
+    message->data = (pmix_info_t){PMIX_LOG_STDERR, 0, {PMIX_STRING, {.string = strcpy(message->line, line)}}};
+    message->directives[0] = (pmix_info_t){PMIX_LOG_SOURCE, 0, {PMIX_PROC, {.proc = &message->source}}};
+    message->directives[1] = (pmix_info_t){PMIX_LOG_ONCE, 0, {PMIX_BOOL, {.flag = true}}};
+    bool sent = pmix.PMIx_Log_nb(&message->data, 1, message->directives, 2, on_logged, message) == PMIX_SUCCESS;
+    if (!sent) free(message);
+    return sent;
 }

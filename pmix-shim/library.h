@@ -24,5 +24,6 @@ const char *library_env_cache_name(void *env_cache);
 pmix_status_t library_append_kval(void *list, const char *key, const void *data, pmix_data_type_t type);
 pmix_status_t library_append_info(void *list, const char *key, const void *data, pmix_data_type_t type);
 pmix_status_t library_ask(const nearnic_query_t *query);
+bool library_relay(const pmix_proc_t *rank, const char *line);
 
 #endif

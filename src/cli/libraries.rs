@@ -13,17 +13,21 @@ pub struct Loaded {
     pub path: PathBuf,
 }
 
+fn folders(variable: &str) -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os(variable).unwrap_or_default())
+        .filter(|folder| folder.is_absolute())
+        .collect()
+}
+
+/// Where the first launcher on PATH is installed.
+pub fn launcher_prefix() -> Option<PathBuf> {
+    let has_launcher = |bin: &PathBuf| ["prterun", "mpirun", "mpiexec"].iter().any(|name| bin.join(name).exists());
+    Some(folders("PATH").into_iter().find(has_launcher)?.parent()?.into())
+}
+
 /// Loads `explicit`, or else one of `names`: from LD_LIBRARY_PATH, from beside the launcher on PATH, from the system.
 pub fn load(explicit: Option<&Path>, names: &[&str]) -> Result<Loaded, String> {
-    let folders = |variable| {
-        std::env::split_paths(&std::env::var_os(variable).unwrap_or_default())
-            .filter(|folder| folder.is_absolute())
-            .collect::<Vec<_>>()
-    };
-    let launcher = folders("PATH")
-        .into_iter()
-        .find(|bin| ["prterun", "mpirun", "mpiexec"].iter().any(|name| bin.join(name).exists()));
-    let search = folders("LD_LIBRARY_PATH").into_iter().chain(launcher.and_then(|bin| Some(bin.parent()?.join("lib"))));
+    let search = folders("LD_LIBRARY_PATH").into_iter().chain(launcher_prefix().map(|prefix| prefix.join("lib")));
     let found = search.flat_map(|folder| names.iter().map(move |name| folder.join(name))).filter(|path| path.exists());
     let candidates: Vec<_> = match explicit {
         Some(path) => vec![Path::new(".").join(path)],

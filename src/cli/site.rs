@@ -2,6 +2,7 @@
 
 use crate::args::SiteArgs;
 use crate::child::{self, End};
+use crate::libraries::launcher_prefix;
 use crate::{Failure, Outcome};
 use nearnic_core::env::visible::list_variable;
 use nearnic_core::env::{Vars, split_entry};
@@ -18,8 +19,6 @@ use std::time::Duration;
 
 pub const NO_FABRIC: &str = "this machine has no fabric card; try the bundled sample with `nearnic topo --sample`";
 const SAMPLE: &str = include_str!("../../samples/dgx-8gpu-12nic.xml");
-/// Where distributions keep PMIx's system-wide parameters.
-const SYSTEM_PARAMETERS: [&str; 2] = ["/etc/pmix-mca-params.conf", "/etc/pmix/pmix-mca-params.conf"];
 
 pub struct Site {
     pub machine: Arc<Machine>,
@@ -79,7 +78,12 @@ impl Site {
 fn plugin_parameters() -> Given {
     let mut given = Given::default();
     let user = std::env::var_os("HOME").map(|home| Path::new(&home).join(".pmix/mca-params.conf"));
-    for path in SYSTEM_PARAMETERS.map(PathBuf::from).into_iter().chain(user) {
+    // PMIx reads its own installation's: that of the launcher on PATH, else Debian's or Red Hat's.
+    let debian = format!("/usr/lib/{}-linux-gnu/pmix2/share", std::env::consts::ARCH);
+    let folders = launcher_prefix().map(|prefix| prefix.join("etc")).into_iter();
+    let folders = folders.chain([&debian, "/etc/pmix", "/etc"].map(PathBuf::from));
+    let system = folders.map(|folder| folder.join("pmix-mca-params.conf")).find(|path| path.exists());
+    for path in system.into_iter().chain(user) {
         given.set_from_parameter_file(&files::read_text(&path, 1 << 20).unwrap_or_default());
     }
     for setting in TABLE {

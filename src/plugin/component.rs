@@ -2,17 +2,15 @@
 #![forbid(unsafe_code)]
 
 use super::environ::Environ;
+use super::fork::{Forked, JobState};
 use super::host::{Host, List, spank_plugin_is_loaded};
 use super::inventory::{Inventory, own_record};
 use super::peers::{Peers, Query};
 use crate::pmix::Value;
 use crate::pmix::sys::*;
-use nearnic_core::env::Edit;
-use nearnic_core::forward::{Forwarded, blob, harvest};
-use nearnic_core::job::Job;
-use nearnic_core::machine::{Machine, Vantage};
+use nearnic_core::forward::{Forwarded, blob, carrier, harvest};
+use nearnic_core::machine::Machine;
 use nearnic_core::node::Node;
-use nearnic_core::place::{Rank, Ranks};
 use nearnic_core::probe::process::{self, say};
 use nearnic_core::settings::{Given, PARAMETER_PREFIX, TABLE};
 use nearnic_core::text::{counted, quoted};
@@ -30,15 +28,6 @@ pub struct Component {
     registrations: u64,
     /// The job that this daemon, as the head, last prepared.
     launching: Option<CString>,
-}
-
-#[derive(Default)]
-struct JobState {
-    forwarded: Forwarded,
-    /// `None` before registration, and after giving up on the answers.
-    peers: Option<Peers>,
-    /// Made at the first fork.
-    job: Option<Job>,
 }
 
 impl Component {
@@ -94,10 +83,17 @@ impl Component {
         self.launching = Some(nspace.into());
         let form = if blob.compressed { "compressed" } else { "raw" };
         log::info!("forwarding {} in a {form} blob of {} bytes", counted(entries.len(), "variable"), blob.bytes.len());
-        // A request with no map comes from prun, which drops the blob and keeps only plain variables.
-        let plain = if has(PMIX_PERSONALITY) && !has(PMIX_PROC_MAP) { entries.as_slice() } else { &[] };
+        // A request with no map comes from prun, which will drop the blob.
+        if has(PMIX_PERSONALITY) && !has(PMIX_PROC_MAP) && !entries.is_empty() {
+            match carrier::encode(&blob) {
+                Some(value) => _ = self.host.append_variable(list, carrier::VARIABLE, &value),
+                None => say(&format!(
+                    "no variables are forwarded, since prun can carry only {} KiB",
+                    carrier::MAX_BYTES >> 10
+                )),
+            }
+        }
         self.host.append_blob(list, blob.compressed, &blob.bytes)
-            && plain.iter().all(|entry| self.host.append_variable(list, entry))
     }
 
     /// False if a blob is unusable. There are two where upstream's component is active too.
@@ -132,8 +128,7 @@ impl Component {
     pub fn register<'a>(&mut self, nspace: &'a CStr) -> Query<'a> {
         self.registrations += 1;
         let (peers, query) = Peers::start(nspace, self.registrations);
-        let state = self.jobs.entry(nspace.into()).or_default();
-        (state.peers, state.job) = (Some(peers), None);
+        self.jobs.entry(nspace.into()).or_default().register(peers);
         query
     }
 
@@ -160,53 +155,18 @@ impl Component {
         }
     }
 
-    /// Whether the environment changed; `None` if the caller, being `patient`, should wait for answers and call again.
+    /// As [`JobState::fork`].
     pub fn setup_fork(
         &mut self,
         nspace: &CStr,
         rank: pmix_rank_t,
         environ: &mut Environ,
         patient: bool,
-    ) -> Option<bool> {
-        let Some(state) = self.jobs.get_mut(nspace) else { return Some(false) };
-        let local_rank = state.peers.as_ref().and_then(|peers| peers.local_rank(rank));
-        let in_task = state.peers.as_ref().is_some_and(Peers::in_forked_child);
-        match &mut state.peers {
-            Some(peers) if in_task => {
-                let rank = Rank { cpus: process::binding(), assigned: Vec::new() };
-                let ranks = Ranks::Own { rank, count: Some(peers.count()) };
-                state.job = Some(Job::new(self.machine.clone(), ranks, Vantage::HiddenTask));
-            }
-            Some(peers) if state.job.is_none() && peers.is_complete() => {
-                let ranks = Ranks::All(peers.facts.clone());
-                state.job = Some(Job::new(self.machine.clone(), ranks, Vantage::Daemon));
-            }
-            Some(peers) if state.job.is_none() && patient && peers.may_wait() => return None,
-            Some(_) if state.job.is_none() => {
-                say(&format!(
-                    "{}: PMIx did not describe the ranks of job {} in time; no card is chosen",
-                    process::hostname(),
-                    shown(nspace)
-                ));
-                state.peers = None;
-            }
-            _ => {}
+    ) -> Option<Forked> {
+        match self.jobs.get_mut(nspace) {
+            Some(state) => state.fork(&self.machine, rank, environ, patient),
+            None => Some(Forked::default()),
         }
-
-        let mut entries = environ.entries();
-        let length = entries.len();
-        state.forwarded.merge_into(&mut entries);
-        let launch = state.job.as_mut().zip(local_rank).and_then(|(job, local_rank)| job.launch(local_rank, &entries));
-        if let Some(launch) = &launch {
-            launch.messages(!in_task || local_rank == Some(0)).for_each(say);
-            log::debug!("rank {rank} of job {}: {}", shown(nspace), launch.summary());
-        }
-        let changes = match &launch {
-            Some(launch) if launch.untouched => None,
-            Some(launch) => environ.changes(length, &entries, &launch.edit),
-            None => environ.changes(length, &entries, &Edit::default()),
-        };
-        Some(changes.is_some_and(|changes| environ.publish(changes)))
     }
 }
 

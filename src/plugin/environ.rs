@@ -37,14 +37,21 @@ impl<'a> Environ<'a> {
     }
 
     /// What it takes to make the environment `wanted`, which is [`Self::entries`] with some replaced and some added,
-    /// and then to apply `edit`. `None` if memory ran out.
-    pub fn changes(&self, length: usize, wanted: &[&[u8]], edit: &Edit) -> Option<Changes> {
+    /// and then to apply `edit` and `remove` one more. `None` if memory ran out.
+    pub fn changes(
+        &self,
+        length: usize,
+        wanted: &[&[u8]],
+        edit: &Edit,
+        remove: Option<&'static str>,
+    ) -> Option<Changes> {
         let mut changes = Changes {
             strings: Vec::with_capacity(wanted.len() - length + edit.set.len()),
             removed: Vec::new(),
             length,
         };
-        let names = || edit.set.iter().map(|entry| entry.0).chain(edit.unset.iter().copied()).map(str::as_bytes);
+        let names =
+            || edit.set.iter().map(|entry| entry.0).chain(edit.unset.iter().copied()).chain(remove).map(str::as_bytes);
         let initials = names().fold(0u64, |initials, name| initials | 1 << (name[0] % 64));
         for (index, entry) in wanted.iter().enumerate() {
             let is_named = |name| entry.strip_prefix(name).is_some_and(|rest: &[u8]| rest.first() == Some(&b'='));

@@ -3,7 +3,6 @@
 use crate::pmix::sys::*;
 use crate::pmix::{SUCCESS, c_str};
 use hwlocality::object::TopologyObject;
-use nearnic_core::env::split_entry;
 use nearnic_core::node::Node;
 use nearnic_core::probe::{hwloc, process};
 use std::ffi::{CStr, CString, c_char, c_void};
@@ -21,6 +20,7 @@ pub struct Host {
     append_allocation: Append,
     append_inventory: Append,
     ask: unsafe extern "C" fn(*const nearnic_query_t) -> pmix_status_t,
+    relay: Option<unsafe extern "C" fn(*const pmix_proc_t, *const c_char) -> bool>,
 }
 
 /// A list of the host's, lent for one hook.
@@ -60,6 +60,7 @@ impl Host {
             append_allocation: host.append_allocation?,
             append_inventory: host.append_inventory?,
             ask: host.ask?,
+            relay: host.relay,
         };
         start_logging(host);
         // SAFETY: the caller's promise.
@@ -77,19 +78,28 @@ impl Host {
         list.append(self.append_allocation, NEARNIC_BLOB_KEY, &byte_object(bytes), kind)
     }
 
-    pub fn append_variable(&self, list: &List, entry: &[u8]) -> bool {
-        let (name, value) = split_entry(entry);
+    /// As PMIX_ADD_ENVAR: PRRTE 3.0 keeps only the last PMIX_SET_ENVAR of a job, which is always PMIx's own.
+    pub fn append_variable(&self, list: &List, name: &str, value: &str) -> bool {
         let (Ok(name), Ok(value)) = (CString::new(name), CString::new(value)) else { return false };
         let envar = pmix_envar_t {
             envar: name.as_ptr().cast_mut(),
             value: value.as_ptr().cast_mut(),
             separator: b':' as c_char,
         };
-        list.append(self.append_allocation, PMIX_SET_ENVAR, &envar, PMIX_ENVAR)
+        list.append(self.append_allocation, PMIX_ADD_ENVAR, &envar, PMIX_ENVAR)
     }
 
     pub fn append_record(&self, list: &List, record: &[u8]) -> bool {
         list.append(self.append_inventory, NEARNIC_INVENTORY_KEY, &byte_object(record), PMIX_BYTE_OBJECT)
+    }
+
+    /// Tells the user of `rank`'s job: through the launcher if this is one of its daemons, else on stderr.
+    pub fn tell(&self, rank: &pmix_proc_t, message: &str) {
+        let line = CString::new(process::line(message)).unwrap_or_default();
+        // SAFETY: the host copies both.
+        if !self.relay.is_some_and(|relay| unsafe { relay(rank, line.as_ptr()) }) {
+            process::say(message);
+        }
     }
 
     pub fn ask(&self, query: &nearnic_query_t) -> bool {

@@ -4,6 +4,7 @@
 
 mod component;
 mod environ;
+mod fork;
 mod host;
 mod inventory;
 mod lock;
@@ -14,6 +15,7 @@ use crate::pmix::{SUCCESS, Value, c_str, slice};
 use component::{Component, Info};
 use host::Host;
 use lock::Lock;
+use nearnic_core::probe::process::say;
 use nearnic_core::settings::TABLE;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::time::{Duration, Instant};
@@ -57,7 +59,7 @@ fn guard<R>(hook: &str, fallback: R, body: impl FnOnce() -> Option<R>) -> R {
         body()
     }));
     let failed = |_| {
-        nearnic_core::probe::process::say(&format!("internal error in {hook}; the job goes on without it"));
+        say(&format!("internal error in {hook}; the job goes on without it"));
         None
     };
     outcome.unwrap_or_else(failed).unwrap_or(fallback)
@@ -139,17 +141,23 @@ unsafe extern "C" fn setup_fork(proc: *const pmix_proc_t, env: *mut *mut *mut c_
     guard("setup_fork", DECLINE, || {
         // SAFETY: `proc` is borrowed for this call and its name is terminated; `*env` is ours alone meanwhile, and
         // it and its strings came from malloc.
-        let (rank, nspace, mut environ) =
-            unsafe { (proc.as_ref()?.rank, c_str((*proc).nspace.as_ptr())?, environ::Environ::new(env)?) };
+        let (proc, nspace, mut environ) =
+            unsafe { (proc.as_ref()?, c_str((*proc).nspace.as_ptr())?, environ::Environ::new(env)?) };
         let mut started = None;
-        loop {
+        let (host, forked) = loop {
             let patient = started.is_none_or(|started: Instant| started.elapsed() < LONGEST_WAIT);
-            match if_open(|component| component.setup_fork(nspace, rank, &mut environ, patient))? {
-                Some(changed) => return changed.then_some(SUCCESS),
+            match if_open(|component| {
+                Some((component.host, component.setup_fork(nspace, proc.rank, &mut environ, patient)?))
+            })? {
+                Some(done) => break done,
                 None => started.get_or_insert_with(Instant::now),
             };
             std::thread::sleep(Duration::from_micros(50));
+        };
+        for message in &forked.messages {
+            if forked.in_task { say(message) } else { host.tell(proc, message) }
         }
+        forked.changed.then_some(SUCCESS)
     })
 }
 

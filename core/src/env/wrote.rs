@@ -2,6 +2,7 @@
 
 use super::dialect::DIALECTS;
 use super::{PORTS, Vars, visible};
+use crate::forward::carrier;
 use crate::text::joined;
 
 /// `NAME:hash,NAME:hash`
@@ -10,7 +11,7 @@ pub const WROTE: &str = "NEARNIC_WROTE";
 pub const GPUS_WERE: &str = "NEARNIC_GPUS_WERE";
 
 pub fn is_bookkeeping(name: &str) -> bool {
-    [PORTS, WROTE, GPUS_WERE].contains(&name)
+    [PORTS, WROTE, GPUS_WERE, carrier::VARIABLE].contains(&name)
 }
 
 /// 32-bit FNV-1a, which is the same in every release.

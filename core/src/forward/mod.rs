@@ -1,6 +1,7 @@
 //! Carrying variables from the launch node to every rank.
 
 pub mod blob;
+pub mod carrier;
 mod harvest;
 mod store;
 

@@ -244,15 +244,19 @@ fn is_spare_function(node: &Node, card: usize) -> bool {
 }
 
 /// Each port's rate, else its PCI link's, else the slowest known. A port that is down reports a token rate, so it
-/// counts as fast as the live ports of its kind.
+/// counts as fast as the live ports of its kind or, with none, as its part of its slot's link.
 fn speeds(node: &Node, ports: &[PortId]) -> BTreeMap<PortId, u64> {
-    let rate = |port: PortId| Some(node.port(port)).filter(|port| port.is_up()).and_then(|port| port.rate_mbps);
-    let kind = |port: PortId| (node.cards[port.card].id, node.cards[port.card].pci_mbps, node.port(port).link);
-    let rated: Vec<_> = ports.iter().filter_map(|&port| Some((kind(port), rate(port)?))).collect();
+    let card = |port: PortId| &node.cards[port.card];
+    let kind = |port: PortId| (card(port).id, card(port).pci_mbps, node.port(port).link);
+    let slot = |port: PortId| card(port).location.address.map(|at| (at.domain, at.bus, at.device));
+    let if_up = |port: PortId| Some(node.port(port)).filter(|state| state.is_up())?.rate_mbps.or(card(port).pci_mbps);
     let known = |port: PortId| {
-        let of_its_kind = || rated.iter().filter(|other| other.0 == kind(port)).map(|other| other.1).max();
-        rate(port).or_else(of_its_kind).or(node.cards[port.card].pci_mbps)
+        let of_its_kind =
+            || ports.iter().filter(|&&other| kind(other) == kind(port)).filter_map(|&other| if_up(other)).max();
+        let in_slot = || ports.iter().filter(|&&other| slot(other) == slot(port)).count() as u32;
+        if_up(port).or_else(of_its_kind).or_else(|| Some(card(port).pci_mbps? / in_slot()))
     };
-    let slowest = ports.iter().filter_map(|&port| known(port)).min().unwrap_or(1);
-    ports.iter().map(|&port| (port, known(port).unwrap_or(slowest).into())).collect()
+    let known: Vec<_> = ports.iter().map(|&port| known(port)).collect();
+    let slowest = known.iter().flatten().min().copied().unwrap_or(1);
+    ports.iter().zip(known).map(|(&port, speed)| (port, speed.unwrap_or(slowest).into())).collect()
 }

@@ -143,7 +143,8 @@ impl<'a> Reader<'a> {
         let state = read(&folder.join("state")).map_or(PortState::Unreadable, |text| PortState::parse(&text));
         let rate = read(&folder.join("rate")).and_then(|text| Some(leading_number(&text)? * 1000.0));
         let rate = if link == Link::Roce { self.bond_mbps(folder).or(rate) } else { rate };
-        Port { number, state, link, rate_mbps: rate.map(|rate| rate as u32), gids: gids(folder, link) }
+        let gids = Some(gids(folder, link)).filter(|gids| !gids.is_empty()).or(recorded.map(|port| port.gids.clone()));
+        Port { number, state, link, rate_mbps: rate.map(|rate| rate as u32), gids: gids.unwrap_or_default() }
     }
 
     /// A bonded port reports the rate of one member; its interface knows the sum.

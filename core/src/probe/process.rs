@@ -34,6 +34,9 @@ pub fn environment() -> Vec<Vec<u8>> {
 
 /// One line for the user, in one write and with no lock, which another thread may have held at a fork.
 pub fn say(message: &str) {
-    let line = format!("nearnic: {message}\n");
-    let _ = rustix::io::write(rustix::stdio::stderr(), line.as_bytes());
+    let _ = rustix::io::write(rustix::stdio::stderr(), line(message).as_bytes());
+}
+
+pub fn line(message: &str) -> String {
+    format!("nearnic: {message}\n")
 }

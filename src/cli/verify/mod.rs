@@ -16,6 +16,7 @@ use nearnic_core::env::Vars;
 use nearnic_core::inventory::Record;
 use nearnic_core::job::Job;
 use nearnic_core::machine::Vantage;
+use nearnic_core::node::CpuSet;
 use nearnic_core::place::{Rank, Ranks};
 use nearnic_core::probe::hwloc;
 use nearnic_core::probe::process::{self, say};
@@ -24,6 +25,10 @@ use serde_json::json;
 use std::collections::BTreeSet;
 
 pub fn run(args: &Verify) -> Outcome {
+    // Launchers give ranks a terminal, wherever their own output goes.
+    if launcher().rank().is_some() {
+        anstream::ColorChoice::Never.write_global();
+    }
     let connected = Client::connect(args.libpmix.as_deref(), args.timeout);
     let Some(client) =
         connected.inspect_err(|cause| say(&format!("{cause}; this rank reports alone"))).unwrap_or_default()
@@ -64,14 +69,15 @@ fn own_report(args: &Verify, client: Option<&Client>) -> Result<RankReport, Fail
     if view.node.cards.is_empty() {
         return Err(NO_FABRIC.to_owned().into());
     }
-    let (local_rank, ranks, launcher_cpus) = neighbours(client)?;
+    let (local_rank, ranks, launcher_cpus) = neighbours(client, site.replayed)?;
+    let own_cpus = ranks.get(local_rank).and_then(|rank| rank.cpus.clone());
     let mut job = Job::new(site.machine.clone(), ranks, Vantage::Task);
     let launch = job.launch(local_rank, &site.environment).ok_or("the launcher does not count this rank".to_owned())?;
     let expected = &args.expected;
     let listed_cpus = local_rank.checked_rem(expected.cpus.len()).map(|index| &expected.cpus[index]);
     let facts = Facts {
         vars: &site.vars(),
-        cpus: process::affinity(),
+        cpus: own_cpus.or_else(process::affinity),
         expected_cpus: listed_cpus.cloned().or(launcher_cpus),
         expected_gpus: site.with_gpus(&expected.gpus, local_rank).map(|entries| Vars::from_entries(&entries)),
     };
@@ -92,7 +98,7 @@ fn site(args: &Verify, client: Option<&Client>) -> Result<Site, Failure> {
 }
 
 /// This rank's local rank, what the plugin knew of the node's ranks, and the CPUs the launcher meant it to have.
-fn neighbours(client: Option<&Client>) -> Result<(usize, Ranks, Option<nearnic_core::node::CpuSet>), Failure> {
+fn neighbours(client: Option<&Client>, replayed: bool) -> Result<(usize, Ranks, Option<CpuSet>), Failure> {
     let own = Rank { cpus: process::binding(), assigned: Vec::new() };
     let peers = client.and_then(|client| {
         let peers = client.local(ALL_RANKS, PMIX_LOCAL_PEERS, |value| Some(value.local_peers()))?;
@@ -107,7 +113,9 @@ fn neighbours(client: Option<&Client>) -> Result<(usize, Ranks, Option<nearnic_c
         assigned: client.local(peer, PMIX_DEVICE_ID, |value| Some(value.device_names())).unwrap_or_default(),
     };
     let mut ranks: Vec<_> = peers.iter().map(describe).collect();
-    let meant = std::mem::replace(&mut ranks[local_rank].cpus, own.cpus);
+    let meant = ranks[local_rank].cpus.clone();
+    // A launcher that replays a machine only pretends to bind.
+    ranks[local_rank].cpus = own.cpus.or(meant.clone().filter(|_| replayed));
     // Slurm binds without telling PMIx.
     if meant.is_none() && ranks[local_rank].cpus.is_some() {
         return Ok((local_rank, Ranks::Own { rank: ranks.swap_remove(local_rank), count: Some(peers.len()) }, None));

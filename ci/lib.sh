@@ -1,0 +1,63 @@
+# Shared by the scripts here and in tests/: paths, and a private place to run launchers in.
+# shellcheck shell=bash disable=SC2034
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+target=${CARGO_TARGET_DIR:-$root/target}
+release=$target/release
+# conda-forge's builds, which ci/setup installs.
+hosts=${XDG_CACHE_HOME:-$HOME/.cache}/nearnic
+openmpi5=$hosts/openmpi5
+pmix6=$hosts/pmix6
+portable=$hosts/portable
+
+can_isolate() {
+    unshare --map-root-user --net --mount --pid --fork --mount-proc true 2>/dev/null
+}
+
+# isolate SECONDS "$@": runs the calling script again in namespaces of its own, with a fresh $work folder. Launchers
+# listen on every interface and can ignore SIGTERM; here they reach nothing, and all die when the script ends.
+isolate() {
+    local seconds=$1 status=0 user=()
+    shift
+    if [[ ${ISOLATED_SCRIPT:-} == "$0" ]]; then
+        mount -t tmpfs tmpfs /run
+        ip link set lo up
+        return
+    fi
+    ((EUID == 0)) || user=(--map-root-user)
+    work=$(mktemp -d /tmp/nearnic.XXXXXX)
+    chmod 755 "$work"
+    ISOLATED_SCRIPT=$0 work=$work PATH=$PATH:/usr/sbin:/sbin timeout --foreground -s KILL "$seconds" \
+        unshare "${user[@]}" --net --mount --uts --ipc --pid --fork --kill-child --mount-proc "$0" "$@" || status=$?
+    rm -rf "$work"
+    exit "$status"
+}
+
+# stage_component LIBRARY FOLDER: the component under the two names that PMIx loads.
+stage_component() {
+    install -D -m 755 "$1" "$2/pmix_mca_pnet_nearnic.so"
+    ln -sf pmix_mca_pnet_nearnic.so "$2/pmix_mca_pmdl_nearnic.so"
+}
+
+# Gives launchers the built component and command, and nothing of the caller's own configuration.
+use_build() {
+    local name
+    for name in $(compgen -e | grep -E '^(NEARNIC|UCX|NCCL|PMIX|PRTE|OMPI|SLURM|HWLOC|CUDA|ROCR|HIP)_'); do
+        unset "$name"
+    done
+    stage_component "$release/libnearnic.so" "$work/components"
+    install -D "$release/nearnic" "$work/bin/nearnic"
+    mkdir -m 1777 "$work/tmp"
+    export HOME=$work TMPDIR=$work/tmp PATH=$work/bin:$PATH PMIX_MCA_mca_base_component_path=$work/components
+    export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    export PRTE_ALLOW_RUN_AS_ROOT=1 PRTE_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    cd "$work" || exit
+}
+
+# compile OUTPUT SOURCE... [FLAG...]
+compile() {
+    local output=$1 flags
+    shift
+    read -ra flags < <(pkg-config --cflags pmix hwloc | sed 's|-I/usr/include\b/*\( \|$\)||; s/-I/-isystem /g')
+    cc -O2 -g -Wall -Wextra -Werror -I"$root/include" "${flags[@]}" -o "$output" "$@"
+}
