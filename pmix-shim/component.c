@@ -56,14 +56,32 @@ static pmix_status_t register_nspace(void *nspace)
     return PMIX_SUCCESS;
 }
 
+/* Once any pnet component is active, every release up to 6.1 takes a reference to each job and forgets to drop it,
+ * which would cost a long-lived daemon 2 KB a job. PMIx calls these two hooks in turn on one thread, and frees the
+ * reference's holder in between. So if the count has not fallen by the second, the reference is ours to drop. */
+static struct {
+    void *nspace;
+    int32_t references;
+} ending;
+
+static void pnet_deregister_nspace(void *nspace)
+{
+    ending.nspace = library_is_at_least(7, 0, 0) ? NULL : nspace;
+    if (ending.nspace) ending.references = *library_references(nspace);
+}
+
 static void deregister_nspace(void *nspace)
 {
-    if (pnet_is_open) nearnic_module.deregister_nspace(library_nspace_name(nspace));
+    if (!pnet_is_open || !nspace) return;
+    nearnic_module.deregister_nspace(library_nspace_name(nspace));
+    if (nspace == ending.nspace && ending.references > 1 && *library_references(nspace) == ending.references)
+        __atomic_fetch_sub(library_references(nspace), 1, __ATOMIC_SEQ_CST);
+    ending.nspace = NULL;
 }
 
 #define PNET_HOOKS                                                                         \
     .name = "nearnic", .allocate = allocate, .setup_local_network = setup_local_network,   \
-    .deregister_nspace = deregister_nspace, .collect_inventory = collect_inventory,        \
+    .deregister_nspace = pnet_deregister_nspace, .collect_inventory = collect_inventory,   \
     .deliver_inventory = deliver_inventory
 static pnet_module_4_t pnet_module_4 = {PNET_HOOKS};
 static pnet_module_7_t pnet_module_7 = {PNET_HOOKS, .setup_fork = setup_fork};

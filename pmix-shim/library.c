@@ -104,6 +104,11 @@ static class_t **class_of(void *object)
     return after(object, class_offset);
 }
 
+int32_t *library_references(void *object)
+{
+    return after(object, class_offset + sizeof(class_t *));
+}
+
 /* A list is an object and then a sentinel item; an item is an object and then its links. */
 static void *last_item(void *list)
 {
@@ -121,11 +126,11 @@ static bool classes_have_assumed_sizes(void)
 
 static bool list_has_assumed_layout(void *list)
 {
-    /* Only the words that can precede the class pointer are searched: a debug magic number, and a mutex. */
+    /* A debug build's magic number and a mutex may come before the class pointer. */
     class_offset = 0;
     while (*class_of(list) != pmix.pmix_list_t_class)
         if ((class_offset += sizeof(void *)) >= object_size) return false;
-    if (last_item(list) != after(list, object_size)) return false;
+    if (*library_references(list) != 1 || last_item(list) != after(list, object_size)) return false;
     if (pmix.PMIx_Info_list_add(list, "probe", &(bool){true}, PMIX_BOOL) != PMIX_SUCCESS) return false;
     pmix_info_t *info = after(last_item(list), item_size);
     return *class_of(last_item(list)) == pmix.pmix_infolist_t_class && !strcmp(info->key, "probe");

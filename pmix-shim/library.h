@@ -21,6 +21,8 @@ void library_log(const char *line);
 void *library_topology(void);
 const char *library_nspace_name(void *nspace);
 const char *library_env_cache_name(void *env_cache);
+/* The reference count of a PMIx object. */
+int32_t *library_references(void *object);
 pmix_status_t library_append_kval(void *list, const char *key, const void *data, pmix_data_type_t type);
 pmix_status_t library_append_info(void *list, const char *key, const void *data, pmix_data_type_t type);
 pmix_status_t library_ask(const nearnic_query_t *query);

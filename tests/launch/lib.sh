@@ -16,7 +16,7 @@ pass() {
 }
 
 fail() {
-    printf 'FAILED - %s\n  %s\n  status: %s\n  output: %s\n  errors: %s\n' "$1" "${2:-}" "$status" "${output:0:3000}" "${errors:0:3000}"
+    printf 'FAILED - %s\n  %s\n  status: %s\n  output: %s\n  errors: %s\n' "$1" "${2:-}" "$status" "${output:0:2000}" "${errors:0:1000}"
     failed=$((failed + 1))
 }
 
@@ -49,7 +49,7 @@ suite() {
 run() {
     status=0
     timeout -s KILL "${limit:-60}" "$@" </dev/null >"$work/output" 2>"$work/errors" || status=$?
-    output=$(<"$work/output") errors=$(tr -d '\0' <"$work/errors")
+    output=$(<"$work/output") errors=$(<"$work/errors")
 }
 
 # gives NAME EXPECTED COMMAND...: it succeeds, and its sorted lines, joined by " | ", are EXPECTED.

@@ -95,16 +95,13 @@ impl RankReport {
         let names = |ports: &[PortId]| ports.iter().map(|&port| node.port_name(port)).collect::<Vec<_>>();
         let near = plan.equally_near(placement);
         self.expected_ports = names(&placement.ports);
-        let relevant = |dialect: &&Dialect| {
-            plan.settings.libraries.wants(dialect)
-                && (dialect.ruled_out)(vars).is_none()
-                && dialect.value(node, &placement.ports).is_some()
-        };
+        let relevant = |dialect: &&Dialect| plan.settings.libraries.wants(dialect) && dialect.value(node, &placement.ports).is_some();
         // The first library of the fabric stands for the rank; the others count only if they are set.
+        let first = DIALECTS.iter().filter(relevant).find(|dialect| !dialect.node_wide).map(|dialect| dialect.variable);
         let mut main: Option<Vec<PortId>> = None;
-        for dialect in DIALECTS.iter().filter(relevant) {
+        for dialect in DIALECTS.iter().filter(relevant).filter(|dialect| (dialect.ruled_out)(vars).is_none()) {
             let variable = dialect.variable;
-            let is_main = main.is_none() && !dialect.node_wide;
+            let is_main = first == Some(variable);
             let mut ports = match vars.get(variable).map(|value| lists::read(dialect, node, value)) {
                 Some(reading) => {
                     self.problems.extend(reading.traps.into_iter().map(|trap| trap.0));

@@ -108,32 +108,41 @@ impl Client {
         let size = self
             .local(ALL_RANKS, PMIX_JOB_SIZE, |value| if let Value::Number(size) = value { Some(size) } else { None });
         let (client, shared) = (*self, report.to_vec());
-        let complete = within(limit, move || client.share(&shared)) == Some(true);
-        if self.rank() > 0 && complete {
-            return None;
-        }
-        let mut reports = match self.rank() > 0 && self.fetch(1, GRACE)[0].is_some() {
-            true => vec![Some(Vec::new())],
-            false => self.fetch(size.unwrap_or(0).max(self.me.rank + 1), if complete { limit } else { GRACE }),
+        let count = size.unwrap_or(0).max(self.me.rank + 1);
+        let mut reports = if within(limit, move || client.share(&shared)) == Some(true) {
+            let reports = (self.rank() == 0).then(|| self.fetch(count, limit));
+            // PRRTE may still ask a rank's own node for its data, and has none once that rank has left.
+            within(limit + GRACE, move || client.fence(&[]));
+            reports?
+        } else {
+            // Rank 0 nearly always reported, which spares the others asking for everyone.
+            let first = self.fetch(self.me.rank.min(1), GRACE);
+            let reports = if first.iter().any(Option::is_some) { first } else { self.fetch(count, GRACE) };
+            if reports.iter().take(self.rank()).any(Option::is_some) {
+                // Leaving now, with a fence pending, could end the job before the table is printed.
+                std::thread::sleep(2 * GRACE);
+                return None;
+            }
+            reports
         };
-        if reports.iter().take(self.rank()).any(Option::is_some) {
-            // Leaving now, with a fence pending, could end the job before the table is printed.
-            std::thread::sleep(2 * GRACE);
-            return None;
-        }
         reports[self.rank()] = Some(report.to_vec());
         Some(reports)
+    }
+
+    fn fence(&self, directives: &[pmix_info_t]) -> bool {
+        let first = directives.first().map_or(null(), std::ptr::from_ref);
+        // SAFETY: the arguments outlive the call.
+        unsafe { (self.fence)(&pmix_proc_t { rank: ALL_RANKS, ..self.me }, 1, first, directives.len()) == SUCCESS }
     }
 
     fn share(&self, report: &[u8]) -> bool {
         let mut value = pmix_value_t { type_: PMIX_BYTE_OBJECT as pmix_data_type_t, ..Default::default() };
         value.data.bo = pmix_byte_object_t { bytes: report.as_ptr().cast_mut().cast(), size: report.len() };
-        // SAFETY: PMIx copies the value, and the other arguments outlive their calls.
-        unsafe {
-            (self.put)(PMIX_GLOBAL as u8, REPORT_KEY.as_ptr(), &mut value) == SUCCESS
-                && (self.commit)() == SUCCESS
-                && (self.fence)(&pmix_proc_t { rank: ALL_RANKS, ..self.me }, 1, &flag(PMIX_COLLECT_DATA), 1) == SUCCESS
-        }
+        // SAFETY: PMIx copies the value, and the key is static.
+        let stored = unsafe {
+            (self.put)(PMIX_GLOBAL as u8, REPORT_KEY.as_ptr(), &mut value) == SUCCESS && (self.commit)() == SUCCESS
+        };
+        stored && self.fence(&[flag(PMIX_COLLECT_DATA)])
     }
 
     /// The reports of the first `count` ranks that arrive within `limit`.

@@ -1,0 +1,123 @@
+/* One measurement in one process; ci/bench runs each many times, with and without the component.
+ * Prints "NAME VALUE" lines, times in microseconds. */
+#define _GNU_SOURCE
+#include "../c/check.h"
+#include "../c/server.h"
+#include "nearnic.h"
+
+#include <malloc.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { VARIABLES = 60 };
+static const char *typical[VARIABLES + 1];
+
+static double fork_rank(const char *job, uint32_t rank)
+{
+    char **env = env_new(typical);
+    double start = seconds();
+    CHECK(server_fork(job, rank, &env) == PMIX_SUCCESS);
+    double spent = seconds() - start;
+    /* A run in which the component did nothing would make a fine figure. */
+    CHECK(env_has(env, "NEARNIC_PORTS", NULL) == (getenv("PMIX_MCA_pnet") != NULL));
+    env_free(env);
+    return spent * 1e6;
+}
+
+/* Every rank is forked once, as in a real launch. A job's first fork also makes its plan. */
+static void forks(uint32_t ranks)
+{
+    int jobs = 4096 / ranks;
+    double first = 0, later = 0;
+    for (int number = 0; number < jobs; number++) {
+        CHECK(server_launch((job_t){"job", ranks, 256, 0, NULL}) == PMIX_SUCCESS);
+        /* The host's answers are all in once a later request has been served. */
+        server_deliver(NULL, 0);
+        first += fork_rank("job", 0);
+        for (uint32_t rank = 1; rank < ranks; rank++) later += fork_rank("job", rank);
+        server_deregister("job");
+    }
+    printf("first %f\nlater %f\nall %f\n", first / jobs, later / jobs / (ranks - 1), (first + later) / jobs / ranks);
+}
+
+static void forward(int count)
+{
+    for (int i = 0; i < count; i++) {
+        char name[32], value[64];
+        sprintf(name, "UCX_SETTING_%d", i);
+        sprintf(value, "value-%d-of-a-usual-length", i * 7919);
+        setenv(name, value, 1);
+    }
+    double spent = 0;
+    for (int round = 0; round < 20; round++) {
+        server_register((job_t){"job", 1, 0, 0, NULL});
+        double start = seconds();
+        reply_t prepared = server_prepare("job", true);
+        CHECK(server_give("job", prepared.info, prepared.count) == PMIX_SUCCESS);
+        spent += (seconds() - start) * 1e6 + fork_rank("job", 0);
+        reply_free(prepared);
+        server_deregister("job");
+    }
+    printf("forward %f\n", spent / 20);
+}
+
+static void place(uint32_t ranks, uint32_t cpus)
+{
+    double start = seconds();
+    CHECK(server_register((job_t){"job", ranks, cpus, 0, NULL}) == PMIX_SUCCESS);
+    server_deliver(NULL, 0), server_deliver(NULL, 0);
+    double registering = (seconds() - start) * 1e6, total = registering;
+    for (uint32_t rank = 0; rank < ranks; rank++) total += fork_rank("job", rank);
+    printf("register %f\ntotal %f\n", registering, total);
+}
+
+/* Each node is this one under another name, and every hundredth is on another subnet. */
+static void inventory(int nodes)
+{
+    reply_t own = server_collect();
+    const pmix_byte_object_t *record = &own.info[0].value.data.bo;
+    char *cards = strndup(record->bytes, record->size), *text = malloc(record->size + 64);
+    size_t before = mallinfo2().uordblks;
+    double start = seconds();
+    for (int node = 0; node < nodes; node++) {
+        int size = sprintf(text, "{\"version\":1,\"host\":\"node%05d\",%s", node, strstr(cards, "\"cards\""));
+        if (node % 100 == 0) memcpy(strstr(text, "fe80"), "fec0", 4);
+        pmix_info_t info = bytes_info(NEARNIC_INVENTORY_KEY, PMIX_BYTE_OBJECT, text, size);
+        CHECK(server_deliver(&info, 1) == PMIX_SUCCESS);
+    }
+    CHECK(server_launch((job_t){"job", 1, 0, 0, NULL}) == PMIX_SUCCESS);
+    fork_rank("job", 0);
+    printf("inventory %f\nmemory %zu\n", (seconds() - start) * 1e6, mallinfo2().uordblks - before);
+}
+
+static int command(char **argv)
+{
+    double start = seconds();
+    int status = 1;
+    pid_t child = fork();
+    if (child == 0) _exit(execvp(argv[0], argv));
+    waitpid(child, &status, 0);
+    if (status == 0) printf("command %f\n", (seconds() - start) * 1e6);
+    return status != 0;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc > 2 && !strcmp(argv[1], "command")) return command(argv + 2);
+    if (argc < 3) return 2;
+    static const char *const families[] = {"SLURM", "OMPI_MCA", "LC", "MODULE", "XDG", "SSH", "CONDA", "PYTHON", "LMOD", "HOST"};
+    for (int i = 0; i < VARIABLES; i++)
+        if (asprintf((char **) &typical[i], "%s_NAME_%d=/a/value/of/usual/length/%d", families[i % 10], i, i) < 0) return 2;
+    int size = atoi(argv[2]);
+    if (argc > 4) typical[0] = argv[4];
+
+    double start = seconds();
+    server_start();
+    printf("init %f\n", (seconds() - start) * 1e6);
+    if (!strcmp(argv[1], "forks")) forks(size);
+    if (!strcmp(argv[1], "forward")) forward(size);
+    if (!strcmp(argv[1], "place") && argc > 3) place(size, atoi(argv[3]));
+    if (!strcmp(argv[1], "inventory")) inventory(size);
+    server_stop();
+    return checks_failed > 0;
+}

@@ -1,0 +1,199 @@
+/* The exported module, driven directly by a host that has no PMIx in it. Usage: vtable MINI.xml NO-FABRIC.xml JOBS */
+#define _GNU_SOURCE
+#include "check.h"
+#include "nearnic.h"
+
+#include <hwloc.h>
+#include <malloc.h>
+#include <unistd.h>
+
+static const nearnic_module_t *const module = &nearnic_module;
+static hwloc_topology_t mini, no_fabric;
+static const char *parameter_name, *parameter_value;
+static bool host_answers = true;
+static int log_lines, parameters_listed;
+
+typedef struct {
+    int count;
+    pmix_info_t last;
+} list_t;
+
+static void count_log(const char *line) { log_lines += *line != 0; }
+
+static const char *parameter(const char *name)
+{
+    return parameter_name && !strcmp(name, parameter_name) ? parameter_value : NULL;
+}
+
+static pmix_status_t append(void *to, const char *key, const void *data, pmix_data_type_t type)
+{
+    list_t *list = to;
+    const pmix_byte_object_t *object = data;
+    free(list->last.value.data.bo.bytes);
+    list->last.value = (pmix_value_t){type, {.bo = {calloc(object->size + 1, 1), object->size}}};
+    if (object->size) memcpy(list->last.value.data.bo.bytes, object->bytes, object->size);
+    snprintf(list->last.key, sizeof list->last.key, "%s", key);
+    list->count++;
+    return PMIX_SUCCESS;
+}
+
+/* Ranks 4 and 9 share the node, bound to CPUs 1 and 0. */
+static pmix_status_t ask(const nearnic_query_t *query)
+{
+    pmix_value_t value = {.type = PMIX_STRING};
+    if (!strcmp(query->key, PMIX_LOCAL_PEERS)) value.data.string = "9,4";
+    if (!strcmp(query->key, PMIX_CPUSET)) value.data.string = query->proc.rank == 4 ? "hwloc:1" : "0";
+    if (host_answers) module->answer(query, value.data.string ? &value : NULL);
+    return PMIX_SUCCESS;
+}
+
+static pmix_status_t open_on(hwloc_topology_t topology, const char *name, const char *value, int *priority)
+{
+    parameter_name = name, parameter_value = value;
+    nearnic_host_t host = {NEARNIC_ABI_VERSION, topology, 1, count_log, parameter, append, append, ask, NULL};
+    return module->open(&host, priority);
+}
+
+static void on_parameter(const char *name, const char *default_value, const char *help)
+{
+    parameters_listed += !strcmp(name, "priority") && !strcmp(default_value, "10") && *help;
+}
+
+static void open_probes_the_topology(void)
+{
+    int priority = 0;
+    module->list_parameters(on_parameter);
+    CHECK(parameters_listed == 1);
+    CHECK(open_on(no_fabric, NULL, NULL, &priority) == PMIX_ERR_NOT_AVAILABLE);
+    module->close();
+    CHECK(open_on(NULL, NULL, NULL, &priority) == PMIX_ERR_NOT_AVAILABLE);
+    CHECK(open_on(no_fabric, "always_open", " Yes ", &priority) == PMIX_SUCCESS && priority == 10);
+    list_t list = {0};
+    CHECK(module->collect_inventory(&list) == PMIX_SUCCESS && list.count == 0);
+    module->close();
+    CHECK(open_on(mini, "priority", "42", &priority) == PMIX_SUCCESS && priority == 42);
+    module->close();
+    CHECK(log_lines > 0);
+}
+
+static void closed_hooks_and_null_arguments_do_nothing(void)
+{
+    pmix_proc_t proc = {"job", 4};
+    char **env = NULL;
+    list_t list = {0};
+    CHECK(module->allocate("job", NULL, 0, &list) == NEARNIC_DECLINE && list.count == 0);
+    CHECK(module->setup_fork(&proc, &env) == NEARNIC_DECLINE && !env);
+    CHECK(module->open(NULL, NULL) == PMIX_ERR_NOT_AVAILABLE);
+    CHECK(open_on(mini, NULL, NULL, NULL) == PMIX_SUCCESS);
+    CHECK(module->allocate(NULL, NULL, 0, &list) == NEARNIC_DECLINE && module->allocate("job", NULL, 0, NULL) == NEARNIC_DECLINE);
+    CHECK(module->setup_local_network(NULL, NULL, 0) == NEARNIC_DECLINE);
+    CHECK(module->setup_local_network("job", NULL, 3) == PMIX_SUCCESS);
+    CHECK(module->setup_fork(NULL, &env) == NEARNIC_DECLINE && module->setup_fork(&proc, NULL) == NEARNIC_DECLINE);
+    CHECK(module->collect_inventory(NULL) == PMIX_SUCCESS && module->deliver_inventory(NULL, 3) == PMIX_SUCCESS);
+    module->register_nspace(NULL), module->deregister_nspace(NULL), module->answer(NULL, NULL), module->list_parameters(NULL);
+    module->register_nspace("job");
+    CHECK(module->setup_fork(&proc, &environ) == NEARNIC_DECLINE);
+    module->close();
+}
+
+static void a_whole_job(void)
+{
+    pmix_info_t all = {.key = PMIX_SETUP_APP_ALL};
+    pmix_proc_t proc = {"job", 4};
+    list_t blob = {0}, record = {0};
+    CHECK(open_on(mini, "policy", "cpu", NULL) == PMIX_SUCCESS);
+    setenv("NCCL_DEBUG", "INFO", 1);
+    CHECK(module->allocate("job", &all, 1, &blob) == PMIX_SUCCESS && blob.count == 1);
+    unsetenv("NCCL_DEBUG");
+    module->register_nspace("job");
+    CHECK(module->setup_local_network("job", &blob.last, 1) == PMIX_SUCCESS);
+    char **env = ENV("NEARNIC_PORTS=old", "A=1", "no equals sign", "NEARNIC_PORTS=older", "");
+    CHECK(module->setup_fork(&proc, &env) == PMIX_SUCCESS);
+    CHECK(env_has(env, "A", "1") && env_has(env, "NCCL_DEBUG", "INFO") && env_has(env, "NEARNIC_PORTS", "mlx5_0:1"));
+    CHECK(env_has(env, "UCX_NET_DEVICES", "mlx5_0:1") && env_has(env, "NCCL_IB_HCA", "=mlx5_1:1,mlx5_0:1"));
+    /* As in a nested launch: the other rank's values are replaced, not kept as the user's. */
+    proc.rank = 9;
+    CHECK(module->setup_fork(&proc, &env) == PMIX_SUCCESS && env_has(env, "UCX_NET_DEVICES", "mlx5_1:1"));
+    CHECK(module->collect_inventory(&record) == PMIX_SUCCESS && record.count == 1);
+    CHECK(module->deliver_inventory(&record.last, 1) == PMIX_SUCCESS);
+    env_free(env), free(blob.last.value.data.bo.bytes), free(record.last.value.data.bo.bytes);
+    /* The job is left registered: close must free it. */
+    module->close();
+}
+
+/* This thread would have to bring the answers itself, so it must not wait for them. */
+static void a_silent_host_costs_only_the_placement(void)
+{
+    pmix_proc_t proc = {"job", 4};
+    char **env = NULL;
+    host_answers = false;
+    CHECK(open_on(mini, NULL, NULL, NULL) == PMIX_SUCCESS);
+    module->register_nspace("job");
+    CHECK(module->setup_fork(&proc, &env) == NEARNIC_DECLINE && !env);
+    module->close();
+    host_answers = true;
+}
+
+static void only_sound_records_are_kept(void)
+{
+    const char *records[] = {"{\"version\":1,\"host\":\"good\",\"cards\":[],\"later\":1}", "{\"version\":2,\"host\":\"v2\",\"cards\":[]}",
+                             "{\"version\":1,\"host\":\"cut\",\"ca", "", "{\"version\":1,\"host\":\"foreign\",\"cards\":[]}"};
+    pmix_info_t info[6] = {[5] = {NEARNIC_INVENTORY_KEY, 0, {PMIX_STRING, {.string = "text"}}}};
+    for (int i = 0; i < 5; i++) {
+        strcpy(info[i].key, i < 4 ? NEARNIC_INVENTORY_KEY : "other.inventory");
+        info[i].value = (pmix_value_t){PMIX_BYTE_OBJECT, {.bo = {(char *) records[i], strlen(records[i])}}};
+    }
+    CHECK(open_on(mini, "inventory_file", "archive.json", NULL) == PMIX_SUCCESS);
+    CHECK(module->deliver_inventory(info, 6) == PMIX_SUCCESS);
+    module->close();
+    char text[256] = "";
+    FILE *file = fopen("archive.json", "r");
+    CHECK(file && fgets(text, sizeof text, file) && !fclose(file) && !unlink("archive.json"));
+    CHECK(!strcmp(text, "{\"version\":1,\"nodes\":[{\"version\":1,\"host\":\"good\",\"cards\":[]}]}\n"));
+}
+
+static void jobs_leave_nothing_behind(int count)
+{
+    enum { WARM_UP = 100 };
+    pmix_info_t blob = {NEARNIC_BLOB_KEY, 0, {PMIX_BYTE_OBJECT, {.bo = {"\x02\x04" "A\0\x04" "1\0:", 8}}}};
+    size_t before = 0;
+    CHECK(open_on(mini, NULL, NULL, NULL) == PMIX_SUCCESS);
+    for (int number = -WARM_UP; number < count; number++) {
+        if (number == 0) before = mallinfo2().uordblks;
+        pmix_proc_t proc = {.rank = 4};
+        char **env = NULL;
+        snprintf(proc.nspace, sizeof proc.nspace, "job%d", number);
+        if (number % 3) module->register_nspace(proc.nspace);
+        CHECK(module->setup_local_network(proc.nspace, &blob, 1) == PMIX_SUCCESS);
+        if (number % 2) CHECK(module->setup_fork(&proc, &env) == PMIX_SUCCESS && env_has(env, "A", "1"));
+        env_free(env);
+        module->deregister_nspace(proc.nspace);
+    }
+    /* malloc's own caches account for a few KB. */
+    CHECK(mallinfo2().uordblks < before + 8192);
+    module->close();
+}
+
+static hwloc_topology_t load(const char *path)
+{
+    hwloc_topology_t topology;
+    if (hwloc_topology_init(&topology) || hwloc_topology_set_xml(topology, path) ||
+        hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT) || hwloc_topology_load(topology))
+        exit(2);
+    return topology;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 4) return 2;
+    mini = load(argv[1]), no_fabric = load(argv[2]);
+    CHECK(module->abi_version == NEARNIC_ABI_VERSION);
+    open_probes_the_topology();
+    closed_hooks_and_null_arguments_do_nothing();
+    a_silent_host_costs_only_the_placement();
+    only_sound_records_are_kept();
+    for (int cycle = 0; cycle < 100; cycle++) a_whole_job();
+    jobs_leave_nothing_behind(atoi(argv[3]));
+    hwloc_topology_destroy(mini), hwloc_topology_destroy(no_fabric);
+    return checks_end();
+}
