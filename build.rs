@@ -2,12 +2,14 @@
 //! libpmix is never linked.
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let pmix = pkg_config::Config::new().cargo_metadata(false).probe("pmix");
     let includes =
         pmix.map_err(|error| format!("PMIx's headers are needed (libpmix-dev, pmix-devel): {error}"))?.include_paths;
+    // Naming the compiler's own folder would put it before a sysroot's.
+    let includes: Vec<_> = includes.into_iter().filter(|path| path != Path::new("/usr/include")).collect();
     let include_flags: Vec<_> = includes.iter().map(|path| format!("-I{}", path.display())).collect();
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
 

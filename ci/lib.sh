@@ -9,6 +9,7 @@ hosts=${XDG_CACHE_HOME:-$HOME/.cache}/nearnic
 openmpi5=$hosts/openmpi5
 pmix6=$hosts/pmix6
 portable=$hosts/portable
+old_hwloc=$hosts/old-hwloc
 
 can_isolate() {
     unshare --map-root-user --net --mount --pid --fork --mount-proc true 2>/dev/null

@@ -127,7 +127,7 @@ impl Job {
     }
 
     fn set_up(&self, deciding: Vars) -> Setup {
-        let mut complaints = self.machine.ignored_paths(&deciding);
+        let mut complaints = self.machine.ignored_paths(&deciding, self.vantage);
         let mut complain = |why: String| {
             complaints.push(format!("{why}; no card is chosen for this job"));
             why

@@ -59,9 +59,11 @@ impl Machine {
     }
 
     /// A message for each path that the job gave and root will not take.
-    pub(crate) fn ignored_paths(&self, job: &Vars) -> Vec<String> {
+    pub(crate) fn ignored_paths(&self, job: &Vars, vantage: Vantage) -> Vec<String> {
         let paths = TABLE.iter().filter(|setting| setting.kind == Kind::Path).map(|setting| setting.variable);
-        let ignored = paths.filter(|name| self.is_foreign(name, job));
+        let ignored = paths
+            .chain((vantage == Vantage::Daemon).then_some("NCCL_TOPO_FILE"))
+            .filter(|name| self.is_foreign(name, job));
         ignored
             .map(|name| format!("{name} is ignored, since a process running as root takes no path from a job"))
             .collect()

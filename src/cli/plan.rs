@@ -92,7 +92,7 @@ fn places(node: &Node, args: &args::Plan) -> Result<Vec<CpuSet>, Failure> {
     let places = match &args.bind {
         _ if !args.per_rank.cpus.is_empty() => args.per_rank.cpus.clone(),
         Binding::Lists(lists) => lists.clone(),
-        Binding::Core => node.cores.clone(),
+        Binding::Core => node.cores.to_vec(),
         Binding::Numa => regions(&node.numa_nodes),
         Binding::Package => regions(&node.packages),
         Binding::None => Vec::new(),

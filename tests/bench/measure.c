@@ -20,6 +20,7 @@ static double fork_rank(const char *job, uint32_t rank)
     double spent = seconds() - start;
     /* A run in which the component did nothing would make a fine figure. */
     CHECK(env_has(env, "NEARNIC_PORTS", NULL) == (getenv("PMIX_MCA_pnet") != NULL));
+    if (checks_failed) exit(1);
     env_free(env);
     return spent * 1e6;
 }

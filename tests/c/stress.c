@@ -2,6 +2,8 @@
  *   stress jobs N      N jobs, some of which fail half way; prints how memory and descriptors grew
  *   stress threads N   16 threads fork ranks while N other jobs come and go
  *   stress forks N     N children call setup_fork, as Slurm's tasks do, while the server is busy
+ *   stress print N     one job of N ranks, each bound to the core of its number; prints what was written
+ *   stress limits      blobs that claim, inflate to or hold more than the limits allow
  *   stress once        one job; prints what its ranks got */
 #define _GNU_SOURCE
 #include "check.h"
@@ -14,6 +16,7 @@
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <zlib.h>
 
 enum { THREADS = 16 };
 static const char *const CARDS[] = {"mlx5_1:1", "mlx5_0:1"};
@@ -155,6 +158,45 @@ static void once(void)
     server_deregister("once");
 }
 
+static void print(uint32_t ranks)
+{
+    CHECK(server_register((job_t){"print", ranks, ranks, 0, NULL}) == PMIX_SUCCESS);
+    for (uint32_t rank = 0; rank < ranks; rank++) {
+        char **env = NULL;
+        CHECK(server_fork("print", rank, &env) == PMIX_SUCCESS);
+        for (char **entry = env; *entry; entry++)
+            if (strncmp(*entry, "PMIX_", 5)) printf("%u %s\n", rank, *entry);
+        env_free(env);
+    }
+}
+
+static void refused(pmix_data_type_t type, const void *bytes, size_t size)
+{
+    pmix_info_t blob = bytes_info(NEARNIC_BLOB_KEY, type, bytes, size);
+    CHECK(server_give("limits", &blob, 1) == PMIX_ERR_UNPACK_FAILURE);
+}
+
+static void limits(void)
+{
+    enum { MIB = 1 << 20, RECORDS = 2 * MIB, RECORD = 6 };
+    static unsigned char zeros[MIB], bomb[2 * MIB];
+    z_stream stream = {.next_out = bomb + 4, .avail_out = sizeof bomb - 4};
+    deflateInit(&stream, Z_BEST_SPEED);
+    for (int left = 256; left--;) {
+        stream.next_in = zeros, stream.avail_in = MIB;
+        deflate(&stream, left ? Z_NO_FLUSH : Z_FINISH);
+    }
+    deflateEnd(&stream);
+    for (uint32_t claim = 16 * MIB; claim <= 256 * MIB; claim *= 16) {
+        memcpy(bomb, &claim, sizeof claim);
+        refused(PMIX_COMPRESSED_BYTE_OBJECT, bomb, 4 + stream.total_out);
+    }
+    char *many = malloc(RECORDS * RECORD);
+    for (int record = 0; record < RECORDS; record++) memcpy(many + record * RECORD, "\x02\x04" "A\0\0:", RECORD);
+    refused(PMIX_BYTE_OBJECT, many, RECORDS * RECORD);
+    free(many);
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2) return 2;
@@ -165,6 +207,8 @@ int main(int argc, char **argv)
     if (!strcmp(argv[1], "jobs")) jobs(count);
     else if (!strcmp(argv[1], "threads") && module) threads(count);
     else if (!strcmp(argv[1], "forks") && module) forks(count);
+    else if (!strcmp(argv[1], "print")) print(count);
+    else if (!strcmp(argv[1], "limits")) limits();
     else if (!strcmp(argv[1], "once")) once();
     else return 2;
     server_stop();

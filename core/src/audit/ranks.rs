@@ -95,7 +95,9 @@ impl RankReport {
         let names = |ports: &[PortId]| ports.iter().map(|&port| node.port_name(port)).collect::<Vec<_>>();
         let near = plan.equally_near(placement);
         self.expected_ports = names(&placement.ports);
-        let relevant = |dialect: &&Dialect| plan.settings.libraries.wants(dialect) && dialect.value(node, &placement.ports).is_some();
+        let relevant = |dialect: &&Dialect| {
+            plan.settings.libraries.wants(dialect) && dialect.value(node, &placement.ports).is_some()
+        };
         // The first library of the fabric stands for the rank; the others count only if they are set.
         let first = DIALECTS.iter().filter(relevant).find(|dialect| !dialect.node_wide).map(|dialect| dialect.variable);
         let mut main: Option<Vec<PortId>> = None;

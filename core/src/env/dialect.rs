@@ -74,7 +74,9 @@ fn card_list(node: &Node, ports: &[PortId]) -> Option<String> {
 
 /// Without the `=`, `mlx5_1` also admits `mlx5_10`.
 fn exact_list(node: &Node, ports: &[PortId]) -> Option<String> {
-    Some(format!("={}", node.port_list(ports)))
+    let mut list = node.port_list(ports);
+    list.insert(0, '=');
+    Some(list)
 }
 
 fn extended_glob(node: &Node, ports: &[PortId]) -> Option<String> {

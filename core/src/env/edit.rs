@@ -17,7 +17,8 @@ pub struct Edit {
 impl Edit {
     /// `vars` is `None` where the job's environment cannot be seen. `nccl_conf` says why NCCL's files may hold a list.
     pub fn new(plan: &Plan, placement: &Placement, vars: Option<&Vars>, nccl_conf: Option<&str>) -> Self {
-        let mut edit = Self { set: vec![(PORTS, plan.node.port_list(&placement.ports))], ..Self::default() };
+        let mut edit = Self { set: Vec::with_capacity(6), ..Self::default() };
+        edit.set.push((PORTS, plan.node.port_list(&placement.ports)));
         for dialect in DIALECTS.iter().filter(|dialect| plan.settings.libraries.wants(dialect)) {
             let (ports, assigned) = match dialect.node_wide && !plan.settings.nccl_per_rank {
                 true => (&plan.node_ports, plan.follows_launcher),

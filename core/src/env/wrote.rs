@@ -3,7 +3,6 @@
 use super::dialect::DIALECTS;
 use super::{PORTS, Vars, visible};
 use crate::forward::carrier;
-use crate::text::joined;
 
 /// `NAME:hash,NAME:hash`
 pub const WROTE: &str = "NEARNIC_WROTE";
@@ -20,7 +19,14 @@ fn hash(value: &str) -> u32 {
 }
 
 pub fn record(written: &[(&str, String)]) -> String {
-    joined(written.iter().map(|(name, value)| format!("{name}:{:08x}", hash(value))), ",")
+    let mut record = String::with_capacity(32 * written.len());
+    for (name, value) in written {
+        let hash = hash(value);
+        record.extend([name, ":"]);
+        record.extend((0..8).rev().filter_map(|digit| char::from_digit(hash >> (4 * digit) & 0xf, 16)).chain([',']));
+    }
+    record.pop();
+    record
 }
 
 /// The variables that still hold what an outer launch wrote.

@@ -13,7 +13,7 @@ pub struct Location {
 }
 
 /// Greater is nearer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Nearness {
     Unreadable,
     /// This many CPU-side objects are shared; none is the machine.

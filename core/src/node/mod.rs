@@ -13,6 +13,7 @@ pub use distance::{Location, Nearness, nearest};
 
 use crate::text::{is_plain_name, joined, printable};
 use std::fmt;
+use std::sync::Arc;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -21,8 +22,8 @@ pub struct Node {
     pub cpus: CpuSet,
     /// The CPUs that the topology's owner is confined to.
     pub allowed_cpus: CpuSet,
-    /// In hwloc's order, which keeps neighbours together.
-    pub cores: Vec<CpuSet>,
+    /// In hwloc's order, which keeps neighbours together. Shared, since each job copies the node.
+    pub cores: Arc<Vec<CpuSet>>,
     pub packages: Vec<Region>,
     pub numa_nodes: Vec<Region>,
 }
@@ -113,11 +114,24 @@ impl Node {
 
     /// `mlx5_0:1`
     pub fn port_name(&self, id: PortId) -> String {
-        format!("{}:{}", printable(&self.cards[id.card].name), self.port(id).number)
+        self.port_list(&[id])
     }
 
+    /// `mlx5_0:1,mlx5_1:1`. Every fork makes some of these, so the common case avoids the formatter.
     pub fn port_list(&self, ports: &[PortId]) -> String {
-        joined(ports.iter().map(|&port| self.port_name(port)), ",")
+        let mut list = String::with_capacity(12 * ports.len() + 8);
+        for &id in ports {
+            let (card, number) = (&self.cards[id.card], self.port(id).number);
+            match char::from_digit(number, 10) {
+                Some(digit) if card.has_plain_name() => {
+                    list.push_str(&card.name);
+                    list.extend([':', digit, ',']);
+                }
+                _ => list += &format!("{}:{number},", printable(&card.name)),
+            }
+        }
+        list.pop();
+        list
     }
 
     /// The cards that exist, for messages.

@@ -3,6 +3,7 @@
 use super::Rails;
 use super::spread::{share, spread};
 use crate::node::{CpuSet, Node, PortId, nearest};
+use std::collections::HashMap;
 
 /// The live cards that tie for nearest to `cpus`; all of them for an unbound rank.
 pub fn near_cards(node: &Node, rails: &Rails, cpus: Option<&CpuSet>) -> Vec<usize> {
@@ -25,16 +26,15 @@ pub fn divide(rails: &Rails, wants: &[&[usize]]) -> Vec<Vec<PortId>> {
 
 /// Every rank's ports, where every rank's binding is known.
 pub fn with_peers(node: &Node, rails: &Rails, bindings: &[Option<&CpuSet>]) -> Vec<Vec<PortId>> {
-    // Cards with the same CPUs above them are equally near to any cores, so ranks are measured once for each such
-    // group, and ranks with the same answers share one list.
+    // Cards with the same CPUs above them are equally near to any cores, so a rank is measured once against each
+    // such place, and ranks with the same nearest places share one list of cards.
     let mut places: Vec<_> = rails.cards.iter().map(|&card| &node.cards[card].location).collect();
-    places.dedup_by(|a, b| a.regions == b.regions);
+    places.dedup_by(|a, b| a.regions == b.regions && a.address.is_some() == b.address.is_some());
     let mut lists = Vec::new();
-    let mut list_by_answers = std::collections::HashMap::new();
+    let mut list_by_places = HashMap::new();
     let mut list_of = |&cpus: &Option<&CpuSet>| {
-        let answers: Vec<_> =
-            cpus.iter().flat_map(|cpus| places.iter().map(|place| place.nearness_to_cpus(cpus))).collect();
-        *list_by_answers.entry(answers).or_insert_with(|| {
+        let near = cpus.map(|cpus| nearest(0..places.len(), |place| places[place].nearness_to_cpus(cpus)));
+        *list_by_places.entry(near).or_insert_with(|| {
             lists.push(near_cards(node, rails, cpus));
             lists.len() - 1
         })

@@ -21,6 +21,12 @@ pub fn refresh(node: &mut Node, sysfs: &Sysfs) {
             gpu.openable = render.and_then(|name| sysfs.can_open(&format!("dri/{name}")));
         }
     }
+    // NVIDIA's device files may not be made until a program first uses a GPU.
+    let nvidia = |gpu: &Gpu| gpu.vendor == GpuVendor::Nvidia;
+    if !node.gpus.iter().any(|gpu| nvidia(gpu) && gpu.openable == Some(true)) && !sysfs.beside("dev/nvidiactl").exists()
+    {
+        node.gpus.iter_mut().filter(|gpu| nvidia(gpu)).for_each(|gpu| gpu.openable = None);
+    }
 }
 
 fn ask_nvidia(gpu: &mut Gpu, address: PciAddress, sysfs: &Sysfs) {

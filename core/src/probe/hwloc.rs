@@ -10,6 +10,7 @@ use hwlocality::object::types::{OSDeviceType, ObjectType};
 use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 pub const MAX_XML_BYTES: u64 = 64 << 20;
 
@@ -67,7 +68,7 @@ pub fn read(root: &TopologyObject) -> Node {
     let mut node = Node { cpus: cpus_of(root), allowed_cpus: allowed_cpus.unwrap_or_default(), ..Node::default() };
     visit_cpu_side(root, &mut node);
     if node.cores.is_empty() {
-        node.cores = node.cpus.iter().map(|cpu| [cpu].into_iter().collect()).collect();
+        node.cores = Arc::new(node.cpus.iter().map(|cpu| [cpu].into_iter().collect()).collect());
     }
     drop_display_adapters(&mut node.gpus);
     node.sort();
@@ -84,11 +85,12 @@ fn visit_cpu_side(object: &TopologyObject, node: &mut Node) {
     match object.object_type() {
         ObjectType::Package => node.packages.push(region()),
         ObjectType::NUMANode => node.numa_nodes.push(region()),
-        ObjectType::Core => node.cores.push(cpus_of(object)),
+        ObjectType::Core => Arc::make_mut(&mut node.cores).push(cpus_of(object)),
         _ => {}
     }
     if object.io_arity() > 0 {
-        let mut regions: Vec<_> = std::iter::once(object).chain(object.ancestors()).map(cpus_of).collect();
+        let below_root = std::iter::once(object).chain(object.ancestors()).filter(|object| object.parent().is_some());
+        let mut regions: Vec<_> = below_root.map(cpus_of).collect();
         regions.retain(|cpus| !cpus.is_empty() && *cpus != node.cpus);
         regions.dedup();
         regions.reverse();

@@ -187,6 +187,8 @@ fn ordinals_count_within_the_device_cgroup() {
         );
     }
     let model = "socket[ cores:2 host[ gpu ib:a ] host[ gpu ib:b ] ]";
+    answers(model, Task, &[(&tree.put("dev/null", "").setting(), "|", "a | b")]);
+    answers(model, Task, &[(&tree.put("dev/nvidiactl", "").setting(), "", "a,b")]);
     let setting = tree.put("dev/nvidia0", "").setting();
     answers(model, Task, &[(&setting, "gpu=0 | SLURM_STEP_GPUS=0,1 gpu=0 | | gpu=GPU-0abc", "b | b | b | b")]);
 }
