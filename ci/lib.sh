@@ -11,25 +11,27 @@ pmix6=$hosts/pmix6
 portable=$hosts/portable
 old_hwloc=$hosts/old-hwloc
 
+as_root_inside=()
+((EUID == 0)) || as_root_inside=(--map-root-user)
+
 can_isolate() {
-    unshare --map-root-user --net --mount --pid --fork --mount-proc true 2>/dev/null
+    unshare "${as_root_inside[@]}" --net --mount --pid --fork --mount-proc true 2>/dev/null
 }
 
 # isolate SECONDS "$@": runs the calling script again in namespaces of its own, with a fresh $work folder. Launchers
 # listen on every interface and can ignore SIGTERM; here they reach nothing, and all die when the script ends.
 isolate() {
-    local seconds=$1 status=0 user=()
+    local seconds=$1 status=0
     shift
     if [[ ${ISOLATED_SCRIPT:-} == "$0" ]]; then
         mount -t tmpfs tmpfs /run
         ip link set lo up
         return
     fi
-    ((EUID == 0)) || user=(--map-root-user)
     work=$(mktemp -d /tmp/nearnic.XXXXXX)
     chmod 755 "$work"
     ISOLATED_SCRIPT=$0 work=$work PATH=$PATH:/usr/sbin:/sbin timeout --foreground -s KILL "$seconds" \
-        unshare "${user[@]}" --net --mount --uts --ipc --pid --fork --kill-child --mount-proc "$0" "$@" || status=$?
+        unshare "${as_root_inside[@]}" --net --mount --uts --ipc --pid --fork --kill-child --mount-proc "$0" "$@" || status=$?
     rm -rf "$work"
     exit "$status"
 }

@@ -56,7 +56,7 @@ impl Component {
             return None;
         }
         log::info!("open, with cards {}", machine.node.card_list());
-        let inventory = Inventory::new(settings.inventory_file);
+        let inventory = Inventory::new(settings.inventory_file, settings.subnet);
         let machine = Arc::new(machine);
         Some((
             Self { host, inventory, machine, jobs: BTreeMap::new(), registrations: 0, launching: None },

@@ -7,6 +7,7 @@ use crate::pmix::sys::NEARNIC_INVENTORY_KEY;
 use nearnic_core::env::Vars;
 use nearnic_core::inventory::{Archive, Record};
 use nearnic_core::machine::{Machine, Vantage};
+use nearnic_core::node::Subnet;
 use nearnic_core::place::Rails;
 use nearnic_core::probe::files::write_atomically;
 use nearnic_core::probe::process::{hostname, say};
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 pub struct Inventory {
     archive: Archive,
     file: Option<PathBuf>,
+    subnet: Option<Subnet>,
     includes_head: bool,
     /// Reviewing at each delivery would take time quadratic in the nodes.
     changed: bool,
@@ -31,8 +33,8 @@ pub fn own_record(machine: &Machine) -> Option<Record> {
 }
 
 impl Inventory {
-    pub fn new(file: Option<PathBuf>) -> Self {
-        Self { archive: Archive::default(), file, includes_head: false, changed: false, warned: false }
+    pub fn new(file: Option<PathBuf>, subnet: Option<Subnet>) -> Self {
+        Self { archive: Archive::default(), file, subnet, includes_head: false, changed: false, warned: false }
     }
 
     pub fn deliver(&mut self, info: &[Info]) {
@@ -53,7 +55,8 @@ impl Inventory {
         }
     }
 
-    fn insert(&mut self, record: Record) {
+    fn insert(&mut self, mut record: Record) {
+        self.subnet.into_iter().for_each(|subnet| record.confine_to(subnet));
         log::debug!("keeping the inventory of {}", quoted(&record.host));
         self.archive.insert(record);
         self.changed = true;

@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 const MAX_GROUPS: usize = 4;
 const MAX_LABEL: usize = 48;
 
+type Label = fn(&Record) -> String;
+
 #[derive(Default)]
 pub struct Archive(BTreeMap<String, Record>);
 
@@ -47,16 +49,16 @@ impl Archive {
         let rails = |record: &Record| {
             if record.cards.is_empty() { String::new() } else { counted(record.rails().count(), "live rail") }
         };
-        let checks: [(&str, &dyn Fn(&Record) -> String); 3] = [
-            ("InfiniBand subnet prefixes differ; set subnet (NEARNIC_SUBNET) to one that all nodes have", &subnets),
-            ("link layers differ, so these nodes may not reach each other over their rails", &links),
-            ("the numbers of live rails differ, which can hang NCCL; `nearnic doctor` there shows why", &rails),
+        let checks: [(&str, Label); 3] = [
+            ("InfiniBand subnet prefixes differ; set subnet (NEARNIC_SUBNET) to one that all nodes have", subnets),
+            ("link layers differ, so these nodes may not reach each other over their rails", links),
+            ("the numbers of live rails differ, which can hang NCCL; `nearnic doctor` there shows why", rails),
         ];
         checks.into_iter().filter_map(|(title, label)| self.compare(title, label)).collect()
     }
 
     /// Groups the hosts by `label`; those with an empty one have no say.
-    fn compare(&self, title: &str, label: &dyn Fn(&Record) -> String) -> Option<String> {
+    fn compare(&self, title: &str, label: Label) -> Option<String> {
         let mut groups: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         self.0.values().for_each(|record| groups.entry(label(record)).or_default().push(&record.host));
         groups.remove("");

@@ -1,6 +1,6 @@
 //! One node's record, as it travels to the head. docs/formats.md describes it.
 
-use crate::node::{Link, Node};
+use crate::node::{Link, Node, PortState, Subnet};
 use crate::place::{Rails, Verdict};
 use crate::text::printable;
 use serde::{Deserialize, Serialize};
@@ -80,6 +80,16 @@ impl Record {
             record if record.version != VERSION => Err(RecordError::Version(record.version)),
             record if record.host.is_empty() => Err(RecordError::NoHost),
             record => Ok(record),
+        }
+    }
+
+    /// Makes the record that of a job confined to `subnet`, which the node's daemon may not have been told.
+    pub fn confine_to(&mut self, subnet: Subnet) {
+        let is_on = |port: &PortRecord| port.subnet_prefix.as_deref().and_then(Subnet::parse) == Some(subnet);
+        let has_rail = self.rails().any(is_on);
+        let ports = self.cards.iter_mut().flat_map(|card| &mut card.ports);
+        for port in ports.filter(|port| port.link_layer == Link::InfiniBand) {
+            port.rail = is_on(port) && if has_rail { port.rail } else { port.state == PortState::Active.to_string() };
         }
     }
 

@@ -46,8 +46,8 @@ impl NcclLayout {
             };
             match reader.read_event().map_err(|error| located(error.to_string()))? {
                 Event::Start(element) => open.push(layout.enter(&element, &open, at).map_err(located)?),
-                Event::Empty(element) => drop(layout.enter(&element, &open, at).map_err(located)?),
-                Event::End(_) => drop(open.pop()),
+                Event::Empty(element) => _ = layout.enter(&element, &open, at).map_err(located)?,
+                Event::End(_) => _ = open.pop(),
                 Event::Eof if !open.is_empty() => return Err("it is cut short".into()),
                 Event::Eof if layout.devices.is_empty() => return Err("it lists no <pci> device".into()),
                 Event::Eof => return Ok(layout),
