@@ -5,7 +5,7 @@ use crate::env::{Edit, Vars, wrote};
 use crate::machine::{Machine, Survey, Vantage};
 use crate::node::PortId;
 use crate::place::{Basis, Placement, Plan, Ranks, Refusal};
-use crate::probe::process::hostname;
+use crate::probe::process::{hostname, in_slurm_cgroup};
 use crate::settings::Policy;
 use crate::text::joined;
 use std::collections::{HashMap, HashSet};
@@ -120,7 +120,9 @@ impl Job {
             self.setups.len() - 1
         });
         let visibility = match &self.setups[setup].course {
-            Course::Place(plan, _) => Some(visibility(&plan.node, &vars, self.vantage == Vantage::Task)),
+            Course::Place(plan, _) => {
+                Some(visibility(&plan.node, &vars, self.vantage == Vantage::Task && !in_slurm_cgroup()))
+            }
             _ => None,
         };
         Context { given, vars, outer, setup, visibility, edits: HashMap::new() }

@@ -187,8 +187,8 @@ static void limits(void)
         deflate(&stream, left ? Z_NO_FLUSH : Z_FINISH);
     }
     deflateEnd(&stream);
-    for (uint32_t claim = 16 * MIB; claim <= 256 * MIB; claim *= 16) {
-        memcpy(bomb, &claim, sizeof claim);
+    for (uint32_t claim = 16; claim <= 256; claim *= 16) {
+        memcpy(bomb, &(uint32_t){claim * MIB}, sizeof claim);
         refused(PMIX_COMPRESSED_BYTE_OBJECT, bomb, 4 + stream.total_out);
     }
     char *many = malloc(RECORDS * RECORD);

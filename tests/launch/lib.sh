@@ -49,7 +49,8 @@ suite() {
 run() {
     status=0
     timeout -s KILL "${limit:-60}" "$@" </dev/null >"$work/output" 2>"$work/errors" || status=$?
-    output=$(<"$work/output") errors=$(<"$work/errors")
+    # PMIx puts a NUL after each line that it relays from a daemon.
+    output=$(<"$work/output") errors=$(tr -d '\0' <"$work/errors")
 }
 
 # gives NAME EXPECTED COMMAND...: it succeeds, and its sorted lines, joined by " | ", are EXPECTED.

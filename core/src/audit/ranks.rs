@@ -33,6 +33,8 @@ pub struct RankReport {
 /// What a rank has, and what it was meant to have besides its cards.
 pub struct Facts<'a> {
     pub vars: &'a Vars,
+    /// It is in no cgroup of Slurm's.
+    pub unconfined: bool,
     pub cpus: Option<CpuSet>,
     pub expected_cpus: Option<CpuSet>,
     /// The environment with the GPU list that the rank should have.
@@ -62,7 +64,7 @@ impl RankReport {
     }
 
     fn check_gpus(&mut self, node: &Node, placement: &Placement, facts: &Facts) {
-        let visible = |vars| match visibility(node, vars, true) {
+        let visible = |vars| match visibility(node, vars, facts.unconfined) {
             Visibility::Known { gpus, .. } => Some(gpus.iter().map(|gpu| gpu.index).collect::<Vec<_>>()),
             Visibility::Unsure { .. } => None,
         };

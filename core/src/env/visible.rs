@@ -13,7 +13,9 @@ const ZE_HIERARCHY: &str = "ZE_FLAT_DEVICE_HIERARCHY";
 const SLURM_JOB: &str = "SLURM_JOB_ID";
 const STEP_GPUS: &str = "SLURM_STEP_GPUS";
 const JOB_GPUS: &str = "SLURM_JOB_GPUS";
-pub const VARIABLES: &[&str] = &[CUDA, CUDA_ORDER, ROCR, HIP, ZE, ZE_HIERARCHY, SLURM_JOB, STEP_GPUS, JOB_GPUS];
+const GPUS_ON_NODE: &str = "SLURM_GPUS_ON_NODE";
+pub const VARIABLES: &[&str] =
+    &[CUDA, CUDA_ORDER, ROCR, HIP, ZE, ZE_HIERARCHY, SLURM_JOB, STEP_GPUS, JOB_GPUS, GPUS_ON_NODE];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct VisibleGpu {
@@ -40,8 +42,8 @@ pub fn list_variable(vendor: GpuVendor) -> &'static str {
     }
 }
 
-/// `in_task` when this process is the rank itself, and so has Slurm's own account of its GPUs.
-pub fn visibility(node: &Node, vars: &Vars, in_task: bool) -> Visibility {
+/// `unconfined` when the rank is known to be in no cgroup of Slurm's.
+pub fn visibility(node: &Node, vars: &Vars, unconfined: bool) -> Visibility {
     let Some(vendor) = vendor_in_use(node, vars) else {
         return Visibility::Known { gpus: Vec::new(), narrowed: false };
     };
@@ -58,10 +60,11 @@ pub fn visibility(node: &Node, vars: &Vars, in_task: bool) -> Visibility {
     let mut gpus = numbered(&allowed);
     if let Some(list) = outer {
         let cgroup_known = all.iter().all(|&gpu| node.gpus[gpu].openable.is_some());
-        let counted = match if cgroup_known { Ok(allowed.clone()) } else { slurm_counting(&all, list, vars, in_task) } {
-            Ok(counted) => counted,
-            Err(among) => return unsure(&among, format!("Slurm may have renumbered the GPUs in {variable}")),
-        };
+        let counted =
+            match if cgroup_known { Ok(allowed.clone()) } else { slurm_counting(&all, list, vars, unconfined) } {
+                Ok(counted) => counted,
+                Err(among) => return unsure(&among, format!("Slurm may have renumbered the GPUs in {variable}")),
+            };
         gpus = match select(node, vendor, &counted, list, vars) {
             Ok(gpus) => gpus,
             Err(entry) => return unsure(&allowed, format!("{} in {variable} is no GPU known here", quoted(entry))),
@@ -119,15 +122,20 @@ fn numbered(gpus: &[usize]) -> Vec<VisibleGpu> {
 
 /// The GPUs that the ordinals of `list` count, where the device cgroup cannot be seen. Slurm counts from 0 within
 /// the GPUs it gave if it constrains devices, and across the node if not. `Err` holds the possible GPUs.
-fn slurm_counting(all: &[usize], list: &str, vars: &Vars, in_task: bool) -> Result<Vec<usize>, Vec<usize>> {
+fn slurm_counting(all: &[usize], list: &str, vars: &Vars, unconfined: bool) -> Result<Vec<usize>, Vec<usize>> {
     let numbers = |list| entries(list).map(|entry| entry.parse().ok()).collect::<Option<Vec<usize>>>();
     let Some(ordinals) = numbers(list).filter(|ordinals| !ordinals.is_empty()) else { return Ok(all.to_vec()) };
     let from_zero = ordinals.iter().all(|&ordinal| ordinal < ordinals.len());
     let Some(mut given) = vars.get(STEP_GPUS).or(vars.get(JOB_GPUS)).and_then(numbers) else {
-        let doubtful = !in_task && vars.get(SLURM_JOB).is_some() && from_zero && ordinals.len() < all.len();
+        let doubtful = !unconfined && vars.get(SLURM_JOB).is_some() && from_zero && ordinals.len() < all.len();
         return if doubtful { Err(all.to_vec()) } else { Ok(all.to_vec()) };
     };
     given.sort_unstable();
+    // Where each task has a cgroup of its own, Slurm gives them all the step's first GPUs as SLURM_STEP_GPUS.
+    let on_node = vars.get(GPUS_ON_NODE).and_then(|count| count.parse().ok());
+    if from_zero && !unconfined && on_node > Some(given.len()) {
+        return Err(all.to_vec());
+    }
     let Some(given_gpus) = given.iter().map(|&gpu| all.get(gpu).copied()).collect::<Option<Vec<_>>>() else {
         return Err(all.to_vec());
     };

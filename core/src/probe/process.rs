@@ -27,6 +27,13 @@ pub fn affinity() -> Option<CpuSet> {
     Some((0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect())
 }
 
+/// Whether Slurm may be constraining this process's devices.
+pub fn in_slurm_cgroup() -> bool {
+    let cgroups = read_text(Path::new("/proc/self/cgroup"), 1 << 20);
+    let governs_devices = |line: &str| line.starts_with("0::") || line.contains("devices");
+    cgroups.map_or(true, |text| text.lines().any(|line| governs_devices(line) && line.contains("/step_")))
+}
+
 /// This process's environment, as `NAME=value` entries.
 pub fn environment() -> Vec<Vec<u8>> {
     std::env::vars_os().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat()).collect()

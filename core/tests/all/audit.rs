@@ -15,6 +15,7 @@ fn reports(model: &str, ranks: &str) -> Vec<RankReport> {
     let reports = ranks.iter().enumerate().map(|(index, (rank, environment))| {
         let facts = Facts {
             vars: &Vars::from_entries(environment),
+            unconfined: true,
             cpus: rank.cpus.clone(),
             expected_cpus: None,
             expected_gpus: None,

@@ -85,6 +85,7 @@ fn under_slurm_ordinals_may_count_within_a_cgroup() {
             ("", "SLURM_STEP_GPUS=2 gpu=0 | SLURM_STEP_GPUS=2 gpu=2", "c | c"),
             ("", "SLURM_JOB_GPUS=2,3 gpu=1 | SLURM_JOB_GPUS=2,3 gpu=3", "d | d"),
             ("", "SLURM_JOB_GPUS=2,3 gpu=0 | SLURM_JOB_GPUS=1,2 gpu=1", "c,d | b,c"),
+            ("", "SLURM_STEP_GPUS=0 SLURM_GPUS_ON_NODE=2 gpu=0", "a,b,c,d"),
             ("", "SLURM_JOB_ID=1 gpu=0 | SLURM_JOB_ID=1 gpu=1", "a,b,c,d | b"),
         ],
     );

@@ -77,6 +77,7 @@ fn own_report(args: &Verify, client: Option<&Client>) -> Result<RankReport, Fail
     let listed_cpus = local_rank.checked_rem(expected.cpus.len()).map(|index| &expected.cpus[index]);
     let facts = Facts {
         vars: &site.vars(),
+        unconfined: !process::in_slurm_cgroup(),
         cpus: own_cpus.or_else(process::affinity),
         expected_cpus: listed_cpus.cloned().or(launcher_cpus),
         expected_gpus: site.with_gpus(&expected.gpus, local_rank).map(|entries| Vars::from_entries(&entries)),
