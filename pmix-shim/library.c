@@ -3,9 +3,12 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 /* Looked up rather than linked: a missing one must be our message, not the loader's failure. */
 static struct {
@@ -24,6 +27,7 @@ static struct {
     int (*pmix_mca_base_var_find)(const char *, const char *, const char *, const char *);
     int (*pmix_mca_base_var_get_value)(int, void *, void *, void *);
     void (*pmix_output)(int, const char *, ...);
+    void *pmix_globals;
     class_t *pmix_object_t_class, *pmix_list_item_t_class, *pmix_list_t_class, *pmix_kval_t_class;
     class_t *pmix_infolist_t_class, *pmix_nspace_env_cache_t_class;
 } pmix;
@@ -59,6 +63,7 @@ void library_find(void)
     FIND(pmix_mca_base_var_find);
     FIND(pmix_mca_base_var_get_value);
     FIND(pmix_output);
+    FIND(pmix_globals);
     FIND(pmix_object_t_class);
     FIND(pmix_list_item_t_class);
     FIND(pmix_list_t_class);
@@ -166,8 +171,29 @@ void library_log(const char *line)
     pmix.pmix_output(0, "pnet:nearnic: %s", line);
 }
 
+static bool is_mapped(const void *address)
+{
+    unsigned char resident;
+    return mincore((void *) ((uintptr_t) address & -(uintptr_t) getpagesize()), 1, &resident) == 0;
+}
+
+/* A server that failed to load its topology carries on with a dangling pointer and no source string, and crashes when
+ * asked for it. Where that pair lies among its globals differs in every build, so look for a whole one. */
+static bool has_topology(void)
+{
+    Dl_info found;
+    const ElfW(Sym) *symbol = NULL;
+    if (!dladdr1(pmix.pmix_globals, &found, (void **) &symbol, RTLD_DL_SYMENT) || !symbol) return false;
+    for (size_t offset = 0; offset + sizeof(pmix_topology_t) <= symbol->st_size; offset += sizeof(void *)) {
+        const pmix_topology_t *pair = after(pmix.pmix_globals, offset);
+        if (pair->source && pair->topology && is_mapped(pair->source) && !strncasecmp(pair->source, "hwloc", 5)) return true;
+    }
+    return false;
+}
+
 void *library_topology(void)
 {
+    if (!has_topology()) return NULL;
     /* PMIx_Load_topology would deadlock during open. Naming the source leaves no string whose owner varies. */
     pmix_topology_t topology = {.source = "hwloc"};
     return pmix.pmix_hwloc_load_topology(&topology) == PMIX_SUCCESS ? topology.topology : NULL;
