@@ -51,6 +51,7 @@ run() {
     timeout -s KILL "${limit:-60}" "$@" </dev/null >"$work/output" 2>"$work/errors" || status=$?
     # PMIx puts a NUL after each line that it relays from a daemon.
     output=$(<"$work/output") errors=$(tr -d '\0' <"$work/errors")
+    ((status != 137)) || fail "ends in time: ${*:1:30}"
 }
 
 # gives NAME EXPECTED COMMAND...: it succeeds, and its sorted lines, joined by " | ", are EXPECTED.
