@@ -230,6 +230,19 @@ fn verify_alone_prints_its_own_row() {
 }
 
 #[test]
+fn a_list_of_gpus_that_the_machine_lacks_is_no_pass() {
+    for command in ["plan", "verify"] {
+        refused(&format!("nearnic {command} --topology tests/machines/two-subnets.xml --gpus 0"), 1, "has no GPU");
+    }
+    for (seen, listed) in [(1, 7), (7, 1)] {
+        let ran = shell(&format!(
+            "CUDA_VISIBLE_DEVICES={seen} UCX_NET_DEVICES=mlx5_0:1 nearnic verify --topology $MINI --gpus {listed}"
+        ));
+        assert!(ran.status == 1 && ran.out.contains("its GPUs cannot be compared: \"7\""), "{}", ran.out);
+    }
+}
+
+#[test]
 fn every_setting_is_a_flag_and_every_command_has_examples() {
     for command in ["topo", "plan", "exec", "verify", "doctor"] {
         let help = out(&format!("nearnic {command} --help"));

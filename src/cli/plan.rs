@@ -39,7 +39,7 @@ pub fn run(args: &args::Plan) -> Outcome {
     let mut rows = Vec::new();
     let mut refusal = (!view.node.has_fabric() && view.rails.live.is_empty()).then(|| NO_FABRIC.to_owned());
     for local_rank in 0..count {
-        let own = site.with_gpus(&args.per_rank.gpus, local_rank);
+        let own = site.with_gpus(&args.per_rank.gpus, local_rank)?;
         let Some(launch) = job.launch(local_rank, own.as_ref().unwrap_or(&site.environment)) else { continue };
         launch.notes.iter().for_each(|note| say(note));
         let (gpus, ports, reason) = match &launch.placement {

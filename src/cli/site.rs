@@ -65,12 +65,13 @@ impl Site {
     }
 
     /// The environment of `local_rank`, given each rank's list of GPUs or none.
-    pub fn with_gpus(&self, lists: &[String], local_rank: usize) -> Option<Vec<Vec<u8>>> {
-        let list = lists.get(local_rank.checked_rem(lists.len())?)?;
-        let variable = list_variable(self.machine.node.gpus.first()?.vendor);
+    pub fn with_gpus(&self, lists: &[String], local_rank: usize) -> Result<Option<Vec<Vec<u8>>>, Failure> {
+        let Some(list) = local_rank.checked_rem(lists.len()).map(|index| &lists[index]) else { return Ok(None) };
+        let gpu = self.machine.node.gpus.first();
+        let variable = list_variable(gpu.ok_or("--gpus is given, but this machine has no GPU".to_owned())?.vendor);
         // The first entry of a name is the one that counts.
         let others = self.vars().iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>();
-        Some([format!("{variable}={list}")].into_iter().chain(others).map(String::into_bytes).collect())
+        Ok(Some([format!("{variable}={list}")].into_iter().chain(others).map(String::into_bytes).collect()))
     }
 }
 

@@ -65,18 +65,23 @@ impl RankReport {
 
     fn check_gpus(&mut self, node: &Node, placement: &Placement, facts: &Facts) {
         let visible = |vars| match visibility(node, vars, facts.unconfined) {
-            Visibility::Known { gpus, .. } => Some(gpus.iter().map(|gpu| gpu.index).collect::<Vec<_>>()),
-            Visibility::Unsure { .. } => None,
+            Visibility::Known { gpus, .. } => Ok(gpus.iter().map(|gpu| gpu.index).collect::<Vec<_>>()),
+            Visibility::Unsure { why, .. } => Err(why),
         };
         let addresses = |gpus: &[usize]| {
             let mut addresses: Vec<_> = gpus.iter().filter_map(|&gpu| node.gpus[gpu].location.address).collect();
             addresses.sort_unstable();
             addresses.iter().map(ToString::to_string).collect::<Vec<_>>()
         };
-        let Some(actual) = visible(facts.vars) else { return };
+        let (actual, listed) = (visible(facts.vars), facts.expected_gpus.as_ref().map(visible));
+        // A check that was asked for and cannot be made is no pass.
+        if let (Err(why), Some(_)) | (_, Some(Err(why))) = (&actual, &listed) {
+            self.problems.push(format!("its GPUs cannot be compared: {why}"));
+        }
+        let Ok(actual) = actual else { return };
         self.gpus = addresses(&actual);
-        let expected = match (&facts.expected_gpus, &placement.handed_out, &placement.basis) {
-            (Some(vars), ..) => visible(vars),
+        let expected = match (listed, &placement.handed_out, &placement.basis) {
+            (Some(listed), ..) => listed.ok(),
             (_, Some(gpu), _) => Some(vec![gpu.index]),
             (.., Basis::Gpus(gpus, GpuEvidence::Launcher)) if !gpus.iter().all(|gpu| actual.contains(gpu)) => {
                 Some(gpus.clone())

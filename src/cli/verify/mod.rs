@@ -80,7 +80,7 @@ fn own_report(args: &Verify, client: Option<&Client>) -> Result<RankReport, Fail
         unconfined: !process::in_slurm_cgroup(),
         cpus: own_cpus.or_else(process::affinity),
         expected_cpus: listed_cpus.cloned().or(launcher_cpus),
-        expected_gpus: site.with_gpus(&expected.gpus, local_rank).map(|entries| Vars::from_entries(&entries)),
+        expected_gpus: site.with_gpus(&expected.gpus, local_rank)?.map(|entries| Vars::from_entries(&entries)),
     };
     let rank = client.map(Client::rank).or(launcher().rank()).unwrap_or(local_rank);
     let mut report = RankReport::new(rank, process::hostname(), &launch, &facts);
