@@ -2,7 +2,7 @@
 
 use crate::env::dialect::{DIALECTS, Dialect};
 use crate::node::{Card, Port};
-use crate::text::{entries, is_plain_name, joined, quoted};
+use crate::text::{entries, is_plain_name, joined, printable, quoted};
 use wildmatch::WildMatch;
 
 const MAX_PORTS_PER_RANK: usize = 1024;
@@ -98,6 +98,7 @@ pub fn card_order(text: &str) -> Result<Vec<CardEntry>, String> {
 
 #[derive(Clone, Debug)]
 pub struct DeviceFilter {
+    /// For messages. A valid list may hold line breaks, which are spelled out here.
     pub text: String,
     pub excluding: bool,
     patterns: Vec<(WildMatch, Option<u32>)>,
@@ -122,7 +123,7 @@ pub fn devices(text: &str) -> Result<DeviceFilter, String> {
     };
     let patterns = cards_and_ports(names).and_then(|list| list.into_iter().map(pattern).collect());
     let patterns = patterns.map_err(|cause| format!("{cause}; use a list such as mlx5_0,mlx5_1:1 or ^mlx5_bond_*"))?;
-    Ok(DeviceFilter { text: text.into(), excluding: list.is_some(), patterns })
+    Ok(DeviceFilter { text: printable(text), excluding: list.is_some(), patterns })
 }
 
 #[derive(Clone, Debug, Default)]

@@ -50,6 +50,12 @@ fn values_are_read_as_people_type_them() {
 }
 
 #[test]
+fn a_device_list_of_several_lines_is_shown_on_one() {
+    let filter = parse("NEARNIC_DEVICES", "^a\r\nb\x0cc\u{85}d").unwrap().devices.unwrap();
+    assert_eq!(filter.text, r"^a\r\nb\u{c}c\u{85}d");
+}
+
+#[test]
 fn a_bad_value_is_named_with_what_is_valid() {
     for (variable, value, expected) in [
         (
