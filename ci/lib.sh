@@ -11,6 +11,9 @@ pmix6=$hosts/pmix6
 portable=$hosts/portable
 old_hwloc=$hosts/old-hwloc
 
+portable_sysroot() { echo "$portable"/*-conda-linux-gnu/sysroot; }
+manifest_field() { sed -n "s/^$1 = \"\(.*\)\"/\1/p" "$root/Cargo.toml"; }
+
 as_root_inside=()
 ((EUID == 0)) || as_root_inside=(--map-root-user)
 

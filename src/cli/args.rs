@@ -111,6 +111,11 @@ pub struct PerRank {
     pub gpus: Vec<String>,
 }
 
+/// A rank's entry in a list that wraps; `None` if the list is empty.
+pub fn entry_for<T>(list: &[T], local_rank: usize) -> Option<&T> {
+    list.get(local_rank.checked_rem(list.len())?)
+}
+
 #[derive(Args)]
 pub struct Exec {
     /// The program and its arguments

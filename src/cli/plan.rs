@@ -31,7 +31,7 @@ pub fn run(args: &args::Plan) -> Outcome {
     let view = site.view()?;
     let count = args.ranks.unwrap_or(args.per_rank.cpus.len().max(args.per_rank.gpus.len()));
     let places = places(&view.node, args)?;
-    let cpus = |local_rank: usize| places.get(local_rank.checked_rem(places.len())?);
+    let cpus = |local_rank| args::entry_for(&places, local_rank);
     let ranks = (0..count).map(|local_rank| Rank { cpus: cpus(local_rank).cloned(), assigned: Vec::new() });
     let mut job = Job::new(site.machine.clone(), Ranks::All(ranks.collect()), Vantage::Daemon);
 

@@ -1,6 +1,6 @@
 //! The machine and the settings that a command works with.
 
-use crate::args::SiteArgs;
+use crate::args::{SiteArgs, entry_for};
 use crate::child::{self, End};
 use crate::libraries::launcher_prefix;
 use crate::{Failure, Outcome};
@@ -66,7 +66,7 @@ impl Site {
 
     /// The environment of `local_rank`, given each rank's list of GPUs or none.
     pub fn with_gpus(&self, lists: &[String], local_rank: usize) -> Result<Option<Vec<Vec<u8>>>, Failure> {
-        let Some(list) = local_rank.checked_rem(lists.len()).map(|index| &lists[index]) else { return Ok(None) };
+        let Some(list) = entry_for(lists, local_rank) else { return Ok(None) };
         let gpu = self.machine.node.gpus.first();
         let variable = list_variable(gpu.ok_or("--gpus is given, but this machine has no GPU".to_owned())?.vendor);
         // The first entry of a name is the one that counts.

@@ -56,7 +56,9 @@ impl Inventory {
     }
 
     fn insert(&mut self, mut record: Record) {
-        self.subnet.into_iter().for_each(|subnet| record.confine_to(subnet));
+        if let Some(subnet) = self.subnet {
+            record.confine_to(subnet);
+        }
         log::debug!("keeping the inventory of {}", quoted(&record.host));
         self.archive.insert(record);
         self.changed = true;

@@ -20,14 +20,14 @@ fail() {
     failed=$((failed + 1))
 }
 
+skip() {
+    echo "SKIPPED - $1"
+    skipped=$((skipped + 1))
+}
+
 # A missing host is a skip for a user, and a failure in CI.
 missing() {
-    if [[ ${CI:-} == true ]]; then
-        fail "$1"
-    else
-        echo "SKIPPED - $1"
-        skipped=$((skipped + 1))
-    fi
+    if [[ ${CI:-} == true ]]; then fail "$1"; else skip "$1"; fi
 }
 
 finish() {

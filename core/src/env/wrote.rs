@@ -18,6 +18,7 @@ fn hash(value: &str) -> u32 {
     value.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }
 
+/// The value of [`WROTE`]. Most forks make one, so it avoids the formatter.
 pub fn record(written: &[(&str, String)]) -> String {
     let mut record = String::with_capacity(32 * written.len());
     for (name, value) in written {

@@ -2,7 +2,7 @@
 
 mod client;
 
-use crate::args::{Format, Verify};
+use crate::args::{Format, Verify, entry_for};
 use crate::exec::launcher;
 use crate::output::{self, JSON_VERSION, Table, painted};
 use crate::pmix::ALL_RANKS;
@@ -74,7 +74,7 @@ fn own_report(args: &Verify, client: Option<&Client>) -> Result<RankReport, Fail
     let mut job = Job::new(site.machine.clone(), ranks, Vantage::Task);
     let launch = job.launch(local_rank, &site.environment).ok_or("the launcher does not count this rank".to_owned())?;
     let expected = &args.expected;
-    let listed_cpus = local_rank.checked_rem(expected.cpus.len()).map(|index| &expected.cpus[index]);
+    let listed_cpus = entry_for(&expected.cpus, local_rank);
     let facts = Facts {
         vars: &site.vars(),
         unconfined: !process::in_slurm_cgroup(),
