@@ -17,9 +17,9 @@ pub struct Changes {
     length: usize,
 }
 
-impl<'a> Environ<'a> {
+impl Environ<'_> {
     /// # Safety
-    /// `*array` must be NULL, or a NULL-terminated array from malloc of strings from malloc, ours alone for `'a`.
+    /// `*array` must be NULL, or a NULL-terminated array from malloc of strings from malloc, ours alone while this lives.
     pub unsafe fn new(array: *mut *mut *mut c_char) -> Option<Self> {
         // SAFETY: the caller's promise. The process's own environment is not from malloc, and is only compared with.
         unsafe { array.as_mut().filter(|array| array.is_null() || **array != environ).map(Self) }
@@ -52,10 +52,11 @@ impl<'a> Environ<'a> {
         };
         let names =
             || edit.set.iter().map(|entry| entry.0).chain(edit.unset.iter().copied()).chain(remove).map(str::as_bytes);
-        let initials = names().fold(0u64, |initials, name| initials | 1 << (name[0] % 64));
+        let initials = names().fold(0u64, |initials, name| initials | (1 << (name[0] % 64)));
         for (index, entry) in wanted.iter().enumerate() {
             let is_named = |name| entry.strip_prefix(name).is_some_and(|rest: &[u8]| rest.first() == Some(&b'='));
-            let edited = entry.first().is_some_and(|first| initials >> (first % 64) & 1 == 1) && names().any(is_named);
+            let edited =
+                entry.first().is_some_and(|first| (initials >> (first % 64)) & 1 == 1) && names().any(is_named);
             let place = Some(index).filter(|&index| index < length);
             // SAFETY: `length` is that of `entries`.
             let is_kept = |index| unsafe { self.0.add(index).read() }.cast_const() == entry.as_ptr().cast();

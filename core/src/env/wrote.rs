@@ -24,7 +24,7 @@ pub fn record(written: &[(&str, String)]) -> String {
     for (name, value) in written {
         let hash = hash(value);
         record.extend([name, ":"]);
-        record.extend((0..8).rev().filter_map(|digit| char::from_digit(hash >> (4 * digit) & 0xf, 16)).chain([',']));
+        record.extend((0..8).rev().filter_map(|digit| char::from_digit((hash >> (4 * digit)) & 0xf, 16)).chain([',']));
     }
     record.pop();
     record

@@ -31,7 +31,7 @@ impl CpuSet {
         let mut cpus = Vec::new();
         for (index, group) in mask.rsplit(',').take(MAX_CPUS / 32).enumerate() {
             let bits = u32::from_str_radix(group.trim().trim_start_matches("0x"), 16).ok()?;
-            cpus.extend((0..32).filter(|bit| bits >> bit & 1 == 1).map(|bit| index * 32 + bit));
+            cpus.extend((0..32).filter(|bit| (bits >> bit) & 1 == 1).map(|bit| index * 32 + bit));
         }
         Some(cpus.into_iter().collect())
     }
@@ -49,7 +49,7 @@ impl CpuSet {
     }
 
     pub fn contains(&self, cpu: usize) -> bool {
-        self.0.get(cpu / 64).is_some_and(|word| word >> (cpu % 64) & 1 == 1)
+        self.0.get(cpu / 64).is_some_and(|word| (word >> (cpu % 64)) & 1 == 1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = usize> + '_ {

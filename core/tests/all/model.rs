@@ -31,7 +31,7 @@ pub fn xml(model: &str) -> String {
 fn sets(cpus: std::ops::Range<usize>, numa_nodes: std::ops::Range<usize>) -> String {
     let mask = |bits: std::ops::Range<usize>| {
         let word =
-            |word: usize| bits.clone().filter(|bit| bit / 32 == word).fold(0u32, |mask, bit| mask | 1 << (bit % 32));
+            |word: usize| bits.clone().filter(|bit| bit / 32 == word).fold(0u32, |mask, bit| mask | (1 << (bit % 32)));
         (0..bits.end.div_ceil(32)).rev().map(|index| format!("0x{:08x}", word(index))).collect::<Vec<_>>().join(",")
     };
     let (cpus, nodes) = (mask(cpus), mask(numa_nodes));

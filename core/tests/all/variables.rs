@@ -3,6 +3,7 @@
 use crate::rig::*;
 use nearnic_core::machine::Vantage::{self, Daemon, HiddenTask, Task};
 use nearnic_core::probe::process::is_root;
+use nearnic_core::text::joined;
 
 /// What the first rank gets, without nearnic's own variables.
 fn written(model: &str, settings: &str, ranks: &str, vantage: Vantage) -> String {
@@ -31,7 +32,7 @@ fn each_fabric_gets_its_libraries_dialects() {
 
 #[test]
 fn lists_stay_within_each_librarys_limit() {
-    let cards: String = (0..76).map(|index| format!("ib:c{index} ")).collect();
+    let cards = joined((0..76).map(|index| format!("ib:c{index}")), " ");
     let got = launch(&machine(&format!("socket[ cores:2 host[ {cards} ] ]"), ""), "", Daemon);
     let count = |variable| values(&got, variable).split(',').count();
     assert_eq!(["NEARNIC_PORTS", "UCX_NET_DEVICES", "NCCL_IB_HCA", "NVSHMEM_HCA_LIST"].map(count), [76, 64, 32, 16]);
@@ -100,7 +101,7 @@ fn a_list_in_nccl_conf_is_the_users() {
 fn a_nested_launch_places_afresh() {
     let inherit = |settings, rank| {
         let outer = launch(&machine(GPU_NODE, settings), rank, Task).remove(0).edit.set;
-        outer.iter().map(|(name, value)| format!("{name}={value} ")).collect::<String>()
+        joined(outer.iter().map(|(name, value)| format!("{name}={value} ")), "")
     };
     let outer = inherit("", "gpu=0");
     assert_eq!(written(GPU_NODE, "libraries=ucx", &format!("gpu=3 {outer}"), Daemon), "UCX_NET_DEVICES=d:1");
