@@ -5,21 +5,34 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let pmix = pkg_config::Config::new().cargo_metadata(false).probe("pmix");
-    let includes =
-        pmix.map_err(|error| format!("PMIx's headers are needed (libpmix-dev, pmix-devel): {error}"))?.include_paths;
+    let pmix = pkg_config::Config::new()
+        .cargo_metadata(false)
+        .probe("pmix");
+    let includes = pmix
+        .map_err(|error| format!("PMIx's headers are needed (libpmix-dev, pmix-devel): {error}"))?
+        .include_paths;
     // Naming the compiler's own folder would put it before a sysroot's.
-    let includes: Vec<_> = includes.into_iter().filter(|path| path != Path::new("/usr/include")).collect();
-    let include_flags: Vec<_> = includes.iter().map(|path| format!("-I{}", path.display())).collect();
+    let includes: Vec<_> = includes
+        .into_iter()
+        .filter(|path| path != Path::new("/usr/include"))
+        .collect();
+    let include_flags: Vec<_> = includes
+        .iter()
+        .map(|path| format!("-I{}", path.display()))
+        .collect();
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
 
-    let version =
-        ["MAJOR", "MINOR", "PATCH"].map(|part| std::env::var(format!("CARGO_PKG_VERSION_{part}")).unwrap_or_default());
+    let version = ["MAJOR", "MINOR", "PATCH"]
+        .map(|part| std::env::var(format!("CARGO_PKG_VERSION_{part}")).unwrap_or_default());
     let mut shim = cc::Build::new();
-    shim.files(["pmix-shim/component.c", "pmix-shim/library.c"]).include("include").std("gnu11");
-    shim.define("NEARNIC_VERSION", version.join(",").as_str()).flags(&include_flags);
+    shim.files(["pmix-shim/component.c", "pmix-shim/library.c"])
+        .include("include")
+        .std("gnu11");
+    shim.define("NEARNIC_VERSION", version.join(",").as_str())
+        .flags(&include_flags);
     // Nothing in Rust refers to the shim's constructor, so the linker must be told to keep it.
-    shim.link_lib_modifier("+whole-archive").compile("nearnic_shim");
+    shim.link_lib_modifier("+whole-archive")
+        .compile("nearnic_shim");
 
     bindgen::builder()
         .header("include/nearnic.h")

@@ -5,5 +5,8 @@
 mod model;
 
 fn main() {
-    print!("{}", model::xml(&std::env::args().skip(1).collect::<Vec<_>>().join(" ")));
+    print!(
+        "{}",
+        model::xml(&std::env::args().skip(1).collect::<Vec<_>>().join(" "))
+    );
 }

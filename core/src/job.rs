@@ -66,13 +66,28 @@ pub struct Launch<'a> {
 
 impl Job {
     pub fn new(machine: Arc<Machine>, ranks: Ranks, vantage: Vantage) -> Self {
-        Self { machine, ranks: Arc::new(ranks), vantage, setups: Vec::new(), current: None, said: HashSet::new() }
+        Self {
+            machine,
+            ranks: Arc::new(ranks),
+            vantage,
+            setups: Vec::new(),
+            current: None,
+            said: HashSet::new(),
+        }
     }
 
     /// `None` for a rank that the job does not have.
-    pub fn launch(&mut self, local_rank: usize, environment: &[impl AsRef<[u8]>]) -> Option<Launch<'_>> {
+    pub fn launch(
+        &mut self,
+        local_rank: usize,
+        environment: &[impl AsRef<[u8]>],
+    ) -> Option<Launch<'_>> {
         self.ranks.get(local_rank)?;
-        if !self.current.as_ref().is_some_and(|context| context.given.is_of(environment)) {
+        if !self
+            .current
+            .as_ref()
+            .is_some_and(|context| context.given.is_of(environment))
+        {
             self.current = Some(self.context(Vars::from_entries(environment)));
         }
         let context = self.current.as_mut()?;
@@ -83,19 +98,32 @@ impl Job {
             (Course::Place(plan, nccl_conf), visibility) => {
                 let placement = plan.place(local_rank, visibility.as_ref()?, sees_environment);
                 let gpu = placement.handed_out.as_ref().map(|gpu| gpu.index);
-                let key = (placement.ports.clone(), gpu, placement.basis == Basis::Assigned);
+                let key = (
+                    placement.ports.clone(),
+                    gpu,
+                    placement.basis == Basis::Assigned,
+                );
                 let vars = sees_environment.then_some(&context.vars);
                 let make = || undoing(Edit::new(plan, &placement, vars, nccl_conf.as_deref()));
-                (context.edits.entry(key).or_insert_with(make).clone(), Ok((&**plan, placement)))
+                (
+                    context.edits.entry(key).or_insert_with(make).clone(),
+                    Ok((&**plan, placement)),
+                )
             }
-            (Course::Nvd, _) => {
-                (undoing(Edit::nvd(&self.machine.node, &self.ranks.get(local_rank)?.assigned)), Err("compat is nvd"))
-            }
+            (Course::Nvd, _) => (
+                undoing(Edit::nvd(
+                    &self.machine.node,
+                    &self.ranks.get(local_rank)?.assigned,
+                )),
+                Err("compat is nvd"),
+            ),
             (Course::Stand(why), _) => (undoing(Edit::default()), Err(why.as_str())),
             (Course::Untouched(why), _) => (Arc::default(), Err(why.as_str())),
         };
         let mut unsaid = |messages: &[String]| -> Vec<String> {
-            let mut is_new = |message: &String| self.said.len() < MAX_MESSAGES && self.said.insert(message.clone());
+            let mut is_new = |message: &String| {
+                self.said.len() < MAX_MESSAGES && self.said.insert(message.clone())
+            };
             messages
                 .iter()
                 .filter(|message| is_new(message))
@@ -103,11 +131,23 @@ impl Job {
                 .collect()
         };
         let complaints = unsaid(&setup.complaints);
-        let notes = placement.as_ref().map(|(_, placement)| unsaid(&placement.warnings)).unwrap_or_default();
-        let mut launch =
-            Launch { edit, placement, untouched: matches!(setup.course, Course::Untouched(_)), complaints, notes };
+        let notes = placement
+            .as_ref()
+            .map(|(_, placement)| unsaid(&placement.warnings))
+            .unwrap_or_default();
+        let mut launch = Launch {
+            edit,
+            placement,
+            untouched: matches!(setup.course, Course::Untouched(_)),
+            complaints,
+            notes,
+        };
         if setup.report {
-            launch.notes.push(format!("{} local rank {local_rank}: {}", hostname(), launch.summary()));
+            launch.notes.push(format!(
+                "{} local rank {local_rank}: {}",
+                hostname(),
+                launch.summary()
+            ));
         }
         Some(launch)
     }
@@ -115,17 +155,30 @@ impl Job {
     fn context(&mut self, given: Vars) -> Context {
         let (vars, outer) = wrote::undo(&given);
         let deciding = vars.only(Machine::decides_survey);
-        let setup = self.setups.iter().position(|setup| setup.deciding == deciding).unwrap_or_else(|| {
-            self.setups.push(self.set_up(deciding));
-            self.setups.len() - 1
-        });
+        let setup = self
+            .setups
+            .iter()
+            .position(|setup| setup.deciding == deciding)
+            .unwrap_or_else(|| {
+                self.setups.push(self.set_up(deciding));
+                self.setups.len() - 1
+            });
         let visibility = match &self.setups[setup].course {
-            Course::Place(plan, _) => {
-                Some(visibility(&plan.node, &vars, self.vantage == Vantage::Task && !in_slurm_cgroup()))
-            }
+            Course::Place(plan, _) => Some(visibility(
+                &plan.node,
+                &vars,
+                self.vantage == Vantage::Task && !in_slurm_cgroup(),
+            )),
             _ => None,
         };
-        Context { given, vars, outer, setup, visibility, edits: HashMap::new() }
+        Context {
+            given,
+            vars,
+            outer,
+            setup,
+            visibility,
+            edits: HashMap::new(),
+        }
     }
 
     fn set_up(&self, deciding: Vars) -> Setup {
@@ -142,32 +195,56 @@ impl Job {
             Ok(settings) if settings.compat_nvd => Course::Nvd,
             Ok(settings) => match self.machine.survey(&settings, &deciding, self.vantage) {
                 Err(error) => Course::Stand(complain(error)),
-                Ok(Survey { node, nccl_conf }) => match Plan::new(node, settings, self.ranks.clone()) {
-                    Ok(plan) => Course::Place(Box::new(plan), nccl_conf),
-                    Err(refusal @ Refusal::NoFabric) => Course::Stand(refusal.to_string()),
-                    Err(refusal) => Course::Stand(complain(refusal.to_string())),
-                },
+                Ok(Survey { node, nccl_conf }) => {
+                    match Plan::new(node, settings, self.ranks.clone()) {
+                        Ok(plan) => Course::Place(Box::new(plan), nccl_conf),
+                        Err(refusal @ Refusal::NoFabric) => Course::Stand(refusal.to_string()),
+                        Err(refusal) => Course::Stand(complain(refusal.to_string())),
+                    }
+                }
             },
         };
-        Setup { deciding, course, report, complaints }
+        Setup {
+            deciding,
+            course,
+            report,
+            complaints,
+        }
     }
 }
 
 impl Launch<'_> {
     /// What to tell the user. Tasks cannot tell each other what has been said, so only one gives the complaints.
     pub fn messages(&self, with_complaints: bool) -> impl Iterator<Item = &str> {
-        self.complaints.iter().filter(move |_| with_complaints).chain(&self.notes).map(String::as_str)
+        self.complaints
+            .iter()
+            .filter(move |_| with_complaints)
+            .chain(&self.notes)
+            .map(String::as_str)
     }
 
     /// What the rank got and why, on one line.
     pub fn summary(&self) -> String {
         let choice = match &self.placement {
             Ok((plan, placement)) => {
-                format!("{} ({})", plan.node.port_list(&placement.ports), placement.reason(&plan.node))
+                format!(
+                    "{} ({})",
+                    plan.node.port_list(&placement.ports),
+                    placement.reason(&plan.node)
+                )
             }
             Err(why) if self.edit.set.is_empty() => format!("nothing written ({why})"),
             Err(why) => {
-                format!("{} ({why})", joined(self.edit.set.iter().map(|(name, value)| format!("{name}={value}")), " "))
+                format!(
+                    "{} ({why})",
+                    joined(
+                        self.edit
+                            .set
+                            .iter()
+                            .map(|(name, value)| format!("{name}={value}")),
+                        " "
+                    )
+                )
             }
         };
         choice + &self.left_alone()
@@ -177,8 +254,13 @@ impl Launch<'_> {
     pub fn left_alone(&self) -> String {
         let groups = self.edit.left.chunk_by(|a, b| a.1 == b.1);
         joined(
-            groups
-                .map(|left| format!("; left {} alone ({})", joined(left.iter().map(|entry| entry.0), ", "), left[0].1)),
+            groups.map(|left| {
+                format!(
+                    "; left {} alone ({})",
+                    joined(left.iter().map(|entry| entry.0), ", "),
+                    left[0].1
+                )
+            }),
             "",
         )
     }

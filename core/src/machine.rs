@@ -43,12 +43,18 @@ impl Machine {
     pub fn new(node: Node, replayed: bool, mut given: Given) -> Self {
         let own = Vars::from_entries(&process::environment());
         given.set_from(&own, true);
-        Self { node, replayed, given, own }
+        Self {
+            node,
+            replayed,
+            given,
+            own,
+        }
     }
 
     /// Whether a variable bears on [`Self::given_for`] or [`Self::survey`].
     pub(crate) fn decides_survey(name: &str) -> bool {
-        matches!(name, "HOME" | "NCCL_CONF_FILE" | "NCCL_TOPO_FILE") || Setting::of_variable(name).is_some()
+        matches!(name, "HOME" | "NCCL_CONF_FILE" | "NCCL_TOPO_FILE")
+            || Setting::of_variable(name).is_some()
     }
 
     /// The site's settings with the job's laid over them.
@@ -60,38 +66,67 @@ impl Machine {
 
     /// A message for each path that the job gave and root will not take.
     pub(crate) fn ignored_paths(&self, job: &Vars, vantage: Vantage) -> Vec<String> {
-        let paths = TABLE.iter().filter(|setting| setting.kind == Kind::Path).map(|setting| setting.variable);
+        let paths = TABLE
+            .iter()
+            .filter(|setting| setting.kind == Kind::Path)
+            .map(|setting| setting.variable);
         let ignored = paths
             .chain((vantage == Vantage::Daemon).then_some("NCCL_TOPO_FILE"))
             .filter(|name| self.is_foreign(name, job));
         ignored
-            .map(|name| format!("{name} is ignored, since a process running as root takes no path from a job"))
+            .map(|name| {
+                format!(
+                    "{name} is ignored, since a process running as root takes no path from a job"
+                )
+            })
             .collect()
     }
 
     fn is_foreign(&self, name: &str, job: &Vars) -> bool {
-        job.get(name).is_some_and(|path| !path.is_empty() && Some(path) != self.own.get(name)) && process::is_root()
+        job.get(name)
+            .is_some_and(|path| !path.is_empty() && Some(path) != self.own.get(name))
+            && process::is_root()
     }
 
     /// The node with its live state and its NCCL layout. An error says which file is unusable.
-    pub fn survey(&self, settings: &Settings, job: &Vars, vantage: Vantage) -> Result<Survey, String> {
+    pub fn survey(
+        &self,
+        settings: &Settings,
+        job: &Vars,
+        vantage: Vantage,
+    ) -> Result<Survey, String> {
         // A task reads its own files with its own rights; a daemon's rights may be more than the job's.
         let foreign = |name| vantage == Vantage::Daemon && self.is_foreign(name, job);
-        let path = |name| job.get(name).filter(|path| !path.is_empty() && !foreign(name)).map(PathBuf::from);
+        let path = |name| {
+            job.get(name)
+                .filter(|path| !path.is_empty() && !foreign(name))
+                .map(PathBuf::from)
+        };
         let user_file = path("NCCL_CONF_FILE").or_else(|| Some(path("HOME")?.join(".nccl.conf")));
         let conf = NcclConf::read(user_file.as_deref());
         let unread = foreign("NCCL_CONF_FILE") || (foreign("HOME") && user_file.is_none());
-        let nccl_conf = conf.hca_set_in.map(|file| format!("set in {}", quoted(&file.to_string_lossy())));
-        let nccl_conf = nccl_conf.or(unread.then(|| "root does not read the job's nccl.conf, which may set it".into()));
+        let nccl_conf = conf
+            .hca_set_in
+            .map(|file| format!("set in {}", quoted(&file.to_string_lossy())));
+        let nccl_conf = nccl_conf
+            .or(unread.then(|| "root does not read the job's nccl.conf, which may set it".into()));
 
         let mut node = self.node.clone();
         probe::refresh(&mut node, &Sysfs::new(&settings.sysfs_root, self.replayed));
         let default = || Some(PathBuf::from(NCCL_DEFAULT_LAYOUT)).filter(|path| path.exists());
-        let layout =
-            settings.nccl_topo_file.clone().or_else(|| path("NCCL_TOPO_FILE")).or(conf.topo_file).or_else(default);
+        let layout = settings
+            .nccl_topo_file
+            .clone()
+            .or_else(|| path("NCCL_TOPO_FILE"))
+            .or(conf.topo_file)
+            .or_else(default);
         if let Some(path) = layout.filter(|_| !node.cards.is_empty()) {
-            let unusable =
-                |cause| format!("the NCCL topology file {} is unusable: {cause}", quoted(&path.to_string_lossy()));
+            let unusable = |cause| {
+                format!(
+                    "the NCCL topology file {} is unusable: {cause}",
+                    quoted(&path.to_string_lossy())
+                )
+            };
             read_layout(&path).map_err(unusable)?.apply(&mut node);
         }
         Ok(Survey { node, nccl_conf })

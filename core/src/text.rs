@@ -27,13 +27,16 @@ pub fn quoted(text: &str) -> String {
 /// `text` without surrounding white space, a byte order mark or one pair of quotes.
 pub fn trimmed(text: &str) -> &str {
     let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-    let unquoted = ['"', '\''].iter().find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
+    let unquoted = ['"', '\'']
+        .iter()
+        .find_map(|&quote| text.strip_prefix(quote)?.strip_suffix(quote));
     unquoted.map_or(text, str::trim)
 }
 
 /// The entries of a list separated by commas, semicolons or white space.
 pub fn entries(list: &str) -> impl Iterator<Item = &str> {
-    list.split(|c: char| c == ',' || c == ';' || c.is_whitespace()).filter(|entry| !entry.is_empty())
+    list.split(|c: char| c == ',' || c == ';' || c.is_whitespace())
+        .filter(|entry| !entry.is_empty())
 }
 
 pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
@@ -56,13 +59,21 @@ pub fn number_after(prefix: &str, name: &str) -> Option<u32> {
 
 /// Whether a device name can stand in every library's list without meaning more than itself.
 pub fn is_plain_name(name: &str) -> bool {
-    (1..=63).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-.".contains(&b))
+    (1..=63).contains(&name.len())
+        && name
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"_-.".contains(&b))
 }
 
 /// The text of a file saved as UTF-8 or UTF-16, with or without a byte order mark.
 pub fn decoded(bytes: &[u8]) -> String {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect::<Vec<_>>())
+        String::from_utf16_lossy(
+            &bytes
+                .chunks_exact(2)
+                .map(|pair| unit([pair[0], pair[1]]))
+                .collect::<Vec<_>>(),
+        )
     };
     match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
@@ -91,7 +102,12 @@ mod tests {
 
     #[test]
     fn byte_order_marks_are_understood() {
-        for bytes in [&b"hi"[..], b"\xef\xbb\xbfhi", b"\xff\xfeh\0i\0", b"\xfe\xff\0h\0i"] {
+        for bytes in [
+            &b"hi"[..],
+            b"\xef\xbb\xbfhi",
+            b"\xff\xfeh\0i\0",
+            b"\xfe\xff\0h\0i",
+        ] {
             assert_eq!(decoded(bytes), "hi");
         }
     }

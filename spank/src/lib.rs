@@ -29,11 +29,16 @@ static STEP: OnceLock<Result<Step, String>> = OnceLock::new();
 fn guard(hook: &str, body: impl FnOnce() -> Option<()>) -> c_int {
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         #[cfg(feature = "fault-injection")]
-        assert!(!std::env::var("NEARNIC_FAULT").is_ok_and(|fault| fault == hook), "injected fault");
+        assert!(
+            !std::env::var("NEARNIC_FAULT").is_ok_and(|fault| fault == hook),
+            "injected fault"
+        );
         body()
     }));
     if outcome.is_err() {
-        say(&format!("internal error in {hook}; the job goes on without it"));
+        say(&format!(
+            "internal error in {hook}; the job goes on without it"
+        ));
     }
     0
 }
@@ -41,10 +46,19 @@ fn guard(hook: &str, body: impl FnOnce() -> Option<()>) -> c_int {
 /// # Safety
 /// `spank` must be the handle that Slurm gave this hook.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn slurm_spank_init(spank: sys::spank_t, _: c_int, _: *const *const c_char) -> c_int {
+pub unsafe extern "C" fn slurm_spank_init(
+    spank: sys::spank_t,
+    _: c_int,
+    _: *const *const c_char,
+) -> c_int {
     guard("spank_init", || {
         // SAFETY: the caller's promise.
-        unsafe { Spank::new(spank) }.register_option(option::NAME, option::ARGUMENT, option::USAGE, on_option);
+        unsafe { Spank::new(spank) }.register_option(
+            option::NAME,
+            option::ARGUMENT,
+            option::USAGE,
+            on_option,
+        );
         Some(())
     })
 }
@@ -80,8 +94,16 @@ pub unsafe extern "C" fn slurm_spank_init_post_opt(
 ) -> c_int {
     guard("spank_init_post_opt", || {
         // SAFETY: the caller's promise.
-        let (spank, arguments) = unsafe { (Spank::new(spank), slurm::strings(arguments, count.try_into().ok()?)) };
-        spank.launches_tasks().then(|| STEP.set(Step::new(&arguments)))?.ok()
+        let (spank, arguments) = unsafe {
+            (
+                Spank::new(spank),
+                slurm::strings(arguments, count.try_into().ok()?),
+            )
+        };
+        spank
+            .launches_tasks()
+            .then(|| STEP.set(Step::new(&arguments)))?
+            .ok()
     })
 }
 
@@ -90,15 +112,23 @@ pub unsafe extern "C" fn slurm_spank_init_post_opt(
 /// # Safety
 /// `spank` must be the handle that Slurm gave this hook.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn slurm_spank_task_init(spank: sys::spank_t, _: c_int, _: *const *const c_char) -> c_int {
+pub unsafe extern "C" fn slurm_spank_task_init(
+    spank: sys::spank_t,
+    _: c_int,
+    _: *const *const c_char,
+) -> c_int {
     guard("spank_task_init", || {
         // SAFETY: the caller's promise.
         let spank = unsafe { Spank::new(spank) };
         let (local_rank, count) = spank.local_rank_and_count()?;
         let nic_bind = NIC_BIND.try_lock().ok()?.clone();
         match STEP.get()? {
-            Ok(step) => spank.apply(&step.place(local_rank, count, spank.environment(), &nic_bind)?),
-            Err(cause) if local_rank == 0 => say(&format!("{cause}; no card is chosen for this job")),
+            Ok(step) => {
+                spank.apply(&step.place(local_rank, count, spank.environment(), &nic_bind)?)
+            }
+            Err(cause) if local_rank == 0 => {
+                say(&format!("{cause}; no card is chosen for this job"))
+            }
             Err(_) => {}
         }
         Some(())

@@ -16,11 +16,18 @@ pub struct NicBind {
 }
 
 impl NicBind {
-    pub const NONE: Self = Self { verbose: None, policy: None };
+    pub const NONE: Self = Self {
+        verbose: None,
+        policy: None,
+    };
 
     pub fn parse(text: &str) -> Result<Self, String> {
-        let invalid =
-            |cause| format!("--nic-bind={} is not valid: {cause}, optionally after \"verbose,\"", quoted(text));
+        let invalid = |cause| {
+            format!(
+                "--nic-bind={} is not valid: {cause}, optionally after \"verbose,\"",
+                quoted(text)
+            )
+        };
         let mut parsed = Self::NONE;
         for word in trimmed(text).to_ascii_lowercase().split(',').map(str::trim) {
             // The short and negative forms are those of --cpu-bind.
@@ -30,7 +37,9 @@ impl NicBind {
                 _ if parsed.policy.is_some() => return Err(invalid("give one policy".into())),
                 "no" | "none" => parsed.policy = Some("off".into()),
                 policy => {
-                    Setting::named("policy").map_or(Ok(()), |setting| setting.check(policy)).map_err(invalid)?;
+                    Setting::named("policy")
+                        .map_or(Ok(()), |setting| setting.check(policy))
+                        .map_err(invalid)?;
                     parsed.policy = Some(policy.into());
                 }
             }

@@ -1,6 +1,11 @@
 //! Slurm's SPANK calls, made safe.
 
-#[allow(non_camel_case_types, dead_code, clippy::all, clippy::undocumented_unsafe_blocks)]
+#[allow(
+    non_camel_case_types,
+    dead_code,
+    clippy::all,
+    clippy::undocumented_unsafe_blocks
+)]
 pub mod sys {
     include!(concat!(env!("OUT_DIR"), "/sys.rs"));
 }
@@ -21,8 +26,12 @@ pub unsafe fn strings(array: *const *const c_char, count: usize) -> Vec<Vec<u8>>
     let count = if array.is_null() { 0 } else { count };
     // SAFETY: the caller's promise.
     unsafe {
-        let pointers = (0..count).map(|index| array.add(index).read()).take_while(|string| !string.is_null());
-        pointers.map(|string| CStr::from_ptr(string).to_bytes().to_vec()).collect()
+        let pointers = (0..count)
+            .map(|index| array.add(index).read())
+            .take_while(|string| !string.is_null());
+        pointers
+            .map(|string| CStr::from_ptr(string).to_bytes().to_vec())
+            .collect()
     }
 }
 
@@ -41,7 +50,14 @@ impl Spank {
         callback: unsafe extern "C" fn(c_int, *const c_char, c_int) -> c_int,
     ) {
         let [name, arginfo, usage] = [name, argument, usage].map(|text| text.as_ptr().cast_mut());
-        let mut option = sys::spank_option { name, arginfo, usage, has_arg: 1, val: 0, cb: Some(callback) };
+        let mut option = sys::spank_option {
+            name,
+            arginfo,
+            usage,
+            has_arg: 1,
+            val: 0,
+            cb: Some(callback),
+        };
         // SAFETY: the handle is live, and Slurm copies the option and its strings.
         unsafe { sys::spank_option_register(self.0, &mut option) };
     }
@@ -85,7 +101,9 @@ impl Spank {
         }
         for (name, value) in &edit.set {
             // SAFETY: as above; Slurm copies both strings.
-            unsafe { sys::spank_setenv(self.0, c_string(name).as_ptr(), c_string(value).as_ptr(), 1) };
+            unsafe {
+                sys::spank_setenv(self.0, c_string(name).as_ptr(), c_string(value).as_ptr(), 1)
+            };
         }
     }
 }

@@ -1,6 +1,8 @@
 //! The command line.
 
-use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
+use clap::{
+    Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint,
+};
 use nearnic_core::node::CpuSet;
 use nearnic_core::place::MAX_LOCAL_RANKS;
 use nearnic_core::settings::{Given, Kind, Setting, TABLE};
@@ -207,20 +209,32 @@ fn binding(text: &str) -> Result<Binding, String> {
         "none" => Binding::None,
         lists => {
             let lists: Result<_, _> = lists.split(':').map(str::parse).collect();
-            Binding::Lists(lists.map_err(|_| "use core, numa, package, none, or CPU lists such as 0-3:4-7")?)
+            Binding::Lists(
+                lists.map_err(|_| "use core, numa, package, none, or CPU lists such as 0-3:4-7")?,
+            )
         }
     })
 }
 
 fn rank_count(text: &str) -> Result<usize, String> {
-    let count = text.trim().parse().ok().filter(|count| (1..=MAX_LOCAL_RANKS).contains(count));
+    let count = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|count| (1..=MAX_LOCAL_RANKS).contains(count));
     count.ok_or(format!("use a number from 1 to {MAX_LOCAL_RANKS}"))
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
-    let seconds =
-        text.trim().trim_end_matches('s').parse::<f64>().ok().filter(|&seconds| seconds > 0.0 && seconds <= 86_400.0);
-    seconds.map(Duration::from_secs_f64).ok_or("use a number of seconds above 0, up to 86400".into())
+    let seconds = text
+        .trim()
+        .trim_end_matches('s')
+        .parse::<f64>()
+        .ok()
+        .filter(|&seconds| seconds > 0.0 && seconds <= 86_400.0);
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("use a number of seconds above 0, up to 86400".into())
 }
 
 /// One flag for each row of the settings table.
@@ -233,13 +247,22 @@ fn flag(setting: &Setting) -> String {
 impl Args for SettingFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
         command.args(TABLE.iter().map(|setting| {
-            let default =
-                if setting.default.is_empty() { String::new() } else { format!(" [default: {}]", setting.default) };
+            let default = if setting.default.is_empty() {
+                String::new()
+            } else {
+                format!(" [default: {}]", setting.default)
+            };
             let check = |value: &str| setting.check(value).map(|()| value.to_owned());
-            let arg = Arg::new(setting.name).long(flag(setting)).action(ArgAction::Set).value_parser(check);
+            let arg = Arg::new(setting.name)
+                .long(flag(setting))
+                .action(ArgAction::Set)
+                .value_parser(check);
             let arg = arg.help(format!("{}{default}", setting.help));
             match setting.kind {
-                Kind::Switch => arg.value_name("0|1").num_args(0..=1).default_missing_value("1"),
+                Kind::Switch => arg
+                    .value_name("0|1")
+                    .num_args(0..=1)
+                    .default_missing_value("1"),
                 Kind::Path => arg.value_name("PATH").value_hint(ValueHint::AnyPath),
                 Kind::Text | Kind::Globs => arg.value_name("VALUE"),
             }

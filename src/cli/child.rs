@@ -23,7 +23,11 @@ pub struct Finished {
 impl Finished {
     /// The last value that the probe gave with [`tell`].
     pub fn told(&self, key: &str) -> Option<&str> {
-        self.stdout.lines().rev().find_map(|line| line.strip_prefix("probe ")?.strip_prefix(key)?.strip_prefix('='))
+        self.stdout.lines().rev().find_map(|line| {
+            line.strip_prefix("probe ")?
+                .strip_prefix(key)?
+                .strip_prefix('=')
+        })
     }
 }
 
@@ -33,27 +37,37 @@ pub fn tell(key: &str, value: impl std::fmt::Display) {
 }
 
 pub fn probe(name: &str) -> Result<Command, String> {
-    let mut command = Command::new(std::env::current_exe().map_err(|error| format!("cannot find myself: {error}"))?);
+    let mut command = Command::new(
+        std::env::current_exe().map_err(|error| format!("cannot find myself: {error}"))?,
+    );
     command.args(["internal-probe", name]);
     Ok(command)
 }
 
 pub fn run(command: Command, input: &[u8], deadline: Duration) -> Result<Finished, String> {
-    supervise(command, input, deadline).map_err(|error| format!("cannot run a child process: {error}"))
+    supervise(command, input, deadline)
+        .map_err(|error| format!("cannot run a child process: {error}"))
 }
 
 fn supervise(mut command: Command, input: &[u8], deadline: Duration) -> io::Result<Finished> {
     // Files, not pipes, which a grandchild could hold open. In memory, since a node's /tmp may be full.
-    let memory_file = || rustix::fs::memfd_create("nearnic", rustix::fs::MemfdFlags::CLOEXEC).map(File::from);
+    let memory_file =
+        || rustix::fs::memfd_create("nearnic", rustix::fs::MemfdFlags::CLOEXEC).map(File::from);
     let (mut stdin, stdout, stderr) = (memory_file()?, memory_file()?, memory_file()?);
     stdin.write_all(input)?;
     stdin.rewind()?;
-    let mut child =
-        command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0).spawn()?;
+    let mut child = command
+        .stdin(stdin)
+        .stdout(stdout.try_clone()?)
+        .stderr(stderr.try_clone()?)
+        .process_group(0)
+        .spawn()?;
     let started = Instant::now();
     let end = loop {
         if let Some(status) = child.try_wait()? {
-            break status.code().map_or(End::Crashed(status.signal().unwrap_or(0)), End::Exited);
+            break status
+                .code()
+                .map_or(End::Crashed(status.signal().unwrap_or(0)), End::Exited);
         }
         if started.elapsed() > deadline {
             // Not waited for: a process stuck in a driver may never die.
@@ -65,13 +79,22 @@ fn supervise(mut command: Command, input: &[u8], deadline: Duration) -> io::Resu
     let text = |mut file: File| {
         let mut bytes = Vec::new();
         file.rewind()?;
-        file.take(1 << 20).read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into_owned())
+        file.take(1 << 20)
+            .read_to_end(&mut bytes)
+            .map(|_| String::from_utf8_lossy(&bytes).into_owned())
     };
-    Ok(Finished { end, stdout: text(stdout)?, stderr: text(stderr)? })
+    Ok(Finished {
+        end,
+        stdout: text(stdout)?,
+        stderr: text(stderr)?,
+    })
 }
 
 /// A crash is the answer here, and needs no core file.
 pub fn forgo_core_dumps() {
-    let none = rustix::process::Rlimit { current: Some(0), maximum: Some(0) };
+    let none = rustix::process::Rlimit {
+        current: Some(0),
+        maximum: Some(0),
+    };
     let _ = rustix::process::setrlimit(rustix::process::Resource::Core, none);
 }

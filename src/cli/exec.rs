@@ -25,13 +25,26 @@ pub fn run(args: &Exec) -> Outcome {
         Err(cause) => say(&format!("{cause}; no card is chosen for this rank")),
     }
     let error = command.args(&args.command[1..]).exec();
-    Err(format!("cannot run {}: {error}", quoted(&args.command[0].to_string_lossy())).into())
+    Err(format!(
+        "cannot run {}: {error}",
+        quoted(&args.command[0].to_string_lossy())
+    )
+    .into())
 }
 
 fn place(site: &Site, &Identity { local_rank, count }: &Identity, command: &mut Command) {
-    let rank = Rank { cpus: process::binding(), assigned: Vec::new() };
-    let mut job = Job::new(site.machine.clone(), Ranks::Own { rank, count }, Vantage::Task);
-    let Some(launch) = job.launch(local_rank, &site.environment) else { return };
+    let rank = Rank {
+        cpus: process::binding(),
+        assigned: Vec::new(),
+    };
+    let mut job = Job::new(
+        site.machine.clone(),
+        Ranks::Own { rank, count },
+        Vantage::Task,
+    );
+    let Some(launch) = job.launch(local_rank, &site.environment) else {
+        return;
+    };
     launch.messages(true).for_each(say);
     if launch.placement.is_err() && local_rank == 0 && !site.machine.node.has_fabric() {
         say(NO_FABRIC);

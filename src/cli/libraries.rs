@@ -21,14 +21,28 @@ fn folders(variable: &str) -> Vec<PathBuf> {
 
 /// Where the first launcher on PATH is installed.
 pub fn launcher_prefix() -> Option<PathBuf> {
-    let has_launcher = |bin: &PathBuf| ["prterun", "mpirun", "mpiexec"].iter().any(|name| bin.join(name).exists());
-    Some(folders("PATH").into_iter().find(has_launcher)?.parent()?.into())
+    let has_launcher = |bin: &PathBuf| {
+        ["prterun", "mpirun", "mpiexec"]
+            .iter()
+            .any(|name| bin.join(name).exists())
+    };
+    Some(
+        folders("PATH")
+            .into_iter()
+            .find(has_launcher)?
+            .parent()?
+            .into(),
+    )
 }
 
 /// Loads `explicit`, or else one of `names`: from LD_LIBRARY_PATH, from beside the launcher on PATH, from the system.
 pub fn load(explicit: Option<&Path>, names: &[&str]) -> Result<Loaded, String> {
-    let search = folders("LD_LIBRARY_PATH").into_iter().chain(launcher_prefix().map(|prefix| prefix.join("lib")));
-    let found = search.flat_map(|folder| names.iter().map(move |name| folder.join(name))).filter(|path| path.exists());
+    let search = folders("LD_LIBRARY_PATH")
+        .into_iter()
+        .chain(launcher_prefix().map(|prefix| prefix.join("lib")));
+    let found = search
+        .flat_map(|folder| names.iter().map(move |name| folder.join(name)))
+        .filter(|path| path.exists());
     let candidates: Vec<_> = match explicit {
         Some(path) => vec![Path::new(".").join(path)],
         None => found.chain(names.iter().map(PathBuf::from)).collect(),
@@ -38,7 +52,12 @@ pub fn load(explicit: Option<&Path>, names: &[&str]) -> Result<Loaded, String> {
         // SAFETY: loading runs the library's initialisers, which the user's own jobs run too. Components that it
         // loads in turn need its symbols to be global.
         match unsafe { Library::open(Some(&path), RTLD_LAZY | RTLD_GLOBAL) } {
-            Ok(library) => return Ok(Loaded { library: ManuallyDrop::new(library), path }),
+            Ok(library) => {
+                return Ok(Loaded {
+                    library: ManuallyDrop::new(library),
+                    path,
+                });
+            }
             Err(error) => errors.push(printable(&error.to_string())),
         }
     }
@@ -50,6 +69,8 @@ impl Loaded {
     /// `T` must be the symbol's type: a function pointer of the right signature, or a pointer to its data.
     pub unsafe fn symbol<T: Copy>(&self, name: &str) -> Result<T, String> {
         // SAFETY: the caller's promise, and the library is never unloaded.
-        unsafe { self.library.get::<T>(name.as_bytes()) }.map(|symbol| *symbol).map_err(|_| format!("it has no {name}"))
+        unsafe { self.library.get::<T>(name.as_bytes()) }
+            .map(|symbol| *symbol)
+            .map_err(|_| format!("it has no {name}"))
     }
 }

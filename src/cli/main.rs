@@ -41,7 +41,12 @@ fn main() -> ExitCode {
         Ok(cli) => run(cli.command),
         Err(error) if error.kind() == ErrorKind::ValueValidation => {
             let text = error.to_string();
-            Err(Failure::Usage(printable(text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))))
+            Err(Failure::Usage(printable(
+                text.split("\n\n")
+                    .next()
+                    .unwrap_or_default()
+                    .trim_start_matches("error: "),
+            )))
         }
         Err(error) => error.exit(),
     };
@@ -66,7 +71,9 @@ fn run(command: Command) -> Outcome {
             clap_complete::generate(shell, &mut Cli::command(), "nearnic", &mut script);
             output::print(&String::from_utf8_lossy(&script)).map(|()| true)
         }
-        Command::Man => output::print(&man_page().map_err(|error| error.to_string())?).map(|()| true),
+        Command::Man => {
+            output::print(&man_page().map_err(|error| error.to_string())?).map(|()| true)
+        }
         Command::Probe(Probe::Topology) => site::probe_topology(),
         Command::Probe(Probe::Pmix { library }) => doctor::pmix::probe(library.as_deref()),
         Command::Probe(Probe::Mpi { library }) => doctor::mpi_probe::probe(library.as_deref()),
@@ -82,18 +89,30 @@ fn man_page() -> std::io::Result<String> {
     top.render_synopsis_section(&mut page)?;
     top.render_description_section(&mut page)?;
     let mut page = String::from_utf8_lossy(&page).into_owned();
-    for (index, command) in Cli::command().get_subcommands().filter(|command| !command.is_hide_set()).enumerate() {
+    for (index, command) in Cli::command()
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .enumerate()
+    {
         // All commands take the same settings, so only the first lists them.
         let shared = |arg: &clap::Arg| index > 0 && arg.get_help_heading().is_some();
-        let man =
-            clap_mangen::Man::new(command.clone().mut_args(|arg| if shared(&arg) { arg.hide(true) } else { arg }));
+        let man = clap_mangen::Man::new(
+            command
+                .clone()
+                .mut_args(|arg| if shared(&arg) { arg.hide(true) } else { arg }),
+        );
         let mut section = Vec::new();
         man.render_description_section(&mut section)?;
         man.render_options_section(&mut section)?;
         page += &format!(".SH NEARNIC {}\n", command.get_name().to_uppercase());
-        page += &String::from_utf8_lossy(&section).replace(".SH DESCRIPTION\n", "").replace(".SH ", ".SS ");
+        page += &String::from_utf8_lossy(&section)
+            .replace(".SH DESCRIPTION\n", "")
+            .replace(".SH ", ".SS ");
         if let Some(examples) = command.get_after_help() {
-            page += &format!(".PP\n.nf\n{}\n.fi\n", examples.to_string().replace('-', "\\-"));
+            page += &format!(
+                ".PP\n.nf\n{}\n.fi\n",
+                examples.to_string().replace('-', "\\-")
+            );
         }
     }
     Ok(page)

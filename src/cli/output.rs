@@ -11,7 +11,9 @@ pub const JSON_VERSION: u32 = 1;
 pub fn print(text: &str) -> Result<(), Failure> {
     let mut out = anstream::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}").into()),
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(format!("cannot write the output: {error}").into())
+        }
         _ => Ok(()),
     }
 }
@@ -40,26 +42,38 @@ pub struct Table {
 
 impl Table {
     pub fn new(header: &'static [&'static str]) -> Self {
-        Self { header, rows: Vec::new() }
+        Self {
+            header,
+            rows: Vec::new(),
+        }
     }
 
     /// `severity` colours the last cell.
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>, severity: Option<Severity>) {
-        self.rows.push((cells.into_iter().map(|cell| printable(&cell)).collect(), severity));
+        self.rows.push((
+            cells.into_iter().map(|cell| printable(&cell)).collect(),
+            severity,
+        ));
     }
 
     /// Columns that are empty throughout are left out.
     pub fn aligned(&self) -> String {
-        let used: Vec<_> =
-            (0..self.header.len()).filter(|&column| self.rows.iter().any(|row| !row.0[column].is_empty())).collect();
-        let header: Vec<_> = used.iter().map(|&column| self.header[column].to_uppercase().replace('_', " ")).collect();
+        let used: Vec<_> = (0..self.header.len())
+            .filter(|&column| self.rows.iter().any(|row| !row.0[column].is_empty()))
+            .collect();
+        let header: Vec<_> = used
+            .iter()
+            .map(|&column| self.header[column].to_uppercase().replace('_', " "))
+            .collect();
         let mut text = format!("\x1b[1m{}\x1b[0m\n", header.join("\t"));
         for (cells, severity) in &self.rows {
-            let shown = used.iter().map(|&column| match (cells[column].as_str(), severity) {
-                ("", _) => "-".into(),
-                (cell, Some(severity)) if column + 1 == cells.len() => painted(*severity, cell),
-                (cell, _) => cell.into(),
-            });
+            let shown = used
+                .iter()
+                .map(|&column| match (cells[column].as_str(), severity) {
+                    ("", _) => "-".into(),
+                    (cell, Some(severity)) if column + 1 == cells.len() => painted(*severity, cell),
+                    (cell, _) => cell.into(),
+                });
             text += &(shown.collect::<Vec<_>>().join("\t") + "\n");
         }
         let mut writer = tabwriter::TabWriter::new(Vec::new()).ansi(true);
@@ -70,8 +84,13 @@ impl Table {
 
     pub fn csv(&self) -> String {
         // A spreadsheet would run a cell that starts like a formula.
-        let as_text =
-            |cell: &String| if cell.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell.clone() };
+        let as_text = |cell: &String| {
+            if cell.starts_with(['=', '+', '-', '@']) {
+                format!("'{cell}")
+            } else {
+                cell.clone()
+            }
+        };
         let mut writer = csv::Writer::from_writer(Vec::new());
         let _ = writer.write_record(self.header);
         for (cells, _) in &self.rows {

@@ -29,18 +29,30 @@ struct Row {
 pub fn run(args: &args::Plan) -> Outcome {
     let site = Site::load(&args.site)?;
     let view = site.view()?;
-    let count = args.ranks.unwrap_or(args.per_rank.cpus.len().max(args.per_rank.gpus.len()));
+    let count = args
+        .ranks
+        .unwrap_or(args.per_rank.cpus.len().max(args.per_rank.gpus.len()));
     let places = places(&view.node, args)?;
     let cpus = |local_rank| args::entry_for(&places, local_rank);
-    let ranks = (0..count).map(|local_rank| Rank { cpus: cpus(local_rank).cloned(), assigned: Vec::new() });
-    let mut job = Job::new(site.machine.clone(), Ranks::All(ranks.collect()), Vantage::Daemon);
+    let ranks = (0..count).map(|local_rank| Rank {
+        cpus: cpus(local_rank).cloned(),
+        assigned: Vec::new(),
+    });
+    let mut job = Job::new(
+        site.machine.clone(),
+        Ranks::All(ranks.collect()),
+        Vantage::Daemon,
+    );
 
     let numbers = gpu_numbers(&view.node);
     let mut rows = Vec::new();
-    let mut refusal = (!view.node.has_fabric() && view.rails.live.is_empty()).then(|| NO_FABRIC.to_owned());
+    let mut refusal =
+        (!view.node.has_fabric() && view.rails.live.is_empty()).then(|| NO_FABRIC.to_owned());
     for local_rank in 0..count {
         let own = site.with_gpus(&args.per_rank.gpus, local_rank)?;
-        let Some(launch) = job.launch(local_rank, own.as_ref().unwrap_or(&site.environment)) else { continue };
+        let Some(launch) = job.launch(local_rank, own.as_ref().unwrap_or(&site.environment)) else {
+            continue;
+        };
         launch.notes.iter().for_each(|note| say(note));
         let (gpus, ports, reason) = match &launch.placement {
             Ok((plan, placement)) => {
@@ -51,7 +63,11 @@ pub fn run(args: &args::Plan) -> Outcome {
                 };
                 (
                     gpus,
-                    placement.ports.iter().map(|&port| plan.node.port_name(port)).collect(),
+                    placement
+                        .ports
+                        .iter()
+                        .map(|&port| plan.node.port_name(port))
+                        .collect(),
                     placement.reason(&plan.node),
                 )
             }
@@ -98,22 +114,28 @@ fn places(node: &Node, args: &args::Plan) -> Result<Vec<CpuSet>, Failure> {
         Binding::None => Vec::new(),
     };
     match places.iter().find(|cpus| !node.cpus.includes(cpus)) {
-        Some(cpus) => Err(Failure::Usage(format!("CPUs {cpus} are not all on this machine, which has {}", node.cpus))),
+        Some(cpus) => Err(Failure::Usage(format!(
+            "CPUs {cpus} are not all on this machine, which has {}",
+            node.cpus
+        ))),
         None => Ok(places),
     }
 }
 
 fn render(View { node, rails, .. }: &View, rows: &[Row], format: Format) -> String {
     let loads = card_loads(rows.iter().map(|row| row.ports.as_slice()));
-    let used = node
-        .cards
-        .iter()
-        .enumerate()
-        .filter(|(index, card)| rails.cards.contains(index) || loads.contains_key(card.name.as_str()));
+    let used = node.cards.iter().enumerate().filter(|(index, card)| {
+        rails.cards.contains(index) || loads.contains_key(card.name.as_str())
+    });
     let load = |name: &str| (loads.get(name).unwrap_or(&0.0) * 100.0).round() / 100.0;
-    let loads: Vec<_> = used.map(|(_, card)| (printable(&card.name), load(&card.name))).collect();
+    let loads: Vec<_> = used
+        .map(|(_, card)| (printable(&card.name), load(&card.name)))
+        .collect();
     if format == Format::Json {
-        let cards: Vec<_> = loads.iter().map(|(name, load)| json!({"name": name, "load": load})).collect();
+        let cards: Vec<_> = loads
+            .iter()
+            .map(|(name, load)| json!({"name": name, "load": load}))
+            .collect();
         return output::json(&json!({"version": JSON_VERSION, "ranks": rows, "cards": cards}));
     }
     let csv = format == Format::Csv;
@@ -123,11 +145,30 @@ fn render(View { node, rails, .. }: &View, rows: &[Row], format: Format) -> Stri
         &["rank", "gpu", "cores", "ports", "reason"]
     });
     for row in rows {
-        let gpus = if csv { joined(&row.gpus, " ") } else { row.gpus.iter().copied().collect::<CpuSet>().to_string() };
+        let gpus = if csv {
+            joined(&row.gpus, " ")
+        } else {
+            row.gpus.iter().copied().collect::<CpuSet>().to_string()
+        };
         let ports = row.ports.join(if csv { " " } else { "," });
-        ranks.row([row.local_rank.to_string(), gpus, or_empty(row.cores.as_ref()), ports, row.reason.clone()], None);
+        ranks.row(
+            [
+                row.local_rank.to_string(),
+                gpus,
+                or_empty(row.cores.as_ref()),
+                ports,
+                row.reason.clone(),
+            ],
+            None,
+        );
     }
     let mut cards = Table::new(&["card", "ranks"]);
-    loads.into_iter().for_each(|(name, load)| cards.row([name, load.to_string()], None));
-    if csv { ranks.csv() } else { format!("{}\n{}", ranks.aligned(), cards.aligned()) }
+    loads
+        .into_iter()
+        .for_each(|(name, load)| cards.row([name, load.to_string()], None));
+    if csv {
+        ranks.csv()
+    } else {
+        format!("{}\n{}", ranks.aligned(), cards.aligned())
+    }
 }

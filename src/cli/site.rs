@@ -17,7 +17,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub const NO_FABRIC: &str = "this machine has no fabric card; try the bundled sample with `nearnic topo --sample`";
+pub const NO_FABRIC: &str =
+    "this machine has no fabric card; try the bundled sample with `nearnic topo --sample`";
 const SAMPLE: &str = include_str!("../../samples/dgx-8gpu-12nic.xml");
 
 pub struct Site {
@@ -39,7 +40,12 @@ impl Site {
         match args.topology.clone().or_else(hwloc::replay_requested) {
             _ if args.sample => Ok(Self::of(hwloc::replay(SAMPLE)?, true, args)),
             Some(path) => {
-                let unusable = |cause| format!("the topology {} is unusable: {cause}", quoted(&path.to_string_lossy()));
+                let unusable = |cause| {
+                    format!(
+                        "the topology {} is unusable: {cause}",
+                        quoted(&path.to_string_lossy())
+                    )
+                };
                 Ok(Self::of(replay(&path).map_err(unusable)?, true, args))
             }
             None => Ok(Self::of(hwloc::discover()?, false, args)),
@@ -50,8 +56,14 @@ impl Site {
         let mut machine = Machine::new(node, replayed, plugin_parameters());
         machine.given.overlay(args.settings.0.clone());
         let mut environment = process::environment();
-        environment.retain(|entry| Setting::of_variable(&String::from_utf8_lossy(split_entry(entry).0)).is_none());
-        Self { machine: Arc::new(machine), replayed, environment }
+        environment.retain(|entry| {
+            Setting::of_variable(&String::from_utf8_lossy(split_entry(entry).0)).is_none()
+        });
+        Self {
+            machine: Arc::new(machine),
+            replayed,
+            environment,
+        }
     }
 
     pub fn vars(&self) -> Vars {
@@ -59,19 +71,49 @@ impl Site {
     }
 
     pub fn view(&self) -> Result<View, Failure> {
-        let settings = self.machine.given.parse().map_err(|error| Failure::Usage(error.to_string()))?;
-        let node = self.machine.survey(&settings, &self.vars(), Vantage::Task)?.node;
-        Ok(View { rails: Rails::choose(&node, &settings), node, settings })
+        let settings = self
+            .machine
+            .given
+            .parse()
+            .map_err(|error| Failure::Usage(error.to_string()))?;
+        let node = self
+            .machine
+            .survey(&settings, &self.vars(), Vantage::Task)?
+            .node;
+        Ok(View {
+            rails: Rails::choose(&node, &settings),
+            node,
+            settings,
+        })
     }
 
     /// The environment of `local_rank`, given each rank's list of GPUs or none.
-    pub fn with_gpus(&self, lists: &[String], local_rank: usize) -> Result<Option<Vec<Vec<u8>>>, Failure> {
-        let Some(list) = entry_for(lists, local_rank) else { return Ok(None) };
+    pub fn with_gpus(
+        &self,
+        lists: &[String],
+        local_rank: usize,
+    ) -> Result<Option<Vec<Vec<u8>>>, Failure> {
+        let Some(list) = entry_for(lists, local_rank) else {
+            return Ok(None);
+        };
         let gpu = self.machine.node.gpus.first();
-        let variable = list_variable(gpu.ok_or("--gpus is given, but this machine has no GPU".to_owned())?.vendor);
+        let variable = list_variable(
+            gpu.ok_or("--gpus is given, but this machine has no GPU".to_owned())?
+                .vendor,
+        );
         // The first entry of a name is the one that counts.
-        let others = self.vars().iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>();
-        Ok(Some([format!("{variable}={list}")].into_iter().chain(others).map(String::into_bytes).collect()))
+        let others = self
+            .vars()
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect::<Vec<_>>();
+        Ok(Some(
+            [format!("{variable}={list}")]
+                .into_iter()
+                .chain(others)
+                .map(String::into_bytes)
+                .collect(),
+        ))
     }
 }
 
@@ -81,9 +123,13 @@ fn plugin_parameters() -> Given {
     let user = std::env::var_os("HOME").map(|home| Path::new(&home).join(".pmix/mca-params.conf"));
     // PMIx reads its own installation's: that of the launcher on PATH, else Debian's or Red Hat's.
     let debian = format!("/usr/lib/{}-linux-gnu/pmix2/share", std::env::consts::ARCH);
-    let folders = launcher_prefix().map(|prefix| prefix.join("etc")).into_iter();
+    let folders = launcher_prefix()
+        .map(|prefix| prefix.join("etc"))
+        .into_iter();
     let folders = folders.chain([&debian, "/etc/pmix", "/etc"].map(PathBuf::from));
-    let system = folders.map(|folder| folder.join("pmix-mca-params.conf")).find(|path| path.exists());
+    let system = folders
+        .map(|folder| folder.join("pmix-mca-params.conf"))
+        .find(|path| path.exists());
     for path in system.into_iter().chain(user) {
         given.set_from_parameter_file(&files::read_text(&path, 1 << 20).unwrap_or_default());
     }
@@ -102,7 +148,11 @@ fn replay(path: &Path) -> Result<Node, String> {
         .and_then(|file| files::read_limited(file, hwloc::MAX_XML_BYTES))
         .map_err(|error| error.to_string())?;
     // hwloc aborts on some inconsistent files, and prints about others, so a child tries first.
-    let trial = child::run(child::probe("topology")?, xml.as_bytes(), Duration::from_secs(60))?;
+    let trial = child::run(
+        child::probe("topology")?,
+        xml.as_bytes(),
+        Duration::from_secs(60),
+    )?;
     match trial.end {
         End::Exited(0) => hwloc::replay(&xml),
         End::Exited(_) if !trial.stdout.is_empty() => Err(trial.stdout.trim().into()),

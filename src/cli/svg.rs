@@ -28,19 +28,26 @@ struct Canvas(String);
 
 impl Canvas {
     fn rectangle(&mut self, class: &str, (x, y): (usize, usize), (width, height): (usize, usize)) {
-        self.0 +=
-            &format!("<rect class=\"{class}\" x=\"{x}\" y=\"{y}\" width=\"{width}\" height=\"{height}\" rx=\"5\"/>\n");
+        self.0 += &format!(
+            "<rect class=\"{class}\" x=\"{x}\" y=\"{y}\" width=\"{width}\" height=\"{height}\" rx=\"5\"/>\n"
+        );
     }
 
     fn text(&mut self, class: &str, (x, y): (usize, usize), text: &str) {
         let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "?");
-        self.0 += &format!("<text class=\"{class}\" x=\"{x}\" y=\"{y}\">{}</text>\n", quick_xml::escape::escape(text));
+        self.0 += &format!(
+            "<text class=\"{class}\" x=\"{x}\" y=\"{y}\">{}</text>\n",
+            quick_xml::escape::escape(text)
+        );
     }
 
     fn chip(&mut self, chip: &Chip, (x, y): (usize, usize)) {
         self.rectangle(chip.class, (x, y), CHIP);
-        for (index, (line, (class, room))) in
-            chip.lines.iter().zip([("title", 19), ("small", 26), ("small", 26)]).enumerate()
+        for (index, (line, (class, room))) in chip
+            .lines
+            .iter()
+            .zip([("title", 19), ("small", 26), ("small", 26)])
+            .enumerate()
         {
             let fitted = if line.chars().count() > room {
                 line.chars().take(room - 1).chain(['…']).collect()
@@ -56,25 +63,49 @@ pub fn draw(view: &View, gpu_numbers: &[usize]) -> String {
     let node = &view.node;
     // Devices under one host bridge belong together; those with no socket come last.
     let mut sockets: BTreeMap<_, BTreeMap<_, Vec<Chip>>> = BTreeMap::new();
-    node.packages.iter().for_each(|package| drop(sockets.insert((false, Some(package.number)), BTreeMap::new())));
+    node.packages
+        .iter()
+        .for_each(|package| drop(sockets.insert((false, Some(package.number)), BTreeMap::new())));
     for chip in chips(view, gpu_numbers) {
         let socket = node.package_of(chip.location);
-        let switch = (node.numa_node_of(chip.location), chip.location.bridges.first().copied());
-        sockets.entry((socket.is_none(), socket)).or_default().entry(switch).or_default().push(chip);
+        let switch = (
+            node.numa_node_of(chip.location),
+            chip.location.bridges.first().copied(),
+        );
+        sockets
+            .entry((socket.is_none(), socket))
+            .or_default()
+            .entry(switch)
+            .or_default()
+            .push(chip);
     }
-    let across =
-        sockets.values().flat_map(BTreeMap::values).map(Vec::len).max().unwrap_or(1).clamp(2, MAX_CHIPS_ACROSS);
+    let across = sockets
+        .values()
+        .flat_map(BTreeMap::values)
+        .map(Vec::len)
+        .max()
+        .unwrap_or(1)
+        .clamp(2, MAX_CHIPS_ACROSS);
     let switch_width = across * (CHIP.0 + GAP) + GAP;
     let switch_height = |chips: &Vec<Chip>| TITLE + chips.len().div_ceil(across) * (CHIP.1 + GAP);
     let socket_height = |switches: &BTreeMap<_, _>| {
-        TITLE + GAP + switches.values().map(|chips| switch_height(chips) + GAP).sum::<usize>()
+        TITLE
+            + GAP
+            + switches
+                .values()
+                .map(|chips| switch_height(chips) + GAP)
+                .sum::<usize>()
     };
 
     let mut canvas = Canvas::default();
     let mut top = GAP;
     let sockets: Vec<_> = sockets.into_iter().collect();
     for pair in sockets.chunks(2) {
-        let height = pair.iter().map(|socket| socket_height(&socket.1)).max().unwrap_or(0);
+        let height = pair
+            .iter()
+            .map(|socket| socket_height(&socket.1))
+            .max()
+            .unwrap_or(0);
         for (column, ((_, socket), switches)) in pair.iter().enumerate() {
             let left = GAP + column * (switch_width + 3 * GAP);
             canvas.rectangle("socket", (left, top), (switch_width + 2 * GAP, height));
@@ -82,24 +113,47 @@ pub fn draw(view: &View, gpu_numbers: &[usize]) -> String {
             canvas.text("title", (left + GAP, top + 21), &title);
             let mut y = top + TITLE + GAP;
             for ((numa_node, _), chips) in switches {
-                canvas.rectangle("switch", (left + GAP, y), (switch_width, switch_height(chips)));
-                canvas.text("small", (left + 2 * GAP, y + 16), &switch_title(chips, *numa_node));
+                canvas.rectangle(
+                    "switch",
+                    (left + GAP, y),
+                    (switch_width, switch_height(chips)),
+                );
+                canvas.text(
+                    "small",
+                    (left + 2 * GAP, y + 16),
+                    &switch_title(chips, *numa_node),
+                );
                 for (index, chip) in chips.iter().enumerate() {
                     let (across, down) = (index % across, index / across);
-                    canvas.chip(chip, (left + 2 * GAP + across * (CHIP.0 + GAP), y + TITLE + down * (CHIP.1 + GAP)));
+                    canvas.chip(
+                        chip,
+                        (
+                            left + 2 * GAP + across * (CHIP.0 + GAP),
+                            y + TITLE + down * (CHIP.1 + GAP),
+                        ),
+                    );
                 }
                 y += switch_height(chips) + GAP;
             }
         }
         top += height + GAP;
     }
-    for (index, (class, label)) in
-        [("gpu", "GPU"), ("rail", "rail"), ("dead", "dead rail"), ("unused", "unused")].iter().enumerate()
+    for (index, (class, label)) in [
+        ("gpu", "GPU"),
+        ("rail", "rail"),
+        ("dead", "dead rail"),
+        ("unused", "unused"),
+    ]
+    .iter()
+    .enumerate()
     {
         canvas.rectangle(class, (GAP + index * 90, top), (16, 14));
         canvas.text("small", (GAP + index * 90 + 22, top + 11), label);
     }
-    let (width, height) = (GAP + sockets.len().clamp(1, 2) * (switch_width + 3 * GAP), top + TITLE);
+    let (width, height) = (
+        GAP + sockets.len().clamp(1, 2) * (switch_width + 3 * GAP),
+        top + TITLE,
+    );
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\">\n\
          <style>{STYLE}</style>\n<rect width=\"{width}\" height=\"{height}\" fill=\"#fff\"/>\n{}</svg>\n",
@@ -110,7 +164,11 @@ pub fn draw(view: &View, gpu_numbers: &[usize]) -> String {
 fn chips<'a>(View { node, rails, .. }: &'a View, gpu_numbers: &[usize]) -> Vec<Chip<'a>> {
     let gpus = node.gpus.iter().zip(gpu_numbers).map(|(gpu, number)| Chip {
         class: "gpu",
-        lines: [format!("GPU {number}"), or_empty(gpu.location.address), gpu.vendor.to_string()],
+        lines: [
+            format!("GPU {number}"),
+            or_empty(gpu.location.address),
+            gpu.vendor.to_string(),
+        ],
         location: &gpu.location,
     });
     let ports = rails.verdicts.iter().map(|(&port, &verdict)| {
@@ -118,22 +176,44 @@ fn chips<'a>(View { node, rails, .. }: &'a View, gpu_numbers: &[usize]) -> Vec<C
         let (class, status) = match severity(verdict) {
             Severity::Ok => ("rail", format!("{} rail", node.port(port).link)),
             Severity::Problem => ("dead", verdict.to_string()),
-            Severity::Note => ("unused", verdict.to_string().split(" (").next().unwrap_or_default().into()),
+            Severity::Note => (
+                "unused",
+                verdict
+                    .to_string()
+                    .split(" (")
+                    .next()
+                    .unwrap_or_default()
+                    .into(),
+            ),
         };
-        Chip { class, lines: [node.port_name(port), or_empty(location.address), status], location }
+        Chip {
+            class,
+            lines: [node.port_name(port), or_empty(location.address), status],
+            location,
+        }
     });
     gpus.chain(ports).collect()
 }
 
 fn switch_title(chips: &[Chip], numa_node: Option<usize>) -> String {
     let first = chips[0].location;
-    let slot = |location: &Location| location.address.map(|address| (address.domain, address.bus));
-    let behind_one_port =
-        first.bridges.len() > 1 && chips.iter().all(|chip| chip.location.bridges.get(1) == first.bridges.get(1));
+    let slot = |location: &Location| {
+        location
+            .address
+            .map(|address| (address.domain, address.bus))
+    };
+    let behind_one_port = first.bridges.len() > 1
+        && chips
+            .iter()
+            .all(|chip| chip.location.bridges.get(1) == first.bridges.get(1));
     let kind = match first.bridges.len() {
         0 => "No PCI bridge known",
-        _ if behind_one_port && chips.iter().any(|chip| slot(chip.location) != slot(first)) => "PCI switch",
+        _ if behind_one_port && chips.iter().any(|chip| slot(chip.location) != slot(first)) => {
+            "PCI switch"
+        }
         _ => "PCI host bridge",
     };
-    numa_node.map_or(kind.into(), |numa_node| format!("{kind}, NUMA node {numa_node}"))
+    numa_node.map_or(kind.into(), |numa_node| {
+        format!("{kind}, NUMA node {numa_node}")
+    })
 }

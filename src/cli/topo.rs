@@ -47,7 +47,9 @@ pub fn run(args: &Topo) -> Outcome {
     output::print(&match args.format {
         TopoFormat::Table => tables(&ports, &gpus),
         TopoFormat::Csv => csv(&ports, &gpus),
-        TopoFormat::Json => output::json(&json!({"version": JSON_VERSION, "cards": ports, "gpus": gpus})),
+        TopoFormat::Json => {
+            output::json(&json!({"version": JSON_VERSION, "cards": ports, "gpus": gpus}))
+        }
         TopoFormat::Svg => svg::draw(&view, &numbers),
     })?;
     match view.rails.refusal(&view.node, &view.settings) {
@@ -60,9 +62,14 @@ pub fn run(args: &Topo) -> Outcome {
 /// The number that each GPU has in its runtime when all are visible.
 pub fn gpu_numbers(node: &Node) -> Vec<usize> {
     let number = |gpu: usize| {
-        runtime_order(node, node.gpus[gpu].vendor, &Vars::default()).0.iter().position(|&other| other == gpu)
+        runtime_order(node, node.gpus[gpu].vendor, &Vars::default())
+            .0
+            .iter()
+            .position(|&other| other == gpu)
     };
-    (0..node.gpus.len()).map(|gpu| number(gpu).unwrap_or(gpu)).collect()
+    (0..node.gpus.len())
+        .map(|gpu| number(gpu).unwrap_or(gpu))
+        .collect()
 }
 
 pub fn severity(verdict: Verdict) -> Severity {
@@ -77,7 +84,11 @@ fn port_rows(View { node, rails, .. }: &View, numbers: &[usize]) -> Vec<PortRow>
     let rows = rails.verdicts.iter().map(|(&id, &verdict)| {
         let (card, port) = (&node.cards[id.card], node.port(id));
         let gid = port.best_gid().filter(|_| port.link == Link::Roce);
-        let mut nearest_gpus: Vec<_> = rails.gpus_beside(node, id.card).iter().map(|&gpu| numbers[gpu]).collect();
+        let mut nearest_gpus: Vec<_> = rails
+            .gpus_beside(node, id.card)
+            .iter()
+            .map(|&gpu| numbers[gpu])
+            .collect();
         nearest_gpus.sort_unstable();
         PortRow {
             name: card.name.clone(),
@@ -88,9 +99,13 @@ fn port_rows(View { node, rails, .. }: &View, numbers: &[usize]) -> Vec<PortRow>
             numa_node: node.numa_node_of(&card.location),
             subnet_prefix: port.subnet().map(|subnet| subnet.to_string()),
             gid_index: gid.map(|gid| gid.index),
-            gid_type: gid
-                .and_then(|gid| gid.version)
-                .map(|version| if version == RoceVersion::V2 { "RoCE v2" } else { "RoCE v1" }),
+            gid_type: gid.and_then(|gid| gid.version).map(|version| {
+                if version == RoceVersion::V2 {
+                    "RoCE v2"
+                } else {
+                    "RoCE v1"
+                }
+            }),
             nearest_gpus,
             rail: verdict == Verdict::Rail,
             status: verdict.to_string(),
@@ -136,15 +151,30 @@ impl PortRow {
 }
 
 fn tables(ports: &[PortRow], gpus: &[GpuRow]) -> String {
-    let mut cards =
-        Table::new(&["card", "port", "state", "link", "pci", "numa", "subnet", "gid", "gid_type", "gpus", "use"]);
-    ports.iter().for_each(|port| cards.row(port.cells(","), Some(port.severity)));
+    let mut cards = Table::new(&[
+        "card", "port", "state", "link", "pci", "numa", "subnet", "gid", "gid_type", "gpus", "use",
+    ]);
+    ports
+        .iter()
+        .for_each(|port| cards.row(port.cells(","), Some(port.severity)));
     let mut table = Table::new(&["gpu", "vendor", "pci", "numa", "nearest_live_cards"]);
     for gpu in gpus {
-        let place = [or_empty(gpu.pci.as_ref()), or_empty(gpu.numa_node), gpu.nearest_cards.join(",")];
-        table.row([gpu.gpu.to_string(), gpu.vendor.clone()].into_iter().chain(place), None);
+        let place = [
+            or_empty(gpu.pci.as_ref()),
+            or_empty(gpu.numa_node),
+            gpu.nearest_cards.join(","),
+        ];
+        table.row(
+            [gpu.gpu.to_string(), gpu.vendor.clone()]
+                .into_iter()
+                .chain(place),
+            None,
+        );
     }
-    let tables = [(!ports.is_empty()).then(|| cards.aligned()), (!gpus.is_empty()).then(|| table.aligned())];
+    let tables = [
+        (!ports.is_empty()).then(|| cards.aligned()),
+        (!gpus.is_empty()).then(|| table.aligned()),
+    ];
     joined(tables.into_iter().flatten(), "\n")
 }
 
@@ -164,11 +194,31 @@ fn csv(ports: &[PortRow], gpus: &[GpuRow]) -> String {
         "nearest",
         "status",
     ]);
-    ports.iter().for_each(|port| table.row(["card".into()].into_iter().chain(port.cells(" ")), None));
+    ports
+        .iter()
+        .for_each(|port| table.row(["card".into()].into_iter().chain(port.cells(" ")), None));
     for gpu in gpus {
-        let (number, pci, numa) = (gpu.gpu.to_string(), or_empty(gpu.pci.as_ref()), or_empty(gpu.numa_node));
+        let (number, pci, numa) = (
+            gpu.gpu.to_string(),
+            or_empty(gpu.pci.as_ref()),
+            or_empty(gpu.numa_node),
+        );
         table.row(
-            ["gpu", &number, "", "", "", &pci, &numa, "", "", "", &gpu.nearest_cards.join(" "), ""].map(String::from),
+            [
+                "gpu",
+                &number,
+                "",
+                "",
+                "",
+                &pci,
+                &numa,
+                "",
+                "",
+                "",
+                &gpu.nearest_cards.join(" "),
+                "",
+            ]
+            .map(String::from),
             None,
         );
     }

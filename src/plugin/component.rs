@@ -36,18 +36,28 @@ impl Component {
         let mut given = Given::default();
         for setting in TABLE {
             if let Some(value) = host.parameter(setting.name) {
-                given.set(setting, &format!("{PARAMETER_PREFIX}{}", setting.name), &value);
+                given.set(
+                    setting,
+                    &format!("{PARAMETER_PREFIX}{}", setting.name),
+                    &value,
+                );
             }
         }
         let machine = Machine::new(node, true, given);
         // An unusable setting is reported to each job it affects: a daemon's own stderr often goes nowhere.
         let (settings, error) = machine.given.parse_leniently();
         let has_card = match settings.compat_nvd {
-            true => machine.node.cards.iter().any(|card| card.id.is_some_and(|id| id.is_nvd_card())),
+            true => machine
+                .node
+                .cards
+                .iter()
+                .any(|card| card.id.is_some_and(|id| id.is_nvd_card())),
             false => machine.node.has_fabric(),
         };
         if !has_card && !settings.always_open {
-            error.filter(|error| error.setting == "always_open").inspect(|error| say(&error.to_string()));
+            error
+                .filter(|error| error.setting == "always_open")
+                .inspect(|error| say(&error.to_string()));
             log::info!("declining: no fabric card");
             return None;
         }
@@ -59,7 +69,14 @@ impl Component {
         let inventory = Inventory::new(settings.inventory_file, settings.subnet);
         let machine = Arc::new(machine);
         Some((
-            Self { host, inventory, machine, jobs: BTreeMap::new(), registrations: 0, launching: None },
+            Self {
+                host,
+                inventory,
+                machine,
+                jobs: BTreeMap::new(),
+                registrations: 0,
+                launching: None,
+            },
             settings.priority,
         ))
     }
@@ -70,9 +87,16 @@ impl Component {
 
     pub fn allocate(&mut self, nspace: &CStr, info: &[Info], list: &List) -> bool {
         let has = |key| info.iter().any(|info| info.0 == key);
-        let is_set = |key| info.iter().any(|info| info.0 == key && matches!(info.1, Value::Flag(true)));
+        let is_set = |key| {
+            info.iter()
+                .any(|info| info.0 == key && matches!(info.1, Value::Flag(true)))
+        };
         let wanted = is_set(PMIX_SETUP_APP_ENVARS) || is_set(PMIX_SETUP_APP_ALL);
-        let entries = if wanted { harvest(&process::environment(), &self.machine.given) } else { Vec::new() };
+        let entries = if wanted {
+            harvest(&process::environment(), &self.machine.given)
+        } else {
+            Vec::new()
+        };
         let blob = match blob::encode(&entries) {
             Ok(blob) => blob,
             Err(error) => {
@@ -82,7 +106,11 @@ impl Component {
         };
         self.launching = Some(nspace.into());
         let form = if blob.compressed { "compressed" } else { "raw" };
-        log::info!("forwarding {} in a {form} blob of {} bytes", counted(entries.len(), "variable"), blob.bytes.len());
+        log::info!(
+            "forwarding {} in a {form} blob of {} bytes",
+            counted(entries.len(), "variable"),
+            blob.bytes.len()
+        );
         // A request with no map comes from prun, which will drop the blob.
         if has(PMIX_PERSONALITY) && !has(PMIX_PROC_MAP) && !entries.is_empty() {
             match carrier::encode(&blob) {
@@ -118,9 +146,14 @@ impl Component {
                 }
             }
         }
-        log::info!("received {} for job {}", counted(entries.len(), "variable"), shown(nspace));
+        log::info!(
+            "received {} for job {}",
+            counted(entries.len(), "variable"),
+            shown(nspace)
+        );
         if !entries.is_empty() {
-            self.jobs.entry(nspace.into()).or_default().forwarded = Forwarded::new(entries, &process::environment());
+            self.jobs.entry(nspace.into()).or_default().forwarded =
+                Forwarded::new(entries, &process::environment());
         }
         true
     }
@@ -133,10 +166,20 @@ impl Component {
     }
 
     pub fn answer<'a>(&mut self, query: &Query<'a>, value: &Value) -> Vec<Query<'a>> {
-        let peers = self.jobs.get_mut(query.nspace).and_then(|state| state.peers.as_mut());
-        let next = peers.map(|peers| peers.learn(query, value)).unwrap_or_default();
+        let peers = self
+            .jobs
+            .get_mut(query.nspace)
+            .and_then(|state| state.peers.as_mut());
+        let next = peers
+            .map(|peers| peers.learn(query, value))
+            .unwrap_or_default();
         // By now every daemon has reported, and the head knows whether it runs ranks itself.
-        if query.is_for_peer_list() && self.launching.take_if(|nspace| **nspace == *query.nspace).is_some() {
+        if query.is_for_peer_list()
+            && self
+                .launching
+                .take_if(|nspace| **nspace == *query.nspace)
+                .is_some()
+        {
             if !next.is_empty() {
                 self.inventory.include_head(&self.machine);
             }

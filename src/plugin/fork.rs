@@ -44,23 +44,36 @@ impl JobState {
         environ: &mut Environ,
         patient: bool,
     ) -> Option<Forked> {
-        let mut forked =
-            Forked { in_task: self.peers.as_ref().is_some_and(Peers::in_forked_child), ..Forked::default() };
+        let mut forked = Forked {
+            in_task: self.peers.as_ref().is_some_and(Peers::in_forked_child),
+            ..Forked::default()
+        };
         match &self.peers {
             Some(peers) if forked.in_task => {
-                let rank = Rank { cpus: process::binding(), assigned: Vec::new() };
-                let ranks = Ranks::Own { rank, count: Some(peers.count()) };
+                let rank = Rank {
+                    cpus: process::binding(),
+                    assigned: Vec::new(),
+                };
+                let ranks = Ranks::Own {
+                    rank,
+                    count: Some(peers.count()),
+                };
                 self.job = Some(Job::new(machine.clone(), ranks, Vantage::HiddenTask));
             }
             _ if self.job.is_some() => {}
             Some(peers) if peers.is_complete() => {
-                self.job = Some(Job::new(machine.clone(), Ranks::All(peers.facts.clone()), Vantage::Daemon));
+                self.job = Some(Job::new(
+                    machine.clone(),
+                    Ranks::All(peers.facts.clone()),
+                    Vantage::Daemon,
+                ));
             }
             Some(peers) if patient && peers.may_wait() => return None,
             Some(_) => {
-                forked
-                    .messages
-                    .push(format!("{}: PMIx did not describe the job's ranks in time; no card is chosen", hostname()));
+                forked.messages.push(format!(
+                    "{}: PMIx did not describe the job's ranks in time; no card is chosen",
+                    hostname()
+                ));
                 self.peers = None;
             }
             None => {}
@@ -69,21 +82,35 @@ impl JobState {
         let mut entries = environ.entries();
         let length = entries.len();
         let carried = *self.carried.get_or_insert_with(|| {
-            let Some(decoded) = carrier::decode(&entries) else { return false };
+            let Some(decoded) = carrier::decode(&entries) else {
+                return false;
+            };
             match decoded {
-                Ok(variables) => self.forwarded = Forwarded::new(variables, &process::environment()),
-                Err(cause) => {
-                    forked.messages.push(format!("{}: {} is unusable: {cause}", hostname(), carrier::VARIABLE))
+                Ok(variables) => {
+                    self.forwarded = Forwarded::new(variables, &process::environment())
                 }
+                Err(cause) => forked.messages.push(format!(
+                    "{}: {} is unusable: {cause}",
+                    hostname(),
+                    carrier::VARIABLE
+                )),
             }
             true
         });
         self.forwarded.merge_into(&mut entries);
 
         let local_rank = self.peers.as_ref().and_then(|peers| peers.local_rank(rank));
-        let launch = self.job.as_mut().zip(local_rank).and_then(|(job, local_rank)| job.launch(local_rank, &entries));
+        let launch = self
+            .job
+            .as_mut()
+            .zip(local_rank)
+            .and_then(|(job, local_rank)| job.launch(local_rank, &entries));
         if let Some(launch) = &launch {
-            forked.messages.extend(launch.messages(!forked.in_task || local_rank == Some(0)).map(String::from));
+            forked.messages.extend(
+                launch
+                    .messages(!forked.in_task || local_rank == Some(0))
+                    .map(String::from),
+            );
             log::debug!("rank {rank}: {}", launch.summary());
         }
         let (wanted, edit) = match &launch {

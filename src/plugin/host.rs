@@ -12,7 +12,12 @@ use std::sync::RwLock;
 /// The libraries' interface version that hwlocality's structures follow.
 const HWLOC_MAJOR: u32 = 2;
 
-type Append = unsafe extern "C" fn(*mut c_void, *const c_char, *const c_void, pmix_data_type_t) -> pmix_status_t;
+type Append = unsafe extern "C" fn(
+    *mut c_void,
+    *const c_char,
+    *const c_void,
+    pmix_data_type_t,
+) -> pmix_status_t;
 
 #[derive(Clone, Copy)]
 pub struct Host {
@@ -36,14 +41,26 @@ impl List {
     fn append<T>(&self, append: Append, key: &CStr, data: &T, kind: u32) -> bool {
         // SAFETY: the list is the hook's own, each caller pairs `T` with its PMIx type, and the host copies it.
         unsafe {
-            append(self.0.as_ptr(), key.as_ptr(), std::ptr::from_ref(data).cast(), kind as pmix_data_type_t) == SUCCESS
+            append(
+                self.0.as_ptr(),
+                key.as_ptr(),
+                std::ptr::from_ref(data).cast(),
+                kind as pmix_data_type_t,
+            ) == SUCCESS
         }
     }
 }
 
 fn byte_object(bytes: &[u8]) -> pmix_byte_object_t {
-    let start = if bytes.is_empty() { std::ptr::null_mut() } else { bytes.as_ptr().cast_mut().cast() };
-    pmix_byte_object_t { bytes: start, size: bytes.len() }
+    let start = if bytes.is_empty() {
+        std::ptr::null_mut()
+    } else {
+        bytes.as_ptr().cast_mut().cast()
+    };
+    pmix_byte_object_t {
+        bytes: start,
+        size: bytes.len(),
+    }
 }
 
 impl Host {
@@ -70,17 +87,29 @@ impl Host {
     pub fn parameter(&self, name: &str) -> Option<String> {
         let name = CString::new(name).ok()?;
         // SAFETY: the host returns NULL or a string that lives through open, and it is copied at once.
-        unsafe { c_str((self.parameter)(name.as_ptr())) }.map(|value| value.to_string_lossy().into_owned())
+        unsafe { c_str((self.parameter)(name.as_ptr())) }
+            .map(|value| value.to_string_lossy().into_owned())
     }
 
     pub fn append_blob(&self, list: &List, compressed: bool, bytes: &[u8]) -> bool {
-        let kind = if compressed { PMIX_COMPRESSED_BYTE_OBJECT } else { PMIX_BYTE_OBJECT };
-        list.append(self.append_allocation, NEARNIC_BLOB_KEY, &byte_object(bytes), kind)
+        let kind = if compressed {
+            PMIX_COMPRESSED_BYTE_OBJECT
+        } else {
+            PMIX_BYTE_OBJECT
+        };
+        list.append(
+            self.append_allocation,
+            NEARNIC_BLOB_KEY,
+            &byte_object(bytes),
+            kind,
+        )
     }
 
     /// As PMIX_ADD_ENVAR: PRRTE 3.0 keeps only the last PMIX_SET_ENVAR of a job, which is always PMIx's own.
     pub fn append_variable(&self, list: &List, name: &str, value: &str) -> bool {
-        let (Ok(name), Ok(value)) = (CString::new(name), CString::new(value)) else { return false };
+        let (Ok(name), Ok(value)) = (CString::new(name), CString::new(value)) else {
+            return false;
+        };
         let envar = pmix_envar_t {
             envar: name.as_ptr().cast_mut(),
             value: value.as_ptr().cast_mut(),
@@ -90,14 +119,22 @@ impl Host {
     }
 
     pub fn append_record(&self, list: &List, record: &[u8]) -> bool {
-        list.append(self.append_inventory, NEARNIC_INVENTORY_KEY, &byte_object(record), PMIX_BYTE_OBJECT)
+        list.append(
+            self.append_inventory,
+            NEARNIC_INVENTORY_KEY,
+            &byte_object(record),
+            PMIX_BYTE_OBJECT,
+        )
     }
 
     /// Tells the user of `rank`'s job: through the launcher if this is one of its daemons, else on stderr.
     pub fn tell(&self, rank: &pmix_proc_t, message: &str) {
         let line = CString::new(process::line(message)).unwrap_or_default();
         // SAFETY: the host copies both.
-        if !self.relay.is_some_and(|relay| unsafe { relay(rank, line.as_ptr()) }) {
+        if !self
+            .relay
+            .is_some_and(|relay| unsafe { relay(rank, line.as_ptr()) })
+        {
             process::say(message);
         }
     }
@@ -133,7 +170,10 @@ unsafe fn read_topology(topology: *mut c_void) -> Option<Node> {
 pub fn spank_plugin_is_loaded() -> bool {
     // SAFETY: with RTLD_NOLOAD nothing is loaded or run, and the one reference taken is given back.
     unsafe {
-        let handle = libc::dlopen(c"libnearnic_spank.so".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        let handle = libc::dlopen(
+            c"libnearnic_spank.so".as_ptr(),
+            libc::RTLD_LAZY | libc::RTLD_NOLOAD,
+        );
         !handle.is_null() && libc::dlclose(handle) == 0
     }
 }

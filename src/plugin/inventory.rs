@@ -29,17 +29,31 @@ pub fn own_record(machine: &Machine) -> Option<Record> {
     let (settings, _) = machine.given.parse_leniently();
     let survey = machine.survey(&settings, &Vars::default(), Vantage::Daemon);
     let node = survey.map_or_else(|_| machine.node.clone(), |survey| survey.node);
-    (!node.cards.is_empty()).then(|| Record::new(hostname(), &node, &Rails::choose(&node, &settings)))
+    (!node.cards.is_empty())
+        .then(|| Record::new(hostname(), &node, &Rails::choose(&node, &settings)))
 }
 
 impl Inventory {
     pub fn new(file: Option<PathBuf>, subnet: Option<Subnet>) -> Self {
-        Self { archive: Archive::default(), file, subnet, includes_head: false, changed: false, warned: false }
+        Self {
+            archive: Archive::default(),
+            file,
+            subnet,
+            includes_head: false,
+            changed: false,
+            warned: false,
+        }
     }
 
     pub fn deliver(&mut self, info: &[Info]) {
         for (_, value) in info.iter().filter(|info| info.0 == NEARNIC_INVENTORY_KEY) {
-            let Value::Bytes { compressed: false, bytes } = *value else { continue };
+            let Value::Bytes {
+                compressed: false,
+                bytes,
+            } = *value
+            else {
+                continue;
+            };
             match Record::decode(bytes) {
                 Ok(record) => self.insert(record),
                 Err(error) => log::info!("skipping an inventory record: {error}"),
@@ -51,7 +65,9 @@ impl Inventory {
     pub fn include_head(&mut self, machine: &Machine) {
         if !self.includes_head && (self.archive.host_count() > 0 || self.file.is_some()) {
             self.includes_head = true;
-            own_record(machine).into_iter().for_each(|record| self.insert(record));
+            own_record(machine)
+                .into_iter()
+                .for_each(|record| self.insert(record));
         }
     }
 
@@ -68,14 +84,24 @@ impl Inventory {
         if !std::mem::take(&mut self.changed) {
             return;
         }
-        let disagreements = if self.warned { Vec::new() } else { self.archive.disagreements() };
+        let disagreements = if self.warned {
+            Vec::new()
+        } else {
+            self.archive.disagreements()
+        };
         if !disagreements.is_empty() {
             self.warned = true;
-            say(&format!("the nodes disagree.\n{}", disagreements.join("\n")));
+            say(&format!(
+                "the nodes disagree.\n{}",
+                disagreements.join("\n")
+            ));
         }
         if let Some(path) = &self.file {
             if let Err(error) = write_atomically(path, &self.archive.to_json()) {
-                say(&format!("cannot write inventory_file {}: {error}", quoted(&path.to_string_lossy())));
+                say(&format!(
+                    "cannot write inventory_file {}: {error}",
+                    quoted(&path.to_string_lossy())
+                ));
             }
         }
     }

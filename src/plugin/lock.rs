@@ -16,7 +16,10 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
-        Self { mutex: UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER), value: UnsafeCell::new(value) }
+        Self {
+            mutex: UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER),
+            value: UnsafeCell::new(value),
+        }
     }
 
     pub fn with<R>(&'static self, body: impl FnOnce(&mut T) -> R) -> R {
@@ -46,5 +49,6 @@ pub fn hold_across_forks() {
     }
     static REGISTERED: Once = Once::new();
     // SAFETY: the handlers stay mapped, since the library is linked with `-z nodelete`.
-    REGISTERED.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) });
+    REGISTERED
+        .call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) });
 }

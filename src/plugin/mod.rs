@@ -59,7 +59,9 @@ fn guard<R>(hook: &str, fallback: R, body: impl FnOnce() -> Option<R>) -> R {
         body()
     }));
     let failed = |_| {
-        say(&format!("internal error in {hook}; the job goes on without it"));
+        say(&format!(
+            "internal error in {hook}; the job goes on without it"
+        ));
         None
     };
     outcome.unwrap_or_else(failed).unwrap_or(fallback)
@@ -75,15 +77,18 @@ fn if_open<R>(body: impl FnOnce(&mut Component) -> R) -> Option<R> {
 unsafe fn infos<'a>(info: *const pmix_info_t, count: usize) -> Vec<Info<'a>> {
     // SAFETY: the caller's promise; a valid entry has a terminated key and a value of its stated type.
     unsafe {
-        slice(info, count).iter().filter_map(|info| Some((c_str(info.key.as_ptr())?, Value::of(&info.value)))).collect()
+        slice(info, count)
+            .iter()
+            .filter_map(|info| Some((c_str(info.key.as_ptr())?, Value::of(&info.value))))
+            .collect()
     }
 }
 
 unsafe extern "C" fn list_parameters(each: nearnic_parameter_fn) {
     guard("list_parameters", (), || {
         for setting in TABLE {
-            let [name, default, help] =
-                [setting.name, setting.default, setting.help].map(|text| CString::new(text).unwrap_or_default());
+            let [name, default, help] = [setting.name, setting.default, setting.help]
+                .map(|text| CString::new(text).unwrap_or_default());
             // SAFETY: the callee borrows the strings for the call only.
             unsafe { each?(name.as_ptr(), default.as_ptr(), help.as_ptr()) };
         }
@@ -120,7 +125,8 @@ unsafe extern "C" fn allocate(
 ) -> pmix_status_t {
     guard("allocate", DECLINE, || {
         // SAFETY: all are borrowed for this call, and `list` is the kind that the host's append_allocation takes.
-        let (nspace, info, list) = unsafe { (c_str(nspace)?, infos(info, count), host::List::new(list)?) };
+        let (nspace, info, list) =
+            unsafe { (c_str(nspace)?, infos(info, count), host::List::new(list)?) };
         if_open(|component| component.allocate(nspace, &info, &list))?.then_some(SUCCESS)
     })
 }
@@ -133,21 +139,38 @@ unsafe extern "C" fn setup_local_network(
     guard("setup_local_network", DECLINE, || {
         // SAFETY: both are borrowed for this call.
         let (nspace, info) = unsafe { (c_str(nspace)?, infos(info, count)) };
-        if_open(|component| if component.receive_blobs(nspace, &info) { SUCCESS } else { PMIX_ERR_UNPACK_FAILURE })
+        if_open(|component| {
+            if component.receive_blobs(nspace, &info) {
+                SUCCESS
+            } else {
+                PMIX_ERR_UNPACK_FAILURE
+            }
+        })
     })
 }
 
-unsafe extern "C" fn setup_fork(proc: *const pmix_proc_t, env: *mut *mut *mut c_char) -> pmix_status_t {
+unsafe extern "C" fn setup_fork(
+    proc: *const pmix_proc_t,
+    env: *mut *mut *mut c_char,
+) -> pmix_status_t {
     guard("setup_fork", DECLINE, || {
         // SAFETY: `proc` is borrowed for this call and its name is terminated; `*env` is ours alone meanwhile, and
         // it and its strings came from malloc.
-        let (proc, nspace, mut environ) =
-            unsafe { (proc.as_ref()?, c_str((*proc).nspace.as_ptr())?, environ::Environ::new(env)?) };
+        let (proc, nspace, mut environ) = unsafe {
+            (
+                proc.as_ref()?,
+                c_str((*proc).nspace.as_ptr())?,
+                environ::Environ::new(env)?,
+            )
+        };
         let mut started = None;
         let (host, forked) = loop {
             let patient = started.is_none_or(|started: Instant| started.elapsed() < LONGEST_WAIT);
             match if_open(|component| {
-                Some((component.host, component.setup_fork(nspace, proc.rank, &mut environ, patient)?))
+                Some((
+                    component.host,
+                    component.setup_fork(nspace, proc.rank, &mut environ, patient)?,
+                ))
             })? {
                 Some(done) => break done,
                 None => started.get_or_insert_with(Instant::now),
@@ -155,7 +178,11 @@ unsafe extern "C" fn setup_fork(proc: *const pmix_proc_t, env: *mut *mut *mut c_
             std::thread::sleep(Duration::from_micros(50));
         };
         for message in &forked.messages {
-            if forked.in_task { say(message) } else { host.tell(proc, message) }
+            if forked.in_task {
+                say(message)
+            } else {
+                host.tell(proc, message)
+            }
         }
         forked.changed.then_some(SUCCESS)
     })
@@ -201,7 +228,12 @@ unsafe extern "C" fn answer(query: *const nearnic_query_t, value: *const pmix_va
     guard("answer", (), || {
         // SAFETY: both are borrowed for this call, and the query is a copy of one of ours.
         let (query, value) = unsafe {
-            (peers::Query::of(query.as_ref()?)?, value.as_ref().map_or(Value::Other, |value| Value::of(value)))
+            (
+                peers::Query::of(query.as_ref()?)?,
+                value
+                    .as_ref()
+                    .map_or(Value::Other, |value| Value::of(value)),
+            )
         };
         let (host, next) = if_open(|component| (component.host, component.answer(&query, &value)))?;
         ask(host, next);

@@ -21,11 +21,20 @@ impl<'a> Query<'a> {
     pub unsafe fn of(query: &'a nearnic_query_t) -> Option<Self> {
         // SAFETY: `to_c` terminated the name, and took the key from a static string.
         let (nspace, key) = unsafe { (c_str(query.proc_.nspace.as_ptr())?, c_str(query.key)?) };
-        Some(Self { nspace, rank: query.proc_.rank, key, serial: query.serial })
+        Some(Self {
+            nspace,
+            rank: query.proc_.rank,
+            key,
+            serial: query.serial,
+        })
     }
 
     pub fn to_c(&self) -> nearnic_query_t {
-        let mut query = nearnic_query_t { key: self.key.as_ptr(), serial: self.serial, ..Default::default() };
+        let mut query = nearnic_query_t {
+            key: self.key.as_ptr(),
+            serial: self.serial,
+            ..Default::default()
+        };
         fill(&mut query.proc_.nspace, self.nspace.to_bytes());
         query.proc_.rank = self.rank;
         query
@@ -62,7 +71,15 @@ impl Peers {
             process: std::process::id(),
             thread: this_thread(),
         };
-        (peers, Query { nspace, rank: ALL_RANKS, key: PMIX_LOCAL_PEERS, serial })
+        (
+            peers,
+            Query {
+                nspace,
+                rank: ALL_RANKS,
+                key: PMIX_LOCAL_PEERS,
+                serial,
+            },
+        )
     }
 
     /// Takes an answer, and returns the questions it leads to.
@@ -78,11 +95,22 @@ impl Peers {
             return self
                 .ranks
                 .iter()
-                .flat_map(|&rank| [PMIX_CPUSET, PMIX_DEVICE_ID].map(|key| Query { rank, key, ..*query }))
+                .flat_map(|&rank| {
+                    [PMIX_CPUSET, PMIX_DEVICE_ID].map(|key| Query {
+                        rank,
+                        key,
+                        ..*query
+                    })
+                })
                 .collect();
         }
-        match self.local_rank(query.rank).and_then(|local_rank| self.facts.get_mut(local_rank)) {
-            Some(rank) if query.key == PMIX_CPUSET => rank.cpus = value.text().and_then(|list| list.parse().ok()),
+        match self
+            .local_rank(query.rank)
+            .and_then(|local_rank| self.facts.get_mut(local_rank))
+        {
+            Some(rank) if query.key == PMIX_CPUSET => {
+                rank.cpus = value.text().and_then(|list| list.parse().ok())
+            }
             Some(rank) => rank.assigned = value.device_names(),
             None => {}
         }

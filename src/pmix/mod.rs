@@ -1,7 +1,13 @@
 //! PMIx's public types, and safe views of its values. The component and the command both include this.
 
 /// Generated from `include/nearnic.h`.
-#[allow(non_camel_case_types, dead_code, clippy::all, clippy::undocumented_unsafe_blocks, unsafe_op_in_unsafe_fn)]
+#[allow(
+    non_camel_case_types,
+    dead_code,
+    clippy::all,
+    clippy::undocumented_unsafe_blocks,
+    unsafe_op_in_unsafe_fn
+)]
 pub mod sys {
     include!(concat!(env!("OUT_DIR"), "/sys.rs"));
 }
@@ -41,13 +47,19 @@ impl<'a> Value<'a> {
                 PMIX_STRING => c_str(value.data.string).map_or(Self::Other, Self::Text),
                 kind @ (PMIX_BYTE_OBJECT | PMIX_COMPRESSED_BYTE_OBJECT) => {
                     let bytes = slice(value.data.bo.bytes.cast(), value.data.bo.size);
-                    Self::Bytes { compressed: kind == PMIX_COMPRESSED_BYTE_OBJECT, bytes }
+                    Self::Bytes {
+                        compressed: kind == PMIX_COMPRESSED_BYTE_OBJECT,
+                        bytes,
+                    }
                 }
                 PMIX_DATA_ARRAY => match value.data.darray.as_ref() {
                     Some(array) if u32::from(array.type_) == NEARNIC_PMIX_DEVICE => {
-                        let devices = slice(array.array.cast::<nearnic_device_t>(), array.size).iter();
+                        let devices =
+                            slice(array.array.cast::<nearnic_device_t>(), array.size).iter();
                         Self::Devices(
-                            devices.filter_map(|device| c_str(device.osname).or(c_str(device.uuid))).collect(),
+                            devices
+                                .filter_map(|device| c_str(device.osname).or(c_str(device.uuid)))
+                                .collect(),
                         )
                     }
                     _ => Self::Other,
@@ -60,23 +72,40 @@ impl<'a> Value<'a> {
     /// The devices of a `PMIX_DEVICE_ID`: a list by the standard, an array from PRRTE.
     pub fn device_names(&self) -> Vec<String> {
         match self {
-            Self::Text(list) => nearnic_core::text::entries(&list.to_string_lossy()).map(String::from).collect(),
-            Self::Devices(names) => names.iter().map(|name| name.to_string_lossy().into_owned()).collect(),
+            Self::Text(list) => nearnic_core::text::entries(&list.to_string_lossy())
+                .map(String::from)
+                .collect(),
+            Self::Devices(names) => names
+                .iter()
+                .map(|name| name.to_string_lossy().into_owned())
+                .collect(),
             _ => Vec::new(),
         }
     }
 
     pub fn text(&self) -> Option<&'a str> {
-        if let Self::Text(text) = self { text.to_str().ok() } else { None }
+        if let Self::Text(text) = self {
+            text.to_str().ok()
+        } else {
+            None
+        }
     }
 
     /// The sorted ranks of a `PMIX_LOCAL_PEERS`; a rank's place among them is its local rank.
     pub fn local_peers(&self) -> Vec<pmix_rank_t> {
-        let mut ranks: Vec<_> =
-            self.text().unwrap_or_default().split(',').filter_map(|rank| rank.trim().parse().ok()).collect();
+        let mut ranks: Vec<_> = self
+            .text()
+            .unwrap_or_default()
+            .split(',')
+            .filter_map(|rank| rank.trim().parse().ok())
+            .collect();
         ranks.sort_unstable();
         ranks.dedup();
-        if ranks.len() > nearnic_core::place::MAX_LOCAL_RANKS { Vec::new() } else { ranks }
+        if ranks.len() > nearnic_core::place::MAX_LOCAL_RANKS {
+            Vec::new()
+        } else {
+            ranks
+        }
     }
 }
 
@@ -91,11 +120,19 @@ pub unsafe fn c_str<'a>(text: *const c_char) -> Option<&'a CStr> {
 /// `items` must be NULL, or point to `count` items that live for `'a`.
 pub unsafe fn slice<'a, T>(items: *const T, count: usize) -> &'a [T] {
     // SAFETY: the caller's promise.
-    if items.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(items, count) } }
+    if items.is_null() {
+        &[]
+    } else {
+        unsafe { std::slice::from_raw_parts(items, count) }
+    }
 }
 
 /// Copies `text` into one of PMIx's zeroed, fixed-size strings.
 pub fn fill(field: &mut [c_char], text: &[u8]) {
     let room = field.len() - 1;
-    field.iter_mut().zip(text).take(room).for_each(|(to, &from)| *to = from as c_char);
+    field
+        .iter_mut()
+        .zip(text)
+        .take(room)
+        .for_each(|(to, &from)| *to = from as c_char);
 }

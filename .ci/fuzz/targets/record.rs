@@ -3,8 +3,14 @@ use nearnic_core::inventory::{Archive, Record};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut archive = Archive::default();
-    for record in bytes.split(|&byte| byte == b'\n').filter_map(|line| Record::decode(line).ok()) {
-        assert_eq!(Record::decode(&record.encode()).ok().as_ref(), Some(&record));
+    for record in bytes
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| Record::decode(line).ok())
+    {
+        assert_eq!(
+            Record::decode(&record.encode()).ok().as_ref(),
+            Some(&record)
+        );
         archive.insert(record);
     }
     let warning = archive.disagreements().concat();

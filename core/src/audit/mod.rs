@@ -25,15 +25,32 @@ pub struct Finding {
 
 impl Finding {
     pub fn ok(check: &'static str, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Ok, check, message: message.into(), fix: None }
+        Self {
+            severity: Severity::Ok,
+            check,
+            message: message.into(),
+            fix: None,
+        }
     }
 
     pub fn note(check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { severity: Severity::Note, check, message: message.into(), fix: Some(fix.into()) }
+        Self {
+            severity: Severity::Note,
+            check,
+            message: message.into(),
+            fix: Some(fix.into()),
+        }
     }
 
-    pub fn problem(check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { severity: Severity::Problem, ..Self::note(check, message, fix) }
+    pub fn problem(
+        check: &'static str,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self {
+            severity: Severity::Problem,
+            ..Self::note(check, message, fix)
+        }
     }
 }
 
@@ -41,9 +58,14 @@ impl Finding {
 pub fn card_loads<'a>(ranks: impl IntoIterator<Item = &'a [String]>) -> BTreeMap<&'a str, f64> {
     let mut loads = BTreeMap::new();
     for ports in ranks {
-        let mut cards: Vec<_> = ports.iter().filter_map(|port| port.split(':').next()).collect();
+        let mut cards: Vec<_> = ports
+            .iter()
+            .filter_map(|port| port.split(':').next())
+            .collect();
         cards.dedup();
-        cards.iter().for_each(|&card| *loads.entry(card).or_insert(0.0) += 1.0 / cards.len() as f64);
+        cards
+            .iter()
+            .for_each(|&card| *loads.entry(card).or_insert(0.0) += 1.0 / cards.len() as f64);
     }
     loads
 }

@@ -46,18 +46,30 @@ impl RankReport {
         let mut report = Self {
             rank,
             host,
-            cores: facts.cpus.as_ref().map(CpuSet::to_string).unwrap_or_default(),
+            cores: facts
+                .cpus
+                .as_ref()
+                .map(CpuSet::to_string)
+                .unwrap_or_default(),
             ..Self::default()
         };
-        if let Some(expected) = facts.expected_cpus.as_ref().filter(|_| facts.expected_cpus != facts.cpus) {
-            report.problems.push(format!("its cores are {}, not {expected}", report.cores));
+        if let Some(expected) = facts
+            .expected_cpus
+            .as_ref()
+            .filter(|_| facts.expected_cpus != facts.cpus)
+        {
+            report
+                .problems
+                .push(format!("its cores are {}, not {expected}", report.cores));
         }
         match &launch.placement {
             Ok((plan, placement)) => {
                 report.check_gpus(&plan.node, placement, facts);
                 report.check_lists(plan, placement, facts.vars);
             }
-            Err(why) if launch.complaints.is_empty() => report.notes.push(format!("cards not checked: {why}")),
+            Err(why) if launch.complaints.is_empty() => {
+                report.notes.push(format!("cards not checked: {why}"))
+            }
             Err(why) => report.problems.push((*why).into()),
         }
         report
@@ -65,80 +77,144 @@ impl RankReport {
 
     fn check_gpus(&mut self, node: &Node, placement: &Placement, facts: &Facts) {
         let visible = |vars| match visibility(node, vars, facts.unconfined) {
-            Visibility::Known { gpus, .. } => Ok(gpus.iter().map(|gpu| gpu.index).collect::<Vec<_>>()),
+            Visibility::Known { gpus, .. } => {
+                Ok(gpus.iter().map(|gpu| gpu.index).collect::<Vec<_>>())
+            }
             Visibility::Unsure { why, .. } => Err(why),
         };
         let addresses = |gpus: &[usize]| {
-            let mut addresses: Vec<_> = gpus.iter().filter_map(|&gpu| node.gpus[gpu].location.address).collect();
+            let mut addresses: Vec<_> = gpus
+                .iter()
+                .filter_map(|&gpu| node.gpus[gpu].location.address)
+                .collect();
             addresses.sort_unstable();
-            addresses.iter().map(ToString::to_string).collect::<Vec<_>>()
+            addresses
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
         };
-        let (actual, listed) = (visible(facts.vars), facts.expected_gpus.as_ref().map(visible));
+        let (actual, listed) = (
+            visible(facts.vars),
+            facts.expected_gpus.as_ref().map(visible),
+        );
         // A check that was asked for and cannot be made is no pass.
         if let (Err(why), Some(_)) | (_, Some(Err(why))) = (&actual, &listed) {
-            self.problems.push(format!("its GPUs cannot be compared: {why}"));
+            self.problems
+                .push(format!("its GPUs cannot be compared: {why}"));
         }
         let Ok(actual) = actual else { return };
         self.gpus = addresses(&actual);
         let expected = match (listed, &placement.handed_out, &placement.basis) {
             (Some(listed), ..) => listed.ok(),
             (_, Some(gpu), _) => Some(vec![gpu.index]),
-            (.., Basis::Gpus(gpus, GpuEvidence::Launcher)) if !gpus.iter().all(|gpu| actual.contains(gpu)) => {
+            (.., Basis::Gpus(gpus, GpuEvidence::Launcher))
+                if !gpus.iter().all(|gpu| actual.contains(gpu)) =>
+            {
                 Some(gpus.clone())
             }
             _ => None,
         };
-        if let Some(expected) = expected.map(|gpus| addresses(&gpus)).filter(|expected| *expected != self.gpus) {
-            self.problems.push(format!("it sees GPUs [{}], not [{}]", self.gpus.join(" "), expected.join(" ")));
+        if let Some(expected) = expected
+            .map(|gpus| addresses(&gpus))
+            .filter(|expected| *expected != self.gpus)
+        {
+            self.problems.push(format!(
+                "it sees GPUs [{}], not [{}]",
+                self.gpus.join(" "),
+                expected.join(" ")
+            ));
         }
         if let ([gpu], Some(cpus)) = (actual.as_slice(), &facts.cpus) {
-            let local = node.gpus[*gpu].location.cpus().filter(|local| !local.intersects(cpus));
-            self.notes.extend(local.map(|local| format!("its GPU is beside cores {local}")));
+            let local = node.gpus[*gpu]
+                .location
+                .cpus()
+                .filter(|local| !local.intersects(cpus));
+            self.notes
+                .extend(local.map(|local| format!("its GPU is beside cores {local}")));
         }
     }
 
     fn check_lists(&mut self, plan: &Plan, placement: &Placement, vars: &Vars) {
         let node = &plan.node;
-        let names = |ports: &[PortId]| ports.iter().map(|&port| node.port_name(port)).collect::<Vec<_>>();
+        let names = |ports: &[PortId]| {
+            ports
+                .iter()
+                .map(|&port| node.port_name(port))
+                .collect::<Vec<_>>()
+        };
         let near = plan.equally_near(placement);
         self.expected_ports = names(&placement.ports);
         let relevant = |dialect: &&Dialect| {
-            plan.settings.libraries.wants(dialect) && dialect.value(node, &placement.ports).is_some()
+            plan.settings.libraries.wants(dialect)
+                && dialect.value(node, &placement.ports).is_some()
         };
         // The first library of the fabric stands for the rank; the others count only if they are set.
-        let first = DIALECTS.iter().filter(relevant).find(|dialect| !dialect.node_wide).map(|dialect| dialect.variable);
+        let first = DIALECTS
+            .iter()
+            .filter(relevant)
+            .find(|dialect| !dialect.node_wide)
+            .map(|dialect| dialect.variable);
         let mut main: Option<Vec<PortId>> = None;
-        for dialect in DIALECTS.iter().filter(relevant).filter(|dialect| (dialect.ruled_out)(vars).is_none()) {
+        for dialect in DIALECTS
+            .iter()
+            .filter(relevant)
+            .filter(|dialect| (dialect.ruled_out)(vars).is_none())
+        {
             let variable = dialect.variable;
             let is_main = first == Some(variable);
-            let mut ports = match vars.get(variable).map(|value| lists::read(dialect, node, value)) {
+            let mut ports = match vars
+                .get(variable)
+                .map(|value| lists::read(dialect, node, value))
+            {
                 Some(reading) => {
-                    self.problems.extend(reading.traps.into_iter().map(|trap| trap.0));
+                    self.problems
+                        .extend(reading.traps.into_iter().map(|trap| trap.0));
                     reading.ports
                 }
-                None if is_main => node.port_ids().filter(|&port| dialect.drives(node, port)).collect(),
+                None if is_main => node
+                    .port_ids()
+                    .filter(|&port| dialect.drives(node, port))
+                    .collect(),
                 None => continue,
             };
-            let dead: Vec<_> = ports.iter().copied().filter(|&port| !node.is_live(port)).collect();
+            let dead: Vec<_> = ports
+                .iter()
+                .copied()
+                .filter(|&port| !node.is_live(port))
+                .collect();
             ports.retain(|port| !dead.contains(port));
-            let allowed = if dialect.node_wide { &plan.node_ports } else { &near };
-            let stray: Vec<_> = ports.iter().copied().filter(|port| !allowed.contains(port)).collect();
-            let by_name = vars.get(variable).is_some_and(|value| !value.starts_with('^') && value != "all");
+            let allowed = if dialect.node_wide {
+                &plan.node_ports
+            } else {
+                &near
+            };
+            let stray: Vec<_> = ports
+                .iter()
+                .copied()
+                .filter(|port| !allowed.contains(port))
+                .collect();
+            let by_name = vars
+                .get(variable)
+                .is_some_and(|value| !value.starts_with('^') && value != "all");
             self.problems.extend(match vars.get(variable) {
                 None if stray.is_empty() => None,
                 None => Some(format!("{variable} is not set, so every card is used")),
-                _ if by_name && !dead.is_empty() && !dialect.node_wide => {
-                    Some(format!("{variable} names {}, which is down", node.port_list(&dead)))
-                }
-                _ if !stray.is_empty() && dialect.node_wide => {
-                    Some(format!("{variable} admits {}, which is no rail", node.port_list(&stray)))
-                }
-                _ if !stray.is_empty() => {
-                    Some(format!("{variable} names {}, which is not nearest", node.port_list(&stray)))
-                }
-                Some(value) if !ports.iter().any(|port| near.contains(port)) => {
-                    Some(format!("{variable}={} has none of its nearest cards", quoted(value)))
-                }
+                _ if by_name && !dead.is_empty() && !dialect.node_wide => Some(format!(
+                    "{variable} names {}, which is down",
+                    node.port_list(&dead)
+                )),
+                _ if !stray.is_empty() && dialect.node_wide => Some(format!(
+                    "{variable} admits {}, which is no rail",
+                    node.port_list(&stray)
+                )),
+                _ if !stray.is_empty() => Some(format!(
+                    "{variable} names {}, which is not nearest",
+                    node.port_list(&stray)
+                )),
+                Some(value) if !ports.iter().any(|port| near.contains(port)) => Some(format!(
+                    "{variable}={} has none of its nearest cards",
+                    quoted(value)
+                )),
                 Some(_) => None,
             });
             if dialect.node_wide && !plan.settings.nccl_per_rank {
@@ -157,13 +233,18 @@ impl RankReport {
     /// On a fabric with no library variable, only nearnic's own can be wrong.
     fn check_own_list(&mut self, vars: &Vars, near: &[String]) -> Vec<String> {
         let Some(value) = vars.get(PORTS) else {
-            self.notes.push("no device list is set; the library chooses".into());
+            self.notes
+                .push("no device list is set; the library chooses".into());
             return Vec::new();
         };
         if entries(value).any(|port| !near.iter().any(|near| near == port)) {
-            self.problems.push(format!("{PORTS}={} is not nearest", quoted(value)));
+            self.problems
+                .push(format!("{PORTS}={} is not nearest", quoted(value)));
         }
-        near.iter().filter(|near| entries(value).any(|port| port == *near)).cloned().collect()
+        near.iter()
+            .filter(|near| entries(value).any(|port| port == *near))
+            .cloned()
+            .collect()
     }
 }
 
@@ -176,35 +257,56 @@ pub struct JobFindings {
 
 pub fn across_ranks(reports: &[RankReport]) -> JobFindings {
     let mut hosts: BTreeMap<&str, Vec<&RankReport>> = BTreeMap::new();
-    reports.iter().for_each(|report| hosts.entry(&report.host).or_default().push(report));
+    reports
+        .iter()
+        .for_each(|report| hosts.entry(&report.host).or_default().push(report));
     let (mut crowded, mut split_nccl) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for (host, ranks) in hosts {
         let busiest = |ports: fn(&RankReport) -> &[String]| {
             let loads = card_loads(ranks.iter().map(|report| ports(report)));
-            loads.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default()
+            loads
+                .into_iter()
+                .max_by(|a, b| a.1.total_cmp(&b.1))
+                .unwrap_or_default()
         };
-        let ((card, load), (_, possible)) = (busiest(|report| &report.ports), busiest(|report| &report.expected_ports));
+        let ((card, load), (_, possible)) = (
+            busiest(|report| &report.ports),
+            busiest(|report| &report.expected_ports),
+        );
         // Ranks that are wrong by themselves have been named already.
         if load > possible + 1e-6 && ranks.iter().all(|report| report.problems.is_empty()) {
             crowded
-                .entry(format!("{card} carries {load:.2} ranks where {possible:.2} is possible"))
+                .entry(format!(
+                    "{card} carries {load:.2} ranks where {possible:.2} is possible"
+                ))
                 .or_default()
                 .push(host);
         }
-        if ranks.iter().any(|report| report.nccl_ports != ranks[0].nccl_ports) {
+        if ranks
+            .iter()
+            .any(|report| report.nccl_ports != ranks[0].nccl_ports)
+        {
             split_nccl.push(host);
         }
     }
     let mut archive = Archive::default();
-    reports.iter().filter_map(|report| report.node.clone()).for_each(|record| archive.insert(record));
-    let crowded = crowded.into_iter().map(|(text, hosts)| format!("{}: {text}", hostlist(hosts)));
+    reports
+        .iter()
+        .filter_map(|report| report.node.clone())
+        .for_each(|record| archive.insert(record));
+    let crowded = crowded
+        .into_iter()
+        .map(|(text, hosts)| format!("{}: {text}", hostlist(hosts)));
     let split = format!(
         "{}: NCCL_IB_HCA differs between the ranks of a node, which can break NCCL's rings",
         hostlist(split_nccl.iter().copied())
     );
     JobFindings {
         problems: crowded.chain(archive.disagreements()).collect(),
-        notes: Some(split).filter(|_| !split_nccl.is_empty()).into_iter().collect(),
+        notes: Some(split)
+            .filter(|_| !split_nccl.is_empty())
+            .into_iter()
+            .collect(),
     }
 }
 

@@ -32,9 +32,16 @@ const VERBS: Dialect = Dialect {
     form: |node, ports| Some(node.port_list(ports)),
     ruled_out: |_| None,
 };
-const HFI: Dialect = Dialect { drives: |_, link| link == Link::OmniPath, form: hfi_unit, ..VERBS };
+const HFI: Dialect = Dialect {
+    drives: |_, link| link == Link::OmniPath,
+    form: hfi_unit,
+    ..VERBS
+};
 /// These also narrow what NCCL's libfabric plugin sees, so they are written only on request.
-const LIBFABRIC: Dialect = Dialect { by_default: false, ..VERBS };
+const LIBFABRIC: Dialect = Dialect {
+    by_default: false,
+    ..VERBS
+};
 
 #[rustfmt::skip]
 pub const DIALECTS: &[Dialect] = &[
@@ -55,17 +62,30 @@ impl Dialect {
 
     /// `None` where the library drives none of `ports`, or has no way to name them.
     pub fn value(&self, node: &Node, ports: &[PortId]) -> Option<String> {
-        let mut ports: Vec<_> = ports.iter().copied().filter(|&port| self.drives(node, port)).collect();
+        let mut ports: Vec<_> = ports
+            .iter()
+            .copied()
+            .filter(|&port| self.drives(node, port))
+            .collect();
         if ports.len() > self.limit {
             // Evenly, so that every part of the machine keeps some.
-            ports = (0..self.limit).map(|index| ports[index * ports.len() / self.limit]).collect();
+            ports = (0..self.limit)
+                .map(|index| ports[index * ports.len() / self.limit])
+                .collect();
         }
-        if ports.is_empty() { None } else { (self.form)(node, &ports) }
+        if ports.is_empty() {
+            None
+        } else {
+            (self.form)(node, &ports)
+        }
     }
 }
 
 fn card_names<'a>(node: &'a Node, ports: &[PortId]) -> Vec<&'a str> {
-    ports.chunk_by(|a, b| a.card == b.card).map(|ports| node.cards[ports[0].card].name.as_str()).collect()
+    ports
+        .chunk_by(|a, b| a.card == b.card)
+        .map(|ports| node.cards[ports[0].card].name.as_str())
+        .collect()
 }
 
 fn card_list(node: &Node, ports: &[PortId]) -> Option<String> {
@@ -89,14 +109,26 @@ fn extended_glob(node: &Node, ports: &[PortId]) -> Option<String> {
 /// One unit number, which only the driver's own name tells. With several, the library's choice is the better.
 fn hfi_unit(node: &Node, ports: &[PortId]) -> Option<String> {
     let card = Some(ports[0].card).filter(|&card| ports.iter().all(|port| port.card == card))?;
-    Some(node.cards[card].all_names().find_map(|name| number_after("hfi1_", name))?.to_string())
+    Some(
+        node.cards[card]
+            .all_names()
+            .find_map(|name| number_after("hfi1_", name))?
+            .to_string(),
+    )
 }
 
 /// A replayed machine has only the interface's name, which carries the device's number.
 fn cxi_list(node: &Node, ports: &[PortId]) -> Option<String> {
-    let number = |name: &str| name.trim_start_matches(char::is_alphabetic).parse::<u32>().ok();
+    let number = |name: &str| {
+        name.trim_start_matches(char::is_alphabetic)
+            .parse::<u32>()
+            .ok()
+    };
     let numbers: Option<Vec<_>> = card_names(node, ports).into_iter().map(number).collect();
-    Some(joined(numbers?.iter().map(|number| format!("cxi{number}")), ","))
+    Some(joined(
+        numbers?.iter().map(|number| format!("cxi{number}")),
+        ",",
+    ))
 }
 
 fn psm3_drives(card: &Card, link: Link) -> bool {
@@ -104,7 +136,8 @@ fn psm3_drives(card: &Card, link: Link) -> bool {
 }
 
 fn nvshmem_mapped(vars: &Vars) -> Option<&'static str> {
-    vars.get("NVSHMEM_HCA_PE_MAPPING").map(|_| "NVSHMEM_HCA_PE_MAPPING is set")
+    vars.get("NVSHMEM_HCA_PE_MAPPING")
+        .map(|_| "NVSHMEM_HCA_PE_MAPPING is set")
 }
 
 /// Each RDMA transport of UCX, and the aliases that stand for it.
@@ -121,8 +154,11 @@ fn ucx_without_rdma(vars: &Vars) -> Option<&'static str> {
     let tls = vars.get("UCX_TLS")?.trim().to_ascii_lowercase();
     let denied = tls.strip_prefix('^');
     let listed = |names: &&[&str]| {
-        entries(denied.unwrap_or(&tls)).any(|entry| entry == "all" || names.contains(&entry.trim_start_matches('\\')))
+        entries(denied.unwrap_or(&tls))
+            .any(|entry| entry == "all" || names.contains(&entry.trim_start_matches('\\')))
     };
-    let admitted = UCX_RDMA.iter().any(|names| listed(names) != denied.is_some());
+    let admitted = UCX_RDMA
+        .iter()
+        .any(|names| listed(names) != denied.is_some());
     (!admitted).then_some("UCX_TLS admits no RDMA transport")
 }

@@ -16,25 +16,50 @@ pub struct Edit {
 
 impl Edit {
     /// `vars` is `None` where the job's environment cannot be seen. `nccl_conf` says why NCCL's files may hold a list.
-    pub fn new(plan: &Plan, placement: &Placement, vars: Option<&Vars>, nccl_conf: Option<&str>) -> Self {
-        let mut edit = Self { set: Vec::with_capacity(6), ..Self::default() };
-        edit.set.push((PORTS, plan.node.port_list(&placement.ports)));
-        for dialect in DIALECTS.iter().filter(|dialect| plan.settings.libraries.wants(dialect)) {
+    pub fn new(
+        plan: &Plan,
+        placement: &Placement,
+        vars: Option<&Vars>,
+        nccl_conf: Option<&str>,
+    ) -> Self {
+        let mut edit = Self {
+            set: Vec::with_capacity(6),
+            ..Self::default()
+        };
+        edit.set
+            .push((PORTS, plan.node.port_list(&placement.ports)));
+        for dialect in DIALECTS
+            .iter()
+            .filter(|dialect| plan.settings.libraries.wants(dialect))
+        {
             let (ports, assigned) = match dialect.node_wide && !plan.settings.nccl_per_rank {
                 true => (&plan.node_ports, plan.follows_launcher),
                 false => (&placement.ports, placement.basis == Basis::Assigned),
             };
-            let Some(value) = dialect.value(&plan.node, ports) else { continue };
-            match objection(dialect, vars, nccl_conf, plan.settings.overwrite || assigned) {
+            let Some(value) = dialect.value(&plan.node, ports) else {
+                continue;
+            };
+            match objection(
+                dialect,
+                vars,
+                nccl_conf,
+                plan.settings.overwrite || assigned,
+            ) {
                 Some(reason) => edit.left.push((dialect.variable, reason.into())),
                 None => edit.set.push((dialect.variable, value)),
             }
         }
         if let (Some(gpu), Some(vars)) = (&placement.handed_out, vars) {
             let narrowed = visible::narrow_to(&plan.node, gpu, vars);
-            let before = narrowed.iter().filter_map(|(name, _)| Some(format!("{name}={}", vars.get(name)?)));
+            let before = narrowed
+                .iter()
+                .filter_map(|(name, _)| Some(format!("{name}={}", vars.get(name)?)));
             let before = Some(joined(before, ";")).filter(|before| !before.is_empty());
-            edit.set.extend(narrowed.into_iter().chain(before.map(|before| (wrote::GPUS_WERE, before))));
+            edit.set.extend(
+                narrowed
+                    .into_iter()
+                    .chain(before.map(|before| (wrote::GPUS_WERE, before))),
+            );
         }
         // Unseen, an outer launch's record may be there, and is worth more than one that lists no library.
         if vars.is_some() || edit.set.len() > 1 {
@@ -45,11 +70,27 @@ impl Edit {
 
     /// What upstream's `pnet/nvd` writes for the devices that the launcher assigned.
     pub fn nvd(node: &Node, assigned: &[String]) -> Self {
-        let cards = assigned.iter().filter_map(|name| node.cards.get(node.card_named(name)?));
-        let claimed = cards.filter(|card| card.id.is_some_and(|id| id.is_nvd_card()) && card.has_plain_name());
+        let cards = assigned
+            .iter()
+            .filter_map(|name| node.cards.get(node.card_named(name)?));
+        let claimed = cards
+            .filter(|card| card.id.is_some_and(|id| id.is_nvd_card()) && card.has_plain_name());
         let names: Vec<_> = claimed.map(|card| card.name.as_str()).collect();
-        let set = vec![(NCCL, names.join(",")), (UCX, joined(names.iter().map(|name| format!("{name}:*")), ","))];
-        if names.is_empty() { Self::default() } else { Self { set, ..Self::default() } }
+        let set = vec![
+            (NCCL, names.join(",")),
+            (
+                UCX,
+                joined(names.iter().map(|name| format!("{name}:*")), ","),
+            ),
+        ];
+        if names.is_empty() {
+            Self::default()
+        } else {
+            Self {
+                set,
+                ..Self::default()
+            }
+        }
     }
 
     /// Also takes back the `outer` writes of a launch around this one; `before` is the environment without them.
@@ -65,7 +106,10 @@ impl Edit {
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.set.iter().find(|entry| entry.0 == name).map(|entry| entry.1.as_str())
+        self.set
+            .iter()
+            .find(|entry| entry.0 == name)
+            .map(|entry| entry.1.as_str())
     }
 }
 
@@ -76,7 +120,8 @@ fn objection<'a>(
     overwrite: bool,
 ) -> Option<&'a str> {
     let Some(vars) = vars else {
-        return (!overwrite).then_some("the job's environment is hidden here; see the SPANK plugin or overwrite");
+        return (!overwrite)
+            .then_some("the job's environment is hidden here; see the SPANK plugin or overwrite");
     };
     match (dialect.ruled_out)(vars) {
         Some(reason) => Some(reason),

@@ -57,8 +57,14 @@ pub fn encode(entries: &[Entry]) -> Result<Blob, BlobError> {
         return Err(BlobError::TooMany);
     }
     Ok(match compress(&raw) {
-        Some(bytes) => Blob { compressed: true, bytes },
-        None => Blob { compressed: false, bytes: raw },
+        Some(bytes) => Blob {
+            compressed: true,
+            bytes,
+        },
+        None => Blob {
+            compressed: false,
+            bytes: raw,
+        },
     })
 }
 
@@ -77,9 +83,15 @@ fn compress(raw: &[u8]) -> Option<Vec<u8>> {
     if raw.len() < COMPRESS_FROM {
         return None;
     }
-    let mut encoder = ZlibEncoder::new((raw.len() as u32).to_ne_bytes().to_vec(), Compression::fast());
+    let mut encoder = ZlibEncoder::new(
+        (raw.len() as u32).to_ne_bytes().to_vec(),
+        Compression::fast(),
+    );
     encoder.write_all(raw).ok()?;
-    encoder.finish().ok().filter(|bytes| bytes.len() < raw.len())
+    encoder
+        .finish()
+        .ok()
+        .filter(|bytes| bytes.len() < raw.len())
 }
 
 /// All of the variables, or none.
@@ -101,7 +113,9 @@ fn decompress(bytes: &[u8]) -> Result<Vec<u8>, BlobError> {
         [] | [_] => return Err(BlobError::Cut),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => unzstd(stream, size).ok_or(BlobError::BadStream("zstd"))?,
         [0x04, 0x22, 0x4d, 0x18, ..] => return Err(BlobError::Codec("lz4")),
-        [method, flags, ..] if method & 0x0f == 8 && u16::from_be_bytes([method, flags]) % 31 == 0 => {
+        [method, flags, ..]
+            if method & 0x0f == 8 && u16::from_be_bytes([method, flags]) % 31 == 0 =>
+        {
             inflate(stream, size).ok_or(BlobError::BadStream("zlib"))?
         }
         _ => return Err(BlobError::Codec("another codec, perhaps lz4")),
@@ -117,8 +131,11 @@ fn decompress(bytes: &[u8]) -> Result<Vec<u8>, BlobError> {
 fn inflate(stream: &[u8], size: usize) -> Option<(Vec<u8>, usize)> {
     let mut inflater = Decompress::new(true);
     let mut raw = Vec::with_capacity(size + 1);
-    let status = inflater.decompress_vec(stream, &mut raw, FlushDecompress::None).ok()?;
-    (status == Status::StreamEnd || raw.len() > size).then(|| (raw, stream.len() - inflater.total_in() as usize))
+    let status = inflater
+        .decompress_vec(stream, &mut raw, FlushDecompress::None)
+        .ok()?;
+    (status == Status::StreamEnd || raw.len() > size)
+        .then(|| (raw, stream.len() - inflater.total_in() as usize))
 }
 
 /// As [`inflate`].
@@ -135,9 +152,15 @@ fn unzstd(mut stream: &[u8], size: usize) -> Option<(Vec<u8>, usize)> {
         return None;
     }
     let mut raw = Vec::new();
-    decoder.by_ref().take(size as u64 + 1).read_to_end(&mut raw).ok()?;
+    decoder
+        .by_ref()
+        .take(size as u64 + 1)
+        .read_to_end(&mut raw)
+        .ok()?;
     let frame = decoder.into_frame_decoder();
-    let intact = frame.get_checksum_from_data().is_none_or(|sum| Some(sum) == frame.get_calculated_checksum());
+    let intact = frame
+        .get_checksum_from_data()
+        .is_none_or(|sum| Some(sum) == frame.get_calculated_checksum());
     (intact || raw.len() > size).then_some((raw, stream.len()))
 }
 
@@ -148,7 +171,10 @@ fn unpack(mut rest: &[u8]) -> Result<Vec<Entry>, BlobError> {
             return Err(BlobError::TooMany);
         }
         let record = entries.len() + 1;
-        rest = match rest.strip_prefix(RECORD).or_else(|| rest.strip_prefix(DESCRIBED_RECORD)) {
+        rest = match rest
+            .strip_prefix(RECORD)
+            .or_else(|| rest.strip_prefix(DESCRIBED_RECORD))
+        {
             Some(rest) => rest,
             None if DESCRIBED_RECORD.starts_with(rest) => return Err(BlobError::Cut),
             None => return Err(BlobError::Damaged(record, "it is not a variable")),
@@ -180,12 +206,18 @@ fn take_string<'a>(rest: &mut &'a [u8], record: usize) -> Result<&'a [u8], BlobE
             return match take(rest, (number / 2).try_into().unwrap_or(usize::MAX))? {
                 [] => Ok(&[]),
                 [text @ .., 0] if !text.contains(&0) => Ok(text),
-                _ => Err(BlobError::Damaged(record, "a string does not end where its length says")),
+                _ => Err(BlobError::Damaged(
+                    record,
+                    "a string does not end where its length says",
+                )),
             };
         }
         if byte < 0x80 {
             break;
         }
     }
-    Err(BlobError::Damaged(record, "a string has an impossible length"))
+    Err(BlobError::Damaged(
+        record,
+        "a string has an impossible length",
+    ))
 }

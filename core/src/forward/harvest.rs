@@ -14,8 +14,16 @@ pub fn harvest(environment: &[Entry], server: &Given) -> Vec<Entry> {
     let outer_writes = wrote::outer_writes(&vars);
     let wanted = |name: &str| match Setting::of_variable(name) {
         Some(setting) => setting.kind != Kind::Path,
-        None if name.is_empty() || wrote::is_bookkeeping(name) || outer_writes.contains(&name) => false,
-        None => settings.as_ref().is_some_and(|s| s.include_envars.matches(name) && !s.exclude_envars.matches(name)),
+        None if name.is_empty() || wrote::is_bookkeeping(name) || outer_writes.contains(&name) => {
+            false
+        }
+        None => settings
+            .as_ref()
+            .is_some_and(|s| s.include_envars.matches(name) && !s.exclude_envars.matches(name)),
     };
-    environment.iter().filter(|entry| wanted(&String::from_utf8_lossy(split_entry(entry).0))).cloned().collect()
+    environment
+        .iter()
+        .filter(|entry| wanted(&String::from_utf8_lossy(split_entry(entry).0)))
+        .cloned()
+        .collect()
 }

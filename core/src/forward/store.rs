@@ -21,10 +21,16 @@ fn initial(entry: &[u8]) -> u64 {
 impl Forwarded {
     /// The last entry of a name stands.
     pub fn new(received: Vec<Entry>, daemon_environment: &[Entry]) -> Self {
-        let mut store = Self { by_name: HashMap::with_capacity(received.len()), ..Self::default() };
+        let mut store = Self {
+            by_name: HashMap::with_capacity(received.len()),
+            ..Self::default()
+        };
         for entry in received {
             store.initials |= initial(&entry);
-            let index = *store.by_name.entry(split_entry(&entry).0.to_vec()).or_insert(store.entries.len());
+            let index = *store
+                .by_name
+                .entry(split_entry(&entry).0.to_vec())
+                .or_insert(store.entries.len());
             match store.entries.get_mut(index) {
                 Some(earlier) => *earlier = entry,
                 None => store.entries.push(entry),
@@ -40,7 +46,8 @@ impl Forwarded {
     }
 
     fn find(&self, entry: &[u8]) -> Option<usize> {
-        (self.initials & initial(entry) != 0).then(|| self.by_name.get(split_entry(entry).0).copied())?
+        (self.initials & initial(entry) != 0)
+            .then(|| self.by_name.get(split_entry(entry).0).copied())?
     }
 
     /// A value given to the job beats the forwarded one, which beats what the daemon merely inherited.
@@ -50,13 +57,19 @@ impl Forwarded {
         }
         let mut present = vec![false; self.entries.len()];
         for entry in environment.iter_mut() {
-            let Some(index) = self.find(entry) else { continue };
+            let Some(index) = self.find(entry) else {
+                continue;
+            };
             present[index] = true;
             if self.inherited[index].as_deref() == Some(entry) && self.entries[index] != *entry {
                 *entry = &self.entries[index];
             }
         }
-        let absent = self.entries.iter().zip(present).filter(|(_, present)| !present);
+        let absent = self
+            .entries
+            .iter()
+            .zip(present)
+            .filter(|(_, present)| !present);
         environment.extend(absent.map(|(entry, _)| entry.as_slice()));
     }
 }

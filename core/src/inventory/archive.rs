@@ -32,8 +32,11 @@ impl Archive {
             version: u32,
             nodes: Vec<&'a Record>,
         }
-        let mut json =
-            serde_json::to_vec(&File { version: VERSION, nodes: self.0.values().collect() }).unwrap_or_default();
+        let mut json = serde_json::to_vec(&File {
+            version: VERSION,
+            nodes: self.0.values().collect(),
+        })
+        .unwrap_or_default();
         json.push(b'\n');
         json
     }
@@ -41,28 +44,63 @@ impl Archive {
     /// A paragraph for each thing that the nodes disagree on.
     pub fn disagreements(&self) -> Vec<String> {
         let subnets = |record: &Record| {
-            let infiniband = record.rails().filter(|port| port.link_layer == Link::InfiniBand);
-            joined(infiniband.filter_map(|port| port.subnet_prefix.as_deref()).collect::<BTreeSet<_>>(), " and ")
+            let infiniband = record
+                .rails()
+                .filter(|port| port.link_layer == Link::InfiniBand);
+            joined(
+                infiniband
+                    .filter_map(|port| port.subnet_prefix.as_deref())
+                    .collect::<BTreeSet<_>>(),
+                " and ",
+            )
         };
-        let links =
-            |record: &Record| joined(record.rails().map(|port| port.link_layer).collect::<BTreeSet<_>>(), " and ");
+        let links = |record: &Record| {
+            joined(
+                record
+                    .rails()
+                    .map(|port| port.link_layer)
+                    .collect::<BTreeSet<_>>(),
+                " and ",
+            )
+        };
         let rails = |record: &Record| {
-            if record.cards.is_empty() { String::new() } else { counted(record.rails().count(), "live rail") }
+            if record.cards.is_empty() {
+                String::new()
+            } else {
+                counted(record.rails().count(), "live rail")
+            }
         };
         let checks: [(&str, Label); 3] = [
-            ("InfiniBand subnet prefixes differ; set subnet (NEARNIC_SUBNET) to one that all nodes have", subnets),
-            ("link layers differ, so these nodes may not reach each other over their rails", links),
-            ("the numbers of live rails differ, which can hang NCCL; `nearnic doctor` there shows why", rails),
+            (
+                "InfiniBand subnet prefixes differ; set subnet (NEARNIC_SUBNET) to one that all nodes have",
+                subnets,
+            ),
+            (
+                "link layers differ, so these nodes may not reach each other over their rails",
+                links,
+            ),
+            (
+                "the numbers of live rails differ, which can hang NCCL; `nearnic doctor` there shows why",
+                rails,
+            ),
         ];
-        checks.into_iter().filter_map(|(title, label)| self.compare(title, label)).collect()
+        checks
+            .into_iter()
+            .filter_map(|(title, label)| self.compare(title, label))
+            .collect()
     }
 
     /// Groups the hosts by `label`; those with an empty one have no say.
     fn compare(&self, title: &str, label: Label) -> Option<String> {
         let mut groups: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-        self.0.values().for_each(|record| groups.entry(label(record)).or_default().push(&record.host));
+        self.0
+            .values()
+            .for_each(|record| groups.entry(label(record)).or_default().push(&record.host));
         groups.remove("");
-        let mut groups: Vec<_> = Some(groups).filter(|groups| groups.len() > 1)?.into_iter().collect();
+        let mut groups: Vec<_> = Some(groups)
+            .filter(|groups| groups.len() > 1)?
+            .into_iter()
+            .collect();
         groups.sort_by_key(|(_, hosts)| std::cmp::Reverse(hosts.len()));
         let mut text = format!("{title}:");
         for (label, hosts) in groups.iter().take(MAX_GROUPS) {

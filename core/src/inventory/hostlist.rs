@@ -18,7 +18,11 @@ pub fn hostlist<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
                 break;
             }
             let (first, last) = (run[0].1, run[run.len() - 1].1);
-            runs.push(if run.len() == 1 { first.into() } else { format!("{first}-{last}") });
+            runs.push(if run.len() == 1 {
+                first.into()
+            } else {
+                format!("{first}-{last}")
+            });
             width += runs[runs.len() - 1].len() + 1;
             shown += run.len();
         }
@@ -29,8 +33,15 @@ pub fn hostlist<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
             runs => families.push(format!("{stem}[{runs}]{domain}")),
         }
     }
-    let list: String = printable(&joined(families, ",")).chars().take(3 * WIDTH).collect();
-    if shown < hosts.len() { format!("{list} and {} more", hosts.len() - shown) } else { list }
+    let list: String = printable(&joined(families, ","))
+        .chars()
+        .take(3 * WIDTH)
+        .collect();
+    if shown < hosts.len() {
+        format!("{list} and {} more", hosts.len() - shown)
+    } else {
+        list
+    }
 }
 
 /// `node07.example` is `node`, `07` and `.example`.
@@ -47,15 +58,22 @@ mod tests {
     #[test]
     fn runs_are_folded() {
         assert_eq!(
-            hostlist(["n03", "login", "n01", "n02", "n07", "gpu9.x", "gpu10.x", "n"]),
+            hostlist([
+                "n03", "login", "n01", "n02", "n07", "gpu9.x", "gpu10.x", "n"
+            ]),
             "gpu[9-10].x,login,n,n[01-03,07]"
         );
     }
 
     #[test]
     fn a_long_list_ends_with_a_count() {
-        let hosts: Vec<_> = (0..1000).map(|index| format!("n{:04}", index * 2)).collect();
+        let hosts: Vec<_> = (0..1000)
+            .map(|index| format!("n{:04}", index * 2))
+            .collect();
         let list = hostlist(hosts.iter().map(String::as_str));
-        assert!(list.starts_with("n[0000,0002,") && list.ends_with("] and 988 more"), "{list}");
+        assert!(
+            list.starts_with("n[0000,0002,") && list.ends_with("] and 988 more"),
+            "{list}"
+        );
     }
 }

@@ -54,17 +54,29 @@ impl Record {
                 .filter_map(|gpu| Some(node.gpus[gpu].location.address?.to_string()))
                 .collect();
             nearest_gpus.dedup();
-            let ports = node.ports_of(index).zip(&card.ports).map(|(id, port)| PortRecord {
-                number: port.number,
-                state: port.state.to_string(),
-                link_layer: port.link,
-                subnet_prefix: port.subnet().map(|subnet| subnet.to_string()),
-                rail: rails.verdicts[&id] == Verdict::Rail,
-            });
+            let ports = node
+                .ports_of(index)
+                .zip(&card.ports)
+                .map(|(id, port)| PortRecord {
+                    number: port.number,
+                    state: port.state.to_string(),
+                    link_layer: port.link,
+                    subnet_prefix: port.subnet().map(|subnet| subnet.to_string()),
+                    rail: rails.verdicts[&id] == Verdict::Rail,
+                });
             let pci = card.location.address.map(|address| address.to_string());
-            CardRecord { name: card.name.clone(), pci, nearest_gpus, ports: ports.collect() }
+            CardRecord {
+                name: card.name.clone(),
+                pci,
+                nearest_gpus,
+                ports: ports.collect(),
+            }
         });
-        Self { version: VERSION, host, cards: cards.collect() }
+        Self {
+            version: VERSION,
+            host,
+            cards: cards.collect(),
+        }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -85,15 +97,25 @@ impl Record {
 
     /// Makes the record that of a job confined to `subnet`, which the node's daemon may not have been told.
     pub fn confine_to(&mut self, subnet: Subnet) {
-        let is_on = |port: &PortRecord| port.subnet_prefix.as_deref().and_then(Subnet::parse) == Some(subnet);
+        let is_on = |port: &PortRecord| {
+            port.subnet_prefix.as_deref().and_then(Subnet::parse) == Some(subnet)
+        };
         let has_rail = self.rails().any(is_on);
         let ports = self.cards.iter_mut().flat_map(|card| &mut card.ports);
         for port in ports.filter(|port| port.link_layer == Link::InfiniBand) {
-            port.rail = is_on(port) && if has_rail { port.rail } else { port.state == PortState::Active.to_string() };
+            port.rail = is_on(port)
+                && if has_rail {
+                    port.rail
+                } else {
+                    port.state == PortState::Active.to_string()
+                };
         }
     }
 
     pub fn rails(&self) -> impl Iterator<Item = &PortRecord> {
-        self.cards.iter().flat_map(|card| &card.ports).filter(|port| port.rail)
+        self.cards
+            .iter()
+            .flat_map(|card| &card.ports)
+            .filter(|port| port.rail)
     }
 }

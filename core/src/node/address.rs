@@ -19,13 +19,22 @@ impl PciAddress {
         let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
         let byte = |hex| u8::from_str_radix(hex, 16).ok();
         let domain = u32::from_str_radix(domain, 16).ok()?;
-        Some(Self { domain, bus: byte(bus)?, device: byte(device)?, function: byte(function)? })
+        Some(Self {
+            domain,
+            bus: byte(bus)?,
+            device: byte(device)?,
+            function: byte(function)?,
+        })
     }
 }
 
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:04x}:{:02x}:{:02x}.{:x}", self.domain, self.bus, self.device, self.function)
+        write!(
+            f,
+            "{:04x}:{:02x}:{:02x}.{:x}",
+            self.domain, self.bus, self.device, self.function
+        )
     }
 }
 
@@ -39,7 +48,10 @@ impl Subnet {
     /// Reads a prefix (`fec0:0:0:1`, `fe80::`, `0xfe80000000000000`) or a whole GID.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.strip_suffix("/64").unwrap_or(text);
-        let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")).unwrap_or(text);
+        let digits = text
+            .strip_prefix("0x")
+            .or_else(|| text.strip_prefix("0X"))
+            .unwrap_or(text);
         if digits.len() == 16 && !digits.contains(':') {
             return u64::from_str_radix(digits, 16).ok().map(Self);
         }
@@ -77,7 +89,11 @@ impl Gid {
     /// `None` also for the unused entries of a GID table, whose low half is zero.
     pub fn parse(index: u32, text: &str) -> Option<Self> {
         let value: Ipv6Addr = text.trim().parse().ok()?;
-        (value.to_bits() as u64 != 0).then_some(Self { index, value, version: None })
+        (value.to_bits() as u64 != 0).then_some(Self {
+            index,
+            value,
+            version: None,
+        })
     }
 
     pub fn subnet(&self) -> Subnet {
@@ -99,15 +115,27 @@ mod tests {
         for text in ["0000:3b:00.1", "10000:00:04.0"] {
             assert_eq!(PciAddress::parse(text).unwrap().to_string(), text);
         }
-        assert_eq!(PciAddress::parse("3B:00.1"), PciAddress::parse("0000:3b:00.1"));
+        assert_eq!(
+            PciAddress::parse("3B:00.1"),
+            PciAddress::parse("0000:3b:00.1")
+        );
         assert_eq!(PciAddress::parse("scif_dma_0"), None);
     }
 
     #[test]
     fn subnets_in_every_spelling() {
-        for text in ["fec0:0:0:1", "FEC0:0000:0000:0001", "0xfec0000000000001", "fec0:0:0:1::/64", "fec0:0:0:1:2:3:4:5"]
-        {
-            assert_eq!(Subnet::parse(text), Some(Subnet(0xfec0_0000_0000_0001)), "{text}");
+        for text in [
+            "fec0:0:0:1",
+            "FEC0:0000:0000:0001",
+            "0xfec0000000000001",
+            "fec0:0:0:1::/64",
+            "fec0:0:0:1:2:3:4:5",
+        ] {
+            assert_eq!(
+                Subnet::parse(text),
+                Some(Subnet(0xfec0_0000_0000_0001)),
+                "{text}"
+            );
         }
         assert_eq!(Subnet::parse("fec0:0:1"), None);
     }

@@ -64,7 +64,13 @@ const fn kind(
     link: Option<Link>,
     virtual_functions: &'static [u16],
 ) -> CardKind {
-    CardKind { vendors, classes, devices, link, virtual_functions }
+    CardKind {
+        vendors,
+        classes,
+        devices,
+        link,
+        virtual_functions,
+    }
 }
 
 /// The first row that matches.
@@ -91,8 +97,11 @@ pub enum GpuVendor {
     Intel,
 }
 
-const GPU_VENDORS: &[(u16, GpuVendor)] =
-    &[(0x10de, GpuVendor::Nvidia), (0x1002, GpuVendor::Amd), (0x8086, GpuVendor::Intel)];
+const GPU_VENDORS: &[(u16, GpuVendor)] = &[
+    (0x10de, GpuVendor::Nvidia),
+    (0x1002, GpuVendor::Amd),
+    (0x8086, GpuVendor::Intel),
+];
 pub const VGA: u16 = 0x0300;
 const GPU_CLASSES: &[u16] = &[VGA, 0x0302, 0x0380, 0x1200];
 /// ATI's Rage XL and ES1000, the consoles of older servers.
@@ -122,11 +131,14 @@ impl PciId {
     }
 
     pub fn maker(self) -> u16 {
-        self.card_kind().and_then(|kind| kind.vendors.first().copied()).unwrap_or(self.vendor)
+        self.card_kind()
+            .and_then(|kind| kind.vendors.first().copied())
+            .unwrap_or(self.vendor)
     }
 
     pub fn is_virtual_function(self) -> bool {
-        self.card_kind().is_some_and(|kind| kind.virtual_functions.contains(&self.device))
+        self.card_kind()
+            .is_some_and(|kind| kind.virtual_functions.contains(&self.device))
     }
 
     /// The cards that upstream's `pnet/nvd` claims.
@@ -135,7 +147,11 @@ impl PciId {
     }
 
     pub fn gpu_vendor(self) -> Option<GpuVendor> {
-        let is_gpu = GPU_CLASSES.contains(&self.class) && !CONSOLES.contains(&(self.vendor, self.device));
-        GPU_VENDORS.iter().find(|(vendor, _)| is_gpu && *vendor == self.vendor).map(|&(_, vendor)| vendor)
+        let is_gpu =
+            GPU_CLASSES.contains(&self.class) && !CONSOLES.contains(&(self.vendor, self.device));
+        GPU_VENDORS
+            .iter()
+            .find(|(vendor, _)| is_gpu && *vendor == self.vendor)
+            .map(|&(_, vendor)| vendor)
     }
 }

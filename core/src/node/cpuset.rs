@@ -31,7 +31,11 @@ impl CpuSet {
         let mut cpus = Vec::new();
         for (index, group) in mask.rsplit(',').take(MAX_CPUS / 32).enumerate() {
             let bits = u32::from_str_radix(group.trim().trim_start_matches("0x"), 16).ok()?;
-            cpus.extend((0..32).filter(|bit| (bits >> bit) & 1 == 1).map(|bit| index * 32 + bit));
+            cpus.extend(
+                (0..32)
+                    .filter(|bit| (bits >> bit) & 1 == 1)
+                    .map(|bit| index * 32 + bit),
+            );
         }
         Some(cpus.into_iter().collect())
     }
@@ -49,7 +53,9 @@ impl CpuSet {
     }
 
     pub fn contains(&self, cpu: usize) -> bool {
-        self.0.get(cpu / 64).is_some_and(|word| (word >> (cpu % 64)) & 1 == 1)
+        self.0
+            .get(cpu / 64)
+            .is_some_and(|word| (word >> (cpu % 64)) & 1 == 1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = usize> + '_ {
@@ -64,7 +70,9 @@ impl CpuSet {
 impl FromIterator<usize> for CpuSet {
     fn from_iter<I: IntoIterator<Item = usize>>(cpus: I) -> Self {
         let mut set = Self::default();
-        cpus.into_iter().filter(|&cpu| cpu < MAX_CPUS).for_each(|cpu| set.insert_range(cpu, cpu));
+        cpus.into_iter()
+            .filter(|&cpu| cpu < MAX_CPUS)
+            .for_each(|cpu| set.insert_range(cpu, cpu));
         set
     }
 }
@@ -80,11 +88,17 @@ impl FromStr for CpuSet {
         for entry in entries(list) {
             let (first, last) = entry.split_once('-').unwrap_or((entry, entry));
             match (first.parse(), last.parse()) {
-                (Ok(first), Ok(last)) if first <= last && last < MAX_CPUS => set.insert_range(first, last),
+                (Ok(first), Ok(last)) if first <= last && last < MAX_CPUS => {
+                    set.insert_range(first, last)
+                }
                 _ => return Err(CpuListError(quoted(text))),
             }
         }
-        if set.is_empty() { Err(CpuListError(quoted(text))) } else { Ok(set) }
+        if set.is_empty() {
+            Err(CpuListError(quoted(text)))
+        } else {
+            Ok(set)
+        }
     }
 }
 
@@ -116,7 +130,10 @@ mod tests {
         for text in ["0-2", "2,1,0", "hwloc:0-1,2", " 0, 1, 2\r\n"] {
             assert_eq!(text.parse::<CpuSet>().unwrap().to_string(), "0-2");
         }
-        assert_eq!("200,62-129".parse::<CpuSet>().unwrap().to_string(), "62-129,200");
+        assert_eq!(
+            "200,62-129".parse::<CpuSet>().unwrap().to_string(),
+            "62-129,200"
+        );
     }
 
     #[test]
@@ -128,7 +145,12 @@ mod tests {
 
     #[test]
     fn masks_put_the_high_word_first() {
-        assert_eq!(CpuSet::from_mask("00000000,0000ffff,ff000000").unwrap().to_string(), "24-47");
+        assert_eq!(
+            CpuSet::from_mask("00000000,0000ffff,ff000000")
+                .unwrap()
+                .to_string(),
+            "24-47"
+        );
         assert_eq!(CpuSet::from_mask("0-3"), None);
     }
 }

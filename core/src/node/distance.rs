@@ -32,7 +32,8 @@ impl Location {
             return Nearness::Unreadable;
         };
         let bridges = shared(&self.bridges, &other.bridges);
-        let known_apart = matches!((self.cpus(), other.cpus()), (Some(a), Some(b)) if !a.intersects(b));
+        let known_apart =
+            matches!((self.cpus(), other.cpus()), (Some(a), Some(b)) if !a.intersects(b));
         if bridges > 0 {
             Nearness::Bridges(bridges)
         } else if here.domain == there.domain && !known_apart {
@@ -44,7 +45,12 @@ impl Location {
 
     pub fn nearness_to_cpus(&self, cpus: &CpuSet) -> Nearness {
         match self.address {
-            Some(_) => Nearness::Regions(self.regions.iter().take_while(|region| region.intersects(cpus)).count()),
+            Some(_) => Nearness::Regions(
+                self.regions
+                    .iter()
+                    .take_while(|region| region.intersects(cpus))
+                    .count(),
+            ),
             None => Nearness::Unreadable,
         }
     }
@@ -55,7 +61,10 @@ fn shared<T: PartialEq>(a: &[T], b: &[T]) -> usize {
 }
 
 /// All of `items` that tie for nearest, in their own order.
-pub fn nearest<T: Copy>(items: impl IntoIterator<Item = T>, nearness: impl Fn(T) -> Nearness) -> Vec<T> {
+pub fn nearest<T: Copy>(
+    items: impl IntoIterator<Item = T>,
+    nearness: impl Fn(T) -> Nearness,
+) -> Vec<T> {
     let mut best = Nearness::Unreadable;
     let mut ties = Vec::new();
     for item in items {

@@ -95,9 +95,13 @@ impl Node {
     /// Puts devices in PCI address order, so that no answer depends on the order in which they were found.
     pub fn sort(&mut self) {
         let order = |card: &Card| (card.location.address.is_none(), card.location.address);
-        self.cards.sort_by(|a, b| order(a).cmp(&order(b)).then_with(|| a.name.cmp(&b.name)));
-        self.cards.iter_mut().for_each(|card| card.ports.sort_by_key(|port| port.number));
-        self.gpus.sort_by_key(|gpu| (gpu.location.address, gpu.runtime_index));
+        self.cards
+            .sort_by(|a, b| order(a).cmp(&order(b)).then_with(|| a.name.cmp(&b.name)));
+        self.cards
+            .iter_mut()
+            .for_each(|card| card.ports.sort_by_key(|port| port.number));
+        self.gpus
+            .sort_by_key(|gpu| (gpu.location.address, gpu.runtime_index));
     }
 
     pub fn ports_of(&self, card: usize) -> impl Iterator<Item = PortId> + use<> {
@@ -145,12 +149,16 @@ impl Node {
     pub fn card_named(&self, name: &str) -> Option<usize> {
         let address = PciAddress::parse(name);
         // A card's own name beats another card's alias.
-        self.cards.iter().position(|card| card.name == name).or_else(|| {
-            self.cards.iter().position(|card| {
-                card.all_names().any(|known| known.eq_ignore_ascii_case(name))
-                    || (address.is_some() && card.location.address == address)
+        self.cards
+            .iter()
+            .position(|card| card.name == name)
+            .or_else(|| {
+                self.cards.iter().position(|card| {
+                    card.all_names()
+                        .any(|known| known.eq_ignore_ascii_case(name))
+                        || (address.is_some() && card.location.address == address)
+                })
             })
-        })
     }
 
     /// Whether a rank can use the port now.
@@ -168,7 +176,11 @@ impl Node {
 
     /// The [`Location::regions`] of a device that is local to `cpus`.
     pub fn regions_around(&self, cpus: CpuSet) -> Vec<CpuSet> {
-        let enclosing = self.packages.iter().chain(&self.numa_nodes).filter(|region| region.cpus.includes(&cpus));
+        let enclosing = self
+            .packages
+            .iter()
+            .chain(&self.numa_nodes)
+            .filter(|region| region.cpus.includes(&cpus));
         let mut regions: Vec<_> = enclosing.map(|region| region.cpus.clone()).collect();
         regions.push(cpus);
         regions.dedup();
@@ -184,17 +196,23 @@ impl Node {
 
     /// Whether jobs have anything to choose from here.
     pub fn has_fabric(&self) -> bool {
-        self.port_ids().any(|id| self.cards[id.card].unfit(self.port(id)).is_none())
+        self.port_ids()
+            .any(|id| self.cards[id.card].unfit(self.port(id)).is_none())
     }
 }
 
 fn region_of(regions: &[Region], cpus: &CpuSet) -> Option<usize> {
-    regions.iter().find(|region| region.cpus.includes(cpus)).map(|region| region.number)
+    regions
+        .iter()
+        .find(|region| region.cpus.includes(cpus))
+        .map(|region| region.number)
 }
 
 impl Card {
     pub fn all_names(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(&self.name).chain(&self.aliases).map(String::as_str)
+        std::iter::once(&self.name)
+            .chain(&self.aliases)
+            .map(String::as_str)
     }
 
     pub fn has_plain_name(&self) -> bool {
@@ -206,7 +224,9 @@ impl Card {
         match port.link {
             Link::Iwarp => Some("iWARP is no candidate"),
             Link::Usnic => Some("usNIC is no candidate"),
-            Link::Roce if self.location.address.is_none() => Some("Ethernet with no PCI device behind it"),
+            Link::Roce if self.location.address.is_none() => {
+                Some("Ethernet with no PCI device behind it")
+            }
             _ => None,
         }
     }
@@ -215,7 +235,15 @@ impl Card {
 impl Gpu {
     /// A GPU known by PCI alone.
     pub fn new(vendor: GpuVendor, id: PciId, location: Location) -> Self {
-        Self { vendor, id, location, names: Vec::new(), uuid: None, runtime_index: None, openable: None }
+        Self {
+            vendor,
+            id,
+            location,
+            names: Vec::new(),
+            uuid: None,
+            runtime_index: None,
+            openable: None,
+        }
     }
 }
 
@@ -228,12 +256,21 @@ impl Port {
     pub fn best_gid(&self) -> Option<&Gid> {
         self.gids.iter().min_by_key(|gid| {
             let link_local = gid.subnet() == Subnet::LINK_LOCAL;
-            (gid.version == Some(RoceVersion::V1), gid.value.to_ipv4_mapped().is_none(), link_local, gid.index)
+            (
+                gid.version == Some(RoceVersion::V1),
+                gid.value.to_ipv4_mapped().is_none(),
+                link_local,
+                gid.index,
+            )
         })
     }
 
     pub fn subnet(&self) -> Option<Subnet> {
-        let gid = if self.link == Link::Roce { self.best_gid() } else { self.gids.first() };
+        let gid = if self.link == Link::Roce {
+            self.best_gid()
+        } else {
+            self.gids.first()
+        };
         gid.map(Gid::subnet)
     }
 }

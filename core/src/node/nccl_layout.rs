@@ -41,40 +41,71 @@ impl NcclLayout {
         loop {
             let at = reader.buffer_position();
             let located = |cause: String| {
-                let line = xml.bytes().take(at as usize).filter(|&byte| byte == b'\n').count() + 1;
+                let line = xml
+                    .bytes()
+                    .take(at as usize)
+                    .filter(|&byte| byte == b'\n')
+                    .count()
+                    + 1;
                 format!("line {line}: {}", printable(&cause))
             };
-            match reader.read_event().map_err(|error| located(error.to_string()))? {
-                Event::Start(element) => open.push(layout.enter(&element, &open, at).map_err(located)?),
+            match reader
+                .read_event()
+                .map_err(|error| located(error.to_string()))?
+            {
+                Event::Start(element) => {
+                    open.push(layout.enter(&element, &open, at).map_err(located)?)
+                }
                 Event::Empty(element) => _ = layout.enter(&element, &open, at).map_err(located)?,
                 Event::End(_) => _ = open.pop(),
                 Event::Eof if !open.is_empty() => return Err("it is cut short".into()),
-                Event::Eof if layout.devices.is_empty() => return Err("it lists no <pci> device".into()),
+                Event::Eof if layout.devices.is_empty() => {
+                    return Err("it lists no <pci> device".into());
+                }
                 Event::Eof => return Ok(layout),
                 _ => {}
             }
         }
     }
 
-    fn enter(&mut self, element: &BytesStart, open: &[Open], position: u64) -> Result<Open, String> {
+    fn enter(
+        &mut self,
+        element: &BytesStart,
+        open: &[Open],
+        position: u64,
+    ) -> Result<Open, String> {
         let attribute = |name: &str| {
-            let found = element.try_get_attribute(name).map_err(|error| error.to_string())?;
-            Ok::<_, String>(found.map(|found| String::from_utf8_lossy(&found.value).trim().to_owned()))
+            let found = element
+                .try_get_attribute(name)
+                .map_err(|error| error.to_string())?;
+            Ok::<_, String>(
+                found.map(|found| String::from_utf8_lossy(&found.value).trim().to_owned()),
+            )
         };
         match element.name().as_ref() {
-            _ if open.len() >= MAX_DEPTH => Err(format!("elements nest more than {MAX_DEPTH} deep")),
-            name if open.is_empty() && name != b"system" => Err("its first element is not <system>".into()),
+            _ if open.len() >= MAX_DEPTH => {
+                Err(format!("elements nest more than {MAX_DEPTH} deep"))
+            }
+            name if open.is_empty() && name != b"system" => {
+                Err("its first element is not <system>".into())
+            }
             b"cpu" => {
                 let numa_node = attribute("numaid")?.and_then(|number| number.parse().ok());
                 let affinity = attribute("affinity")?.and_then(|mask| CpuSet::from_mask(&mask));
-                self.cpus.push(Cpu { numa_node, affinity });
+                self.cpus.push(Cpu {
+                    numa_node,
+                    affinity,
+                });
                 Ok(Open::Cpu(self.cpus.len() - 1))
             }
             b"pci" => {
                 let busid = attribute("busid")?.ok_or("a <pci> has no busid")?;
-                let address =
-                    PciAddress::parse(&busid).ok_or_else(|| format!("{} is no PCI address", quoted(&busid)))?;
-                let mut device = Device { cpu: None, bridges: Vec::new() };
+                let address = PciAddress::parse(&busid)
+                    .ok_or_else(|| format!("{} is no PCI address", quoted(&busid)))?;
+                let mut device = Device {
+                    cpu: None,
+                    bridges: Vec::new(),
+                };
                 for parent in open {
                     match *parent {
                         Open::Cpu(cpu) => device.cpu = Some(cpu),
@@ -94,15 +125,32 @@ impl NcclLayout {
         let relocated = |location: &Location| {
             let address = location.address?;
             // The file names one function of a card; the others sit beside it.
-            let device = self.devices.get(&address).or(self.devices.get(&PciAddress { function: 0, ..address }))?;
+            let device = self
+                .devices
+                .get(&address)
+                .or(self.devices.get(&PciAddress {
+                    function: 0,
+                    ..address
+                }))?;
             let regions = device.cpu.and_then(|cpu| self.cpus[cpu].regions(node));
             let regions = regions.unwrap_or_else(|| location.regions.clone());
-            Some(Location { address: Some(address), bridges: device.bridges.clone(), regions })
+            Some(Location {
+                address: Some(address),
+                bridges: device.bridges.clone(),
+                regions,
+            })
         };
-        let old = node.cards.iter().map(|card| &card.location).chain(node.gpus.iter().map(|gpu| &gpu.location));
+        let old = node
+            .cards
+            .iter()
+            .map(|card| &card.location)
+            .chain(node.gpus.iter().map(|gpu| &gpu.location));
         let new: Vec<_> = old.map(relocated).collect();
         let slots = node.cards.iter_mut().map(|card| &mut card.location);
-        for (slot, location) in slots.chain(node.gpus.iter_mut().map(|gpu| &mut gpu.location)).zip(new) {
+        for (slot, location) in slots
+            .chain(node.gpus.iter_mut().map(|gpu| &mut gpu.location))
+            .zip(new)
+        {
             if let Some(location) = location {
                 *slot = location;
             }
@@ -112,9 +160,26 @@ impl NcclLayout {
 
 impl Cpu {
     fn regions(&self, node: &Node) -> Option<Vec<CpuSet>> {
-        let present = |mask: &CpuSet| mask.iter().filter(|&cpu| node.cpus.contains(cpu)).collect::<CpuSet>();
-        let numa_cpus = || Some(node.numa_nodes.iter().find(|numa| Some(numa.number) == self.numa_node)?.cpus.clone());
-        let cpus = self.affinity.as_ref().map(present).filter(|cpus| !cpus.is_empty()).or_else(numa_cpus)?;
+        let present = |mask: &CpuSet| {
+            mask.iter()
+                .filter(|&cpu| node.cpus.contains(cpu))
+                .collect::<CpuSet>()
+        };
+        let numa_cpus = || {
+            Some(
+                node.numa_nodes
+                    .iter()
+                    .find(|numa| Some(numa.number) == self.numa_node)?
+                    .cpus
+                    .clone(),
+            )
+        };
+        let cpus = self
+            .affinity
+            .as_ref()
+            .map(present)
+            .filter(|cpus| !cpus.is_empty())
+            .or_else(numa_cpus)?;
         Some(node.regions_around(cpus))
     }
 }

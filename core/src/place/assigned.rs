@@ -17,18 +17,35 @@ impl Assignment {
         let mut assignment = Self::default();
         for name in names {
             // PMIx's UUIDs: gpu://HOST::NAME and fab://NODE_GUID::IMAGE_GUID.
-            let gpu_name = name.strip_prefix("gpu://").and_then(|uuid| uuid.rsplit("::").next()).unwrap_or(name);
-            let card_name = name.strip_prefix("fab://").and_then(|uuid| uuid.split("::").next()).unwrap_or(name);
+            let gpu_name = name
+                .strip_prefix("gpu://")
+                .and_then(|uuid| uuid.rsplit("::").next())
+                .unwrap_or(name);
+            let card_name = name
+                .strip_prefix("fab://")
+                .and_then(|uuid| uuid.split("::").next())
+                .unwrap_or(name);
             if let Some(card) = node.card_named(card_name) {
                 let live = rails.live_on(card);
-                let wanted = if live.is_empty() { node.ports_of(card).collect() } else { live.to_vec() };
-                assignment.ports.extend(grant(node, rails, &wanted, local_rank, &mut assignment.warnings));
+                let wanted = if live.is_empty() {
+                    node.ports_of(card).collect()
+                } else {
+                    live.to_vec()
+                };
+                assignment.ports.extend(grant(
+                    node,
+                    rails,
+                    &wanted,
+                    local_rank,
+                    &mut assignment.warnings,
+                ));
             } else if let Some(gpu) = gpu_named(node, gpu_name) {
                 assignment.gpus.push(gpu);
             } else {
-                assignment
-                    .warnings
-                    .push(format!("the launcher assigned {}, which is no card or GPU here", quoted(name)));
+                assignment.warnings.push(format!(
+                    "the launcher assigned {}, which is no card or GPU here",
+                    quoted(name)
+                ));
             }
         }
         assignment
@@ -37,9 +54,16 @@ impl Assignment {
 
 fn gpu_named(node: &Node, name: &str) -> Option<usize> {
     let address = PciAddress::parse(name);
-    let named = node.gpus.iter().position(|gpu| gpu.names.iter().any(|known| known == name));
+    let named = node
+        .gpus
+        .iter()
+        .position(|gpu| gpu.names.iter().any(|known| known == name));
     named
-        .or_else(|| node.gpus.iter().position(|gpu| address.is_some() && gpu.location.address == address))
+        .or_else(|| {
+            node.gpus
+                .iter()
+                .position(|gpu| address.is_some() && gpu.location.address == address)
+        })
         .or_else(|| by_uuid(node, name).filter(|_| name.starts_with("GPU-")))
 }
 
@@ -51,8 +75,14 @@ pub fn grant(
     local_rank: usize,
     warnings: &mut Vec<String>,
 ) -> Vec<PortId> {
-    let granted: Vec<_> = wanted.iter().copied().filter(|&port| rails.may_grant(node, port)).collect();
-    let Some(&first) = wanted.first().filter(|_| granted.is_empty()) else { return granted };
+    let granted: Vec<_> = wanted
+        .iter()
+        .copied()
+        .filter(|&port| rails.may_grant(node, port))
+        .collect();
+    let Some(&first) = wanted.first().filter(|_| granted.is_empty()) else {
+        return granted;
+    };
     let stand_in = match rails.live_on(first.card) {
         [] => {
             let ties = rails.nearest_to(node, &node.cards[first.card].location);

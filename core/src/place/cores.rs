@@ -8,7 +8,11 @@ use std::collections::HashMap;
 /// The live cards that tie for nearest to `cpus`; all of them for an unbound rank.
 pub fn near_cards(node: &Node, rails: &Rails, cpus: Option<&CpuSet>) -> Vec<usize> {
     let unbound = CpuSet::default();
-    nearest(rails.cards.iter().copied(), |card| node.cards[card].location.nearness_to_cpus(cpus.unwrap_or(&unbound)))
+    nearest(rails.cards.iter().copied(), |card| {
+        node.cards[card]
+            .location
+            .nearness_to_cpus(cpus.unwrap_or(&unbound))
+    })
 }
 
 /// Balances cards among takers, then each card's ports among the takers it got.
@@ -21,38 +25,74 @@ pub fn divide(rails: &Rails, wants: &[&[usize]]) -> Vec<Vec<PortId>> {
         served[card] += 1;
         share(rails.live_on(card), served[card] - 1, takers[card])
     };
-    given.iter().map(|cards| cards.iter().flat_map(|&card| ports_of(card)).copied().collect()).collect()
+    given
+        .iter()
+        .map(|cards| {
+            cards
+                .iter()
+                .flat_map(|&card| ports_of(card))
+                .copied()
+                .collect()
+        })
+        .collect()
 }
 
 /// Every rank's ports, where every rank's binding is known.
 pub fn with_peers(node: &Node, rails: &Rails, bindings: &[Option<&CpuSet>]) -> Vec<Vec<PortId>> {
     // Cards with the same CPUs above them are equally near to any cores, so a rank is measured once against each
     // such place, and ranks with the same nearest places share one list of cards.
-    let mut places: Vec<_> = rails.cards.iter().map(|&card| &node.cards[card].location).collect();
+    let mut places: Vec<_> = rails
+        .cards
+        .iter()
+        .map(|&card| &node.cards[card].location)
+        .collect();
     places.dedup_by(|a, b| a.regions == b.regions && a.address.is_some() == b.address.is_some());
     let mut lists = Vec::new();
     let mut list_by_places = HashMap::new();
     let mut list_of = |&cpus: &Option<&CpuSet>| {
-        let near = cpus.map(|cpus| nearest(0..places.len(), |place| places[place].nearness_to_cpus(cpus)));
+        let near = cpus.map(|cpus| {
+            nearest(0..places.len(), |place| {
+                places[place].nearness_to_cpus(cpus)
+            })
+        });
         *list_by_places.entry(near).or_insert_with(|| {
             lists.push(near_cards(node, rails, cpus));
             lists.len() - 1
         })
     };
     let chosen: Vec<_> = bindings.iter().map(&mut list_of).collect();
-    divide(rails, &chosen.iter().map(|&list| lists[list].as_slice()).collect::<Vec<_>>())
+    divide(
+        rails,
+        &chosen
+            .iter()
+            .map(|&list| lists[list].as_slice())
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// A bound rank's ports where its peers are unknown: by where its cores lie among those that share its cards.
 pub fn by_own_cores(node: &Node, rails: &Rails, cpus: &CpuSet) -> Vec<PortId> {
     let cards = near_cards(node, rails, Some(cpus));
-    let sharing: Vec<_> = node.cores.iter().filter(|core| near_cards(node, rails, Some(core)) == cards).collect();
+    let sharing: Vec<_> = node
+        .cores
+        .iter()
+        .filter(|core| near_cards(node, rails, Some(core)) == cards)
+        .collect();
     let (slot, slots) = slot_among(&sharing, cpus).unwrap_or((0, 1));
     if slots <= cards.len() {
-        return share(&cards, slot, slots).iter().flat_map(|&card| rails.live_on(card)).copied().collect();
+        return share(&cards, slot, slots)
+            .iter()
+            .flat_map(|&card| rails.live_on(card))
+            .copied()
+            .collect();
     }
     let card = cards[digit_sum(slot, cards.len()) % cards.len()];
-    share(rails.live_on(card), slot / cards.len(), slots.div_ceil(cards.len())).to_vec()
+    share(
+        rails.live_on(card),
+        slot / cards.len(),
+        slots.div_ceil(cards.len()),
+    )
+    .to_vec()
 }
 
 /// If `cores` were cut into runs as long as `cpus`: which run it is, and how many there are.
@@ -65,5 +105,9 @@ pub fn slot_among(cores: &[&CpuSet], cpus: &CpuSet) -> Option<(usize, usize)> {
 /// Unlike the plain remainder, this also differs between slots that are a power of `base` apart, as those of ranks
 /// spaced over a socket are.
 fn digit_sum(number: usize, base: usize) -> usize {
-    if base < 2 || number < base { number } else { number % base + digit_sum(number / base, base) }
+    if base < 2 || number < base {
+        number
+    } else {
+        number % base + digit_sum(number / base, base)
+    }
 }

@@ -52,11 +52,17 @@ impl Ranks {
 
     /// Where `local_rank` is in [`Self::known`].
     fn position(&self, local_rank: usize) -> usize {
-        if matches!(self, Self::All(_)) { local_rank } else { 0 }
+        if matches!(self, Self::All(_)) {
+            local_rank
+        } else {
+            0
+        }
     }
 
     pub fn get(&self, local_rank: usize) -> Option<&Rank> {
         let in_range = self.count().is_none_or(|count| local_rank < count);
-        self.known().get(self.position(local_rank)).filter(|_| in_range)
+        self.known()
+            .get(self.position(local_rank))
+            .filter(|_| in_range)
     }
 }

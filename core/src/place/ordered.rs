@@ -8,15 +8,25 @@ use crate::settings::{CardEntry, CardRef};
 use crate::text::joined;
 
 /// The ports that each entry asks for. Numbers count all rails, live or not, so that a dead link shifts nothing.
-pub fn resolve(node: &Node, rails: &Rails, order: &[CardEntry]) -> Result<Vec<Vec<PortId>>, Refusal> {
+pub fn resolve(
+    node: &Node,
+    rails: &Rails,
+    order: &[CardEntry],
+) -> Result<Vec<Vec<PortId>>, Refusal> {
     let numbered = cards_of(&rails.all());
     let ports = |entry: &CardEntry| -> Option<Vec<PortId>> {
         let (card, wanted) = match &entry.card {
-            CardRef::Number(number) => (*numbered.get(*number)?, entry.port.map(|port| port.saturating_add(1))),
+            CardRef::Number(number) => (
+                *numbered.get(*number)?,
+                entry.port.map(|port| port.saturating_add(1)),
+            ),
             CardRef::Name(name) => (node.card_named(name)?, entry.port),
         };
         match (wanted, rails.live_on(card)) {
-            (Some(number), _) => Some(vec![node.ports_of(card).find(|&port| node.port(port).number == number)?]),
+            (Some(number), _) => Some(vec![
+                node.ports_of(card)
+                    .find(|&port| node.port(port).number == number)?,
+            ]),
             (None, []) => Some(node.ports_of(card).collect()),
             // HP-MPI gives a numbered card's first port.
             (None, [first, ..]) if matches!(entry.card, CardRef::Number(_)) => Some(vec![*first]),
@@ -29,12 +39,17 @@ pub fn resolve(node: &Node, rails: &Rails, order: &[CardEntry]) -> Result<Vec<Ve
             CardRef::Name(name) => name.clone(),
         };
         Refusal::AbsentCard {
-            entry: entry.port.map_or(card.clone(), |port| format!("{card}:{port}")),
+            entry: entry
+                .port
+                .map_or(card.clone(), |port| format!("{card}:{port}")),
             cards: node.card_list(),
             numbered: joined(numbered.iter().map(|&card| &node.cards[card].name), ", "),
         }
     };
-    order.iter().map(|entry| ports(entry).ok_or_else(|| absent(entry))).collect()
+    order
+        .iter()
+        .map(|entry| ports(entry).ok_or_else(|| absent(entry)))
+        .collect()
 }
 
 /// HP-MPI's rule: the cards in turn, and each time round, their next port.

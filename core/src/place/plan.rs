@@ -39,16 +39,32 @@ impl Plan {
             && ranks.known().iter().any(|r| !r.assigned.is_empty())
         {
             let known = ranks.known().iter().enumerate();
-            assignments.extend(known.map(|(index, rank)| Assignment::resolve(&node, &rails, &rank.assigned, index)));
+            assignments
+                .extend(known.map(|(index, rank)| {
+                    Assignment::resolve(&node, &rails, &rank.assigned, index)
+                }));
         }
-        let mut node_ports: Vec<_> = assignments.iter().flat_map(|assignment| &assignment.ports).copied().collect();
+        let mut node_ports: Vec<_> = assignments
+            .iter()
+            .flat_map(|assignment| &assignment.ports)
+            .copied()
+            .collect();
         let follows_launcher = !node_ports.is_empty();
-        let all_assigned =
-            Some(assignments.iter().filter(|assignment| !assignment.ports.is_empty()).count()) == ranks.count();
+        let all_assigned = Some(
+            assignments
+                .iter()
+                .filter(|assignment| !assignment.ports.is_empty())
+                .count(),
+        ) == ranks.count();
         if !all_assigned {
             node_ports.extend(&rails.live);
         }
-        node_ports.extend(card_order.iter().flatten().filter(|&&port| rails.may_grant(&node, port)));
+        node_ports.extend(
+            card_order
+                .iter()
+                .flatten()
+                .filter(|&&port| rails.may_grant(&node, port)),
+        );
         node_ports.sort_unstable();
         node_ports.dedup();
         let (gpu_ports, core_ports, handouts) = Default::default();
@@ -68,32 +84,62 @@ impl Plan {
     }
 
     /// `local_rank` must be one that the plan's [`Ranks`] has. Without `may_hand_out`, `assign_gpus` does nothing.
-    pub fn place(&self, local_rank: usize, visibility: &Visibility, may_hand_out: bool) -> Placement {
+    pub fn place(
+        &self,
+        local_rank: usize,
+        visibility: &Visibility,
+        may_hand_out: bool,
+    ) -> Placement {
         let assignment = self.assignments.get(self.ranks.position(local_rank));
-        let mut warnings = assignment.map(|assignment| assignment.warnings.clone()).unwrap_or_default();
-        let hands_out =
-            may_hand_out && self.settings.assign_gpus && assignment.is_none_or(|given| given.gpus.is_empty());
-        let handed_out = if hands_out { self.hand_out(local_rank, visibility) } else { None };
+        let mut warnings = assignment
+            .map(|assignment| assignment.warnings.clone())
+            .unwrap_or_default();
+        let hands_out = may_hand_out
+            && self.settings.assign_gpus
+            && assignment.is_none_or(|given| given.gpus.is_empty());
+        let handed_out = if hands_out {
+            self.hand_out(local_rank, visibility)
+        } else {
+            None
+        };
         let basis = self.locate(local_rank, assignment, visibility, handed_out.as_ref());
-        if let (Basis::Gpus(_, GpuEvidence::Widened(_)), Visibility::Unsure { why, named: true, .. }) =
-            (&basis, visibility)
+        if let (
+            Basis::Gpus(_, GpuEvidence::Widened(_)),
+            Visibility::Unsure {
+                why, named: true, ..
+            },
+        ) = (&basis, visibility)
         {
             warnings.push(format!("{why}, so the choice of cards is widened"));
         }
         let mut ports = match &basis {
             Basis::CardOrder => {
                 let wanted = &self.card_order[local_rank % self.card_order.len()];
-                grant(&self.node, &self.rails, wanted, local_rank / self.card_order.len(), &mut warnings)
+                grant(
+                    &self.node,
+                    &self.rails,
+                    wanted,
+                    local_rank / self.card_order.len(),
+                    &mut warnings,
+                )
             }
-            Basis::RoundRobin => {
-                ordered::round_robin(&self.rails, local_rank, self.settings.ports_per_rank.unwrap_or(1))
-            }
+            Basis::RoundRobin => ordered::round_robin(
+                &self.rails,
+                local_rank,
+                self.settings.ports_per_rank.unwrap_or(1),
+            ),
             Basis::Block => match self.ranks.count() {
                 Some(count) => ordered::block(&self.rails, local_rank, count),
                 None => self.rails.live.clone(),
             },
-            Basis::Assigned => assignment.map(|assignment| assignment.ports.clone()).unwrap_or_default(),
-            Basis::Gpus(gpus, _) => gpus.iter().flat_map(|&gpu| self.gpu_ports(gpu)).copied().collect(),
+            Basis::Assigned => assignment
+                .map(|assignment| assignment.ports.clone())
+                .unwrap_or_default(),
+            Basis::Gpus(gpus, _) => gpus
+                .iter()
+                .flat_map(|&gpu| self.gpu_ports(gpu))
+                .copied()
+                .collect(),
             Basis::Cores(cpus) => self.core_ports(local_rank, Some(cpus)),
             Basis::Unbound => self.core_ports(local_rank, None),
             Basis::UnknownDevice => self.rails.live.clone(),
@@ -101,7 +147,12 @@ impl Plan {
         ports.sort_unstable();
         ports.dedup();
         self.limit(&mut ports, local_rank, &basis);
-        Placement { ports, basis, handed_out, warnings }
+        Placement {
+            ports,
+            basis,
+            handed_out,
+            warnings,
+        }
     }
 
     fn locate(
@@ -111,17 +162,24 @@ impl Plan {
         visibility: &Visibility,
         own: Option<&VisibleGpu>,
     ) -> Basis {
-        let by_cores = || self.binding(rank).map_or(Basis::Unbound, |cpus| Basis::Cores(cpus.clone()));
+        let by_cores = || {
+            self.binding(rank)
+                .map_or(Basis::Unbound, |cpus| Basis::Cores(cpus.clone()))
+        };
         match (self.settings.policy, given, own) {
             _ if !self.card_order.is_empty() => Basis::CardOrder,
             (Policy::RoundRobin, ..) => Basis::RoundRobin,
             (Policy::Block, ..) => Basis::Block,
             (Policy::Cpu, ..) => by_cores(),
             (_, Some(given), _) if !given.ports.is_empty() => Basis::Assigned,
-            (_, Some(given), _) if !given.gpus.is_empty() => Basis::Gpus(given.gpus.clone(), GpuEvidence::Launcher),
+            (_, Some(given), _) if !given.gpus.is_empty() => {
+                Basis::Gpus(given.gpus.clone(), GpuEvidence::Launcher)
+            }
             (_, _, Some(gpu)) => Basis::Gpus(vec![gpu.index], GpuEvidence::HandedOut),
             (_, Some(given), _) if !given.warnings.is_empty() => Basis::UnknownDevice,
-            _ => self.by_visibility(rank, visibility).unwrap_or_else(by_cores),
+            _ => self
+                .by_visibility(rank, visibility)
+                .unwrap_or_else(by_cores),
         }
     }
 
@@ -129,11 +187,20 @@ impl Plan {
         let (gpus, narrowed) = match visibility {
             Visibility::Known { gpus, narrowed } => (gpus, *narrowed),
             Visibility::Unsure { among, why, .. } => {
-                let among = if among.is_empty() { (0..self.node.gpus.len()).collect() } else { among.clone() };
+                let among = if among.is_empty() {
+                    (0..self.node.gpus.len()).collect()
+                } else {
+                    among.clone()
+                };
                 return Some(Basis::Gpus(among, GpuEvidence::Widened(why.clone())));
             }
         };
-        let in_turn = |evidence| Some(Basis::Gpus(vec![gpus[local_rank % gpus.len()].index], evidence));
+        let in_turn = |evidence| {
+            Some(Basis::Gpus(
+                vec![gpus[local_rank % gpus.len()].index],
+                evidence,
+            ))
+        };
         match gpus.len() {
             0 => None,
             _ if self.settings.policy == Policy::Gpu => in_turn(GpuEvidence::Policy),
@@ -143,7 +210,10 @@ impl Plan {
             count if Some(count) == self.ranks.count() && count * count > self.node.gpus.len() => {
                 in_turn(GpuEvidence::Assumed)
             }
-            _ => Some(Basis::Gpus(gpus.iter().map(|gpu| gpu.index).collect(), GpuEvidence::AllVisible)),
+            _ => Some(Basis::Gpus(
+                gpus.iter().map(|gpu| gpu.index).collect(),
+                GpuEvidence::AllVisible,
+            )),
         }
     }
 
@@ -152,21 +222,34 @@ impl Plan {
     }
 
     fn hand_out(&self, local_rank: usize, visibility: &Visibility) -> Option<VisibleGpu> {
-        let Visibility::Known { gpus, .. } = visibility else { return None };
-        let indices = Some(gpus).filter(|gpus| gpus.len() > 1)?.iter().map(|gpu| gpu.index).collect();
+        let Visibility::Known { gpus, .. } = visibility else {
+            return None;
+        };
+        let indices = Some(gpus)
+            .filter(|gpus| gpus.len() > 1)?
+            .iter()
+            .map(|gpu| gpu.index)
+            .collect();
         let mut handouts = self.handouts.borrow_mut();
-        let dealt = handouts
-            .entry(indices)
-            .or_insert_with_key(|gpus| handout::hand_out(&self.node, gpus, &self.ranks, local_rank));
+        let dealt = handouts.entry(indices).or_insert_with_key(|gpus| {
+            handout::hand_out(&self.node, gpus, &self.ranks, local_rank)
+        });
         Some(gpus[dealt[self.ranks.position(local_rank)]].clone())
     }
 
     /// A function of the node alone, so that ranks agree without talking.
     fn gpu_ports(&self, gpu: usize) -> &[PortId] {
         &self.gpu_ports.get_or_init(|| {
-            let near: Vec<_> =
-                self.node.gpus.iter().map(|gpu| self.rails.nearest_to(&self.node, &gpu.location)).collect();
-            cores::divide(&self.rails, &near.iter().map(Vec::as_slice).collect::<Vec<_>>())
+            let near: Vec<_> = self
+                .node
+                .gpus
+                .iter()
+                .map(|gpu| self.rails.nearest_to(&self.node, &gpu.location))
+                .collect();
+            cores::divide(
+                &self.rails,
+                &near.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+            )
         })[gpu]
     }
 
@@ -176,19 +259,40 @@ impl Plan {
             (_, Some(cpus)) => return cores::by_own_cores(&self.node, &self.rails, cpus),
             (Ranks::Own { count: None, .. }, None) => return self.rails.live.clone(),
             // The peers of an unbound rank are taken to be unbound too.
-            (Ranks::Own { count: Some(count), .. }, None) => *count,
+            (
+                Ranks::Own {
+                    count: Some(count), ..
+                },
+                None,
+            ) => *count,
         };
         let all = self.core_ports.get_or_init(|| {
-            cores::with_peers(&self.node, &self.rails, &(0..count).map(|rank| self.binding(rank)).collect::<Vec<_>>())
+            cores::with_peers(
+                &self.node,
+                &self.rails,
+                &(0..count)
+                    .map(|rank| self.binding(rank))
+                    .collect::<Vec<_>>(),
+            )
         });
         all[local_rank].clone()
     }
 
     /// Applies `ports_per_rank`. Ranks that hold the same wide list keep different parts of it.
     fn limit(&self, ports: &mut Vec<PortId>, local_rank: usize, basis: &Basis) {
-        let Some(most) = self.settings.ports_per_rank.filter(|&most| most < ports.len()) else { return };
+        let Some(most) = self
+            .settings
+            .ports_per_rank
+            .filter(|&most| most < ports.len())
+        else {
+            return;
+        };
         ports.sort_by_key(|port| (port.port, port.card));
-        if matches!(basis, Basis::Gpus(_, GpuEvidence::AllVisible | GpuEvidence::Widened(_)) | Basis::UnknownDevice) {
+        if matches!(
+            basis,
+            Basis::Gpus(_, GpuEvidence::AllVisible | GpuEvidence::Widened(_))
+                | Basis::UnknownDevice
+        ) {
             let start = local_rank * most % ports.len();
             ports.rotate_left(start);
         }
@@ -200,13 +304,21 @@ impl Plan {
     pub fn equally_near(&self, placement: &Placement) -> Vec<PortId> {
         let (node, rails) = (&self.node, &self.rails);
         let cards = match &placement.basis {
-            Basis::Gpus(gpus, _) => {
-                gpus.iter().flat_map(|&gpu| rails.nearest_to(node, &node.gpus[gpu].location)).collect()
-            }
+            Basis::Gpus(gpus, _) => gpus
+                .iter()
+                .flat_map(|&gpu| rails.nearest_to(node, &node.gpus[gpu].location))
+                .collect(),
             Basis::Cores(cpus) => cores::near_cards(node, rails, Some(cpus)),
             Basis::Unbound | Basis::UnknownDevice => rails.cards.clone(),
-            Basis::CardOrder | Basis::RoundRobin | Basis::Block | Basis::Assigned => return placement.ports.clone(),
+            Basis::CardOrder | Basis::RoundRobin | Basis::Block | Basis::Assigned => {
+                return placement.ports.clone();
+            }
         };
-        rails.live.iter().copied().filter(|port| cards.contains(&port.card)).collect()
+        rails
+            .live
+            .iter()
+            .copied()
+            .filter(|port| cards.contains(&port.card))
+            .collect()
     }
 }

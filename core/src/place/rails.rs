@@ -66,15 +66,32 @@ impl Rails {
             };
             choice.verdicts.insert(port, verdict);
         }
-        let live: Vec<_> =
-            choice.verdicts.iter().filter(|entry| *entry.1 == Verdict::Rail).map(|entry| *entry.0).collect();
-        Self { cards: cards_of(&live), live, verdicts: choice.verdicts }
+        let live: Vec<_> = choice
+            .verdicts
+            .iter()
+            .filter(|entry| *entry.1 == Verdict::Rail)
+            .map(|entry| *entry.0)
+            .collect();
+        Self {
+            cards: cards_of(&live),
+            live,
+            verdicts: choice.verdicts,
+        }
     }
 
     /// The rails, live or not.
     pub fn all(&self) -> Vec<PortId> {
-        let is_rail = |verdict: &Verdict| matches!(verdict, Verdict::Rail | Verdict::Down(_) | Verdict::Withheld);
-        self.verdicts.iter().filter(|entry| is_rail(entry.1)).map(|entry| *entry.0).collect()
+        let is_rail = |verdict: &Verdict| {
+            matches!(
+                verdict,
+                Verdict::Rail | Verdict::Down(_) | Verdict::Withheld
+            )
+        };
+        self.verdicts
+            .iter()
+            .filter(|entry| is_rail(entry.1))
+            .map(|entry| *entry.0)
+            .collect()
     }
 
     pub fn live_on(&self, card: usize) -> &[PortId] {
@@ -86,42 +103,73 @@ impl Rails {
     pub fn may_grant(&self, node: &Node, port: PortId) -> bool {
         use Verdict::*;
         node.is_live(port)
-            && matches!(self.verdicts[&port], Rail | VirtualFunction | LesserFabric(_) | Slower | FarFromGpus)
+            && matches!(
+                self.verdicts[&port],
+                Rail | VirtualFunction | LesserFabric(_) | Slower | FarFromGpus
+            )
     }
 
     /// The live cards that tie for nearest to `location`.
     pub fn nearest_to(&self, node: &Node, location: &Location) -> Vec<usize> {
-        nearest(self.cards.iter().copied(), |card| location.nearness(&node.cards[card].location))
+        nearest(self.cards.iter().copied(), |card| {
+            location.nearness(&node.cards[card].location)
+        })
     }
 
     /// The GPUs to which no live rail is nearer than `card`.
     pub fn gpus_beside(&self, node: &Node, card: usize) -> Vec<usize> {
         let is_beside = |gpu: &Location| {
             let nearness = |card: usize| gpu.nearness(&node.cards[card].location);
-            self.cards.iter().all(|&rail| nearness(rail) <= nearness(card))
+            self.cards
+                .iter()
+                .all(|&rail| nearness(rail) <= nearness(card))
         };
-        (0..node.gpus.len()).filter(|&gpu| is_beside(&node.gpus[gpu].location)).collect()
+        (0..node.gpus.len())
+            .filter(|&gpu| is_beside(&node.gpus[gpu].location))
+            .collect()
     }
 
     pub fn infiniband_subnets(&self, node: &Node) -> BTreeSet<Subnet> {
         let ports = self.live.iter().map(|&port| node.port(port));
-        ports.filter(|port| port.link == Link::InfiniBand).filter_map(|port| port.subnet()).collect()
+        ports
+            .filter(|port| port.link == Link::InfiniBand)
+            .filter_map(|port| port.subnet())
+            .collect()
     }
 
     /// Why no rank should be pinned to these rails, if there is a reason.
     pub fn refusal(&self, node: &Node, settings: &Settings) -> Option<Refusal> {
         let rails = self.all();
         let subnets = self.infiniband_subnets(node);
-        let filters = settings.devices.iter().map(|filter| format!("devices={}", filter.text));
-        let filters = joined(filters.chain(settings.subnet.map(|subnet| format!("subnet={subnet}"))), " with ");
+        let filters = settings
+            .devices
+            .iter()
+            .map(|filter| format!("devices={}", filter.text));
+        let filters = joined(
+            filters.chain(settings.subnet.map(|subnet| format!("subnet={subnet}"))),
+            " with ",
+        );
         if rails.is_empty() && (filters.is_empty() || node.cards.is_empty()) {
             Some(Refusal::NoFabric)
         } else if rails.is_empty() {
-            Some(Refusal::NothingLeft { filters, cards: node.card_list() })
+            Some(Refusal::NothingLeft {
+                filters,
+                cards: node.card_list(),
+            })
         } else if self.live.is_empty() {
-            let states = rails.iter().map(|&port| format!("{}: {}", node.port_name(port), self.verdicts[&port]));
-            Some(Refusal::AllDead { states: joined(states, "; "), cards: node.card_list() })
-        } else if subnets.len() > 1 && settings.devices.as_ref().is_none_or(|filter| filter.excluding) {
+            let states = rails
+                .iter()
+                .map(|&port| format!("{}: {}", node.port_name(port), self.verdicts[&port]));
+            Some(Refusal::AllDead {
+                states: joined(states, "; "),
+                cards: node.card_list(),
+            })
+        } else if subnets.len() > 1
+            && settings
+                .devices
+                .as_ref()
+                .is_none_or(|filter| filter.excluding)
+        {
             Some(Refusal::MixedSubnets(joined(subnets, ", ")))
         } else {
             None
@@ -131,7 +179,10 @@ impl Rails {
 
 /// The distinct cards of sorted `ports`.
 pub fn cards_of(ports: &[PortId]) -> Vec<usize> {
-    ports.chunk_by(|a, b| a.card == b.card).map(|ports| ports[0].card).collect()
+    ports
+        .chunk_by(|a, b| a.card == b.card)
+        .map(|ports| ports[0].card)
+        .collect()
 }
 
 /// The candidates, as they are narrowed down.
@@ -143,11 +194,20 @@ struct Choice<'a> {
 
 impl<'a> Choice<'a> {
     fn new(node: &'a Node, subnet: Option<Subnet>) -> Self {
-        let mut choice = Self { node, left: node.port_ids().collect(), verdicts: BTreeMap::new() };
+        let mut choice = Self {
+            node,
+            left: node.port_ids().collect(),
+            verdicts: BTreeMap::new(),
+        };
         let bad_name = Verdict::Unfit("its name cannot stand in a device list");
         choice.keep(bad_name, |port| node.cards[port.card].has_plain_name());
         if let Some(subnet) = subnet {
-            choice.keep(Verdict::OtherSubnet, |port| node.port(port).gids.iter().any(|gid| gid.subnet() == subnet));
+            choice.keep(Verdict::OtherSubnet, |port| {
+                node.port(port)
+                    .gids
+                    .iter()
+                    .any(|gid| gid.subnet() == subnet)
+            });
         }
         choice
     }
@@ -157,19 +217,30 @@ impl<'a> Choice<'a> {
     }
 
     fn judge(&mut self, against: impl Fn(PortId) -> Option<Verdict>) {
-        self.left.retain(|&port| against(port).map(|verdict| self.verdicts.insert(port, verdict)).is_none());
+        self.left.retain(|&port| {
+            against(port)
+                .map(|verdict| self.verdicts.insert(port, verdict))
+                .is_none()
+        });
     }
 
     fn narrow(mut self, devices: Option<&DeviceFilter>, filter_first: bool) -> Self {
         let node = self.node;
-        let admitted =
-            |port: PortId| devices.is_none_or(|filter| filter.admits(&node.cards[port.card], node.port(port)));
+        let admitted = |port: PortId| {
+            devices.is_none_or(|filter| filter.admits(&node.cards[port.card], node.port(port)))
+        };
         if filter_first {
             self.keep(Verdict::NotInDevices, admitted);
         }
         if devices.is_none_or(|filter| filter.excluding) {
-            self.judge(|port| node.cards[port.card].unfit(node.port(port)).map(Verdict::Unfit));
-            self.keep(Verdict::VirtualFunction, |port| !is_spare_function(node, port.card));
+            self.judge(|port| {
+                node.cards[port.card]
+                    .unfit(node.port(port))
+                    .map(Verdict::Unfit)
+            });
+            self.keep(Verdict::VirtualFunction, |port| {
+                !is_spare_function(node, port.card)
+            });
             let speeds = speeds(node, &self.left);
             self.keep_best_fabric(&speeds);
             self.drop_slower(&speeds);
@@ -183,16 +254,29 @@ impl<'a> Choice<'a> {
         let node = self.node;
         let fabric_of = |port: PortId| {
             let card = &node.cards[port.card];
-            (card.location.address.is_some(), node.port(port).link, card.id.map(|id| id.maker()))
+            (
+                card.location.address.is_some(),
+                node.port(port).link,
+                card.id.map(|id| id.maker()),
+            )
         };
         let mut bandwidths = BTreeMap::new();
-        self.left.iter().for_each(|port| *bandwidths.entry(fabric_of(*port)).or_insert(0) += speeds[port]);
+        self.left
+            .iter()
+            .for_each(|port| *bandwidths.entry(fabric_of(*port)).or_insert(0) += speeds[port]);
         // Ethernet must have more than twice the bandwidth, and then some for rounding. The first wins a tie.
-        let best = bandwidths.into_iter().min_by_key(|&((addressed, link, _), bandwidth)| {
-            (!addressed, std::cmp::Reverse(bandwidth * if link == Link::Roce { 49 } else { 100 }))
-        });
+        let best = bandwidths
+            .into_iter()
+            .min_by_key(|&((addressed, link, _), bandwidth)| {
+                (
+                    !addressed,
+                    std::cmp::Reverse(bandwidth * if link == Link::Roce { 49 } else { 100 }),
+                )
+            });
         if let Some((best, _)) = best {
-            self.keep(Verdict::LesserFabric(best.1), |port| fabric_of(port) == best);
+            self.keep(Verdict::LesserFabric(best.1), |port| {
+                fabric_of(port) == best
+            });
         }
     }
 
@@ -204,17 +288,32 @@ impl<'a> Choice<'a> {
         if self.left.iter().all(|&port| is_fast(port)) {
             return;
         }
-        let halves: Vec<_> = self.left.iter().copied().filter(|port| speeds[port] * 200 >= top * 95).collect();
+        let halves: Vec<_> = self
+            .left
+            .iter()
+            .copied()
+            .filter(|port| speeds[port] * 200 >= top * 95)
+            .collect();
         let at = |port: PortId| &node.cards[port.card].location;
         let ties: Vec<_> = match node.gpus.as_slice() {
-            [] => {
-                node.cores.iter().map(|core| nearest(halves.clone(), |port| at(port).nearness_to_cpus(core))).collect()
-            }
-            gpus => gpus.iter().map(|gpu| nearest(halves.clone(), |port| gpu.location.nearness(at(port)))).collect(),
+            [] => node
+                .cores
+                .iter()
+                .map(|core| nearest(halves.clone(), |port| at(port).nearness_to_cpus(core)))
+                .collect(),
+            gpus => gpus
+                .iter()
+                .map(|gpu| nearest(halves.clone(), |port| gpu.location.nearness(at(port))))
+                .collect(),
         };
-        let needed: BTreeSet<_> =
-            ties.into_iter().filter(|ties| !ties.iter().any(|&port| is_fast(port))).flatten().collect();
-        self.keep(Verdict::Slower, |port| is_fast(port) || needed.contains(&port));
+        let needed: BTreeSet<_> = ties
+            .into_iter()
+            .filter(|ties| !ties.iter().any(|&port| is_fast(port)))
+            .flatten()
+            .collect();
+        self.keep(Verdict::Slower, |port| {
+            is_fast(port) || needed.contains(&port)
+        });
     }
 
     fn drop_storage(&mut self) {
@@ -224,7 +323,11 @@ impl<'a> Choice<'a> {
         for gpu in &node.gpus {
             let nearness = |card: usize| gpu.location.nearness(&node.cards[card].location);
             let ties = nearest(cards.iter().copied(), nearness);
-            own.extend(ties.iter().copied().filter(|&card| nearness(card) >= Nearness::Domain));
+            own.extend(
+                ties.iter()
+                    .copied()
+                    .filter(|&card| nearness(card) >= Nearness::Domain),
+            );
             near.extend(ties);
         }
         if own.len() * 2 > cards.len() {
@@ -237,10 +340,19 @@ impl<'a> Choice<'a> {
 fn is_spare_function(node: &Node, card: usize) -> bool {
     let card = &node.cards[card];
     card.virtual_function
-        && node.cards.iter().filter(|other| !other.virtual_function && other.openable).any(|other| {
-            let same_slot = !card.location.bridges.is_empty() && other.location.bridges == card.location.bridges;
-            same_slot && other.id.zip(card.id).is_some_and(|(a, b)| (a.vendor, a.class) == (b.vendor, b.class))
-        })
+        && node
+            .cards
+            .iter()
+            .filter(|other| !other.virtual_function && other.openable)
+            .any(|other| {
+                let same_slot = !card.location.bridges.is_empty()
+                    && other.location.bridges == card.location.bridges;
+                same_slot
+                    && other
+                        .id
+                        .zip(card.id)
+                        .is_some_and(|(a, b)| (a.vendor, a.class) == (b.vendor, b.class))
+            })
 }
 
 /// Each port's rate, else its PCI link's, else the slowest known. A port that is down reports a token rate, so it
@@ -248,15 +360,41 @@ fn is_spare_function(node: &Node, card: usize) -> bool {
 fn speeds(node: &Node, ports: &[PortId]) -> BTreeMap<PortId, u64> {
     let card = |port: PortId| &node.cards[port.card];
     let kind = |port: PortId| (card(port).id, card(port).pci_mbps, node.port(port).link);
-    let slot = |port: PortId| card(port).location.address.map(|at| (at.domain, at.bus, at.device));
-    let if_up = |port: PortId| Some(node.port(port)).filter(|state| state.is_up())?.rate_mbps.or(card(port).pci_mbps);
+    let slot = |port: PortId| {
+        card(port)
+            .location
+            .address
+            .map(|at| (at.domain, at.bus, at.device))
+    };
+    let if_up = |port: PortId| {
+        Some(node.port(port))
+            .filter(|state| state.is_up())?
+            .rate_mbps
+            .or(card(port).pci_mbps)
+    };
     let known = |port: PortId| {
-        let of_its_kind =
-            || ports.iter().filter(|&&other| kind(other) == kind(port)).filter_map(|&other| if_up(other)).max();
-        let in_slot = || ports.iter().filter(|&&other| slot(other) == slot(port)).count() as u32;
-        if_up(port).or_else(of_its_kind).or_else(|| Some(card(port).pci_mbps? / in_slot()))
+        let of_its_kind = || {
+            ports
+                .iter()
+                .filter(|&&other| kind(other) == kind(port))
+                .filter_map(|&other| if_up(other))
+                .max()
+        };
+        let in_slot = || {
+            ports
+                .iter()
+                .filter(|&&other| slot(other) == slot(port))
+                .count() as u32
+        };
+        if_up(port)
+            .or_else(of_its_kind)
+            .or_else(|| Some(card(port).pci_mbps? / in_slot()))
     };
     let known: Vec<_> = ports.iter().map(|&port| known(port)).collect();
     let slowest = known.iter().flatten().min().copied().unwrap_or(1);
-    ports.iter().zip(known).map(|(&port, speed)| (port, speed.unwrap_or(slowest).into())).collect()
+    ports
+        .iter()
+        .zip(known)
+        .map(|(&port, speed)| (port, speed.unwrap_or(slowest).into()))
+        .collect()
 }

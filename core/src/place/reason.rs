@@ -48,18 +48,32 @@ impl Placement {
             Basis::Assigned => "assigned by the launcher".into(),
             Basis::Cores(cpus) => format!("nearest to its cores {cpus}"),
             Basis::Unbound => "unbound, so its share of all rails".into(),
-            Basis::UnknownDevice => "widened to all rails: its assigned device is unknown here".into(),
+            Basis::UnknownDevice => {
+                "widened to all rails: its assigned device is unknown here".into()
+            }
             Basis::Gpus(gpus, evidence) => {
-                let addresses = gpus.iter().filter_map(|&gpu| node.gpus[gpu].location.address);
+                let addresses = gpus
+                    .iter()
+                    .filter_map(|&gpu| node.gpus[gpu].location.address);
                 let (at, count) = (joined(addresses, ", "), gpus.len());
                 match evidence {
-                    GpuEvidence::Launcher => format!("nearest to GPU {at}, which the launcher assigned"),
+                    GpuEvidence::Launcher => {
+                        format!("nearest to GPU {at}, which the launcher assigned")
+                    }
                     GpuEvidence::OnlyVisible => format!("nearest to GPU {at}, the one it can see"),
-                    GpuEvidence::HandedOut => format!("nearest to GPU {at}, which assign_gpus gave it"),
-                    GpuEvidence::Policy => format!("nearest to GPU {at}, its turn under policy gpu"),
-                    GpuEvidence::Assumed => format!("nearest to GPU {at}, assumed from its local rank"),
+                    GpuEvidence::HandedOut => {
+                        format!("nearest to GPU {at}, which assign_gpus gave it")
+                    }
+                    GpuEvidence::Policy => {
+                        format!("nearest to GPU {at}, its turn under policy gpu")
+                    }
+                    GpuEvidence::Assumed => {
+                        format!("nearest to GPU {at}, assumed from its local rank")
+                    }
                     GpuEvidence::AllVisible => format!("the cards of all {count} GPUs it can see"),
-                    GpuEvidence::Widened(why) => format!("widened to the cards of {count} GPUs: {why}"),
+                    GpuEvidence::Widened(why) => {
+                        format!("widened to the cards of {count} GPUs: {why}")
+                    }
                 }
             }
         }
@@ -75,10 +89,16 @@ pub enum Refusal {
     NothingLeft { filters: String, cards: String },
     #[error("no rail is usable ({states}); the cards here are {cards}")]
     AllDead { states: String, cards: String },
-    #[error("the InfiniBand rails are on different subnets ({0}); choose one with the subnet setting (NEARNIC_SUBNET)")]
+    #[error(
+        "the InfiniBand rails are on different subnets ({0}); choose one with the subnet setting (NEARNIC_SUBNET)"
+    )]
     MixedSubnets(String),
     #[error(
         "card_order names {entry}, which is absent; the cards here are {cards}, and numbers count {numbered} from 0"
     )]
-    AbsentCard { entry: String, cards: String, numbered: String },
+    AbsentCard {
+        entry: String,
+        cards: String,
+        numbered: String,
+    },
 }

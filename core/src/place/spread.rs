@@ -16,19 +16,37 @@ pub fn share<T>(items: &[T], index: usize, count: usize) -> &[T] {
 /// takers on the busiest card; cards that would stay idle then go to takers who want them.
 pub fn spread(wants: &[&[usize]]) -> Vec<Vec<usize>> {
     let mut groups: BTreeMap<&[usize], Vec<usize>> = BTreeMap::new();
-    wants.iter().enumerate().for_each(|(taker, cards)| groups.entry(cards).or_default().push(taker));
-    let card_count = groups.keys().filter_map(|cards| cards.last()).max().map_or(0, |last| last + 1);
+    wants
+        .iter()
+        .enumerate()
+        .for_each(|(taker, cards)| groups.entry(cards).or_default().push(taker));
+    let card_count = groups
+        .keys()
+        .filter_map(|cards| cards.last())
+        .max()
+        .map_or(0, |last| last + 1);
     let mut wanted_by = vec![0; card_count];
-    groups.keys().flat_map(|cards| cards.iter()).for_each(|&card| wanted_by[card] += 1);
+    groups
+        .keys()
+        .flat_map(|cards| cards.iter())
+        .for_each(|&card| wanted_by[card] += 1);
 
     // Most groups have their cards to themselves, and need no search.
-    let (alone, contested): (Vec<_>, Vec<_>) =
-        groups.into_iter().partition(|(cards, _)| cards.iter().all(|&card| wanted_by[card] == 1));
+    let (alone, contested): (Vec<_>, Vec<_>) = groups
+        .into_iter()
+        .partition(|(cards, _)| cards.iter().all(|&card| wanted_by[card] == 1));
     let holdings = Matching::solve(&contested, card_count);
 
     let mut given = vec![Vec::new(); wants.len()];
-    let contested = holdings.iter().map(Vec::as_slice).zip(contested.iter().map(|group| &group.1));
-    for (cards, takers) in alone.iter().map(|(cards, takers)| (*cards, takers)).chain(contested) {
+    let contested = holdings
+        .iter()
+        .map(Vec::as_slice)
+        .zip(contested.iter().map(|group| &group.1));
+    for (cards, takers) in alone
+        .iter()
+        .map(|(cards, takers)| (*cards, takers))
+        .chain(contested)
+    {
         for (index, &taker) in takers.iter().enumerate() {
             given[taker] = share(cards, index, takers.len()).to_vec();
         }
@@ -48,7 +66,11 @@ impl<'a> Matching<'a> {
     /// For each group, its cards in the order to deal them, each as often as the group holds it.
     fn solve(groups: &[(&'a [usize], Vec<usize>)], card_count: usize) -> Vec<Vec<usize>> {
         let wants = groups.iter().map(|group| group.0).collect();
-        let mut matching = Self { wants, held: vec![BTreeMap::new(); card_count], load: vec![0; card_count] };
+        let mut matching = Self {
+            wants,
+            held: vec![BTreeMap::new(); card_count],
+            load: vec![0; card_count],
+        };
         let mut order: Vec<_> = (0..groups.len()).collect();
         order.sort_by_key(|&group| groups[group].0.len());
         for &group in &order {
@@ -61,10 +83,15 @@ impl<'a> Matching<'a> {
         }
         let mut turns = vec![Vec::new(); groups.len()];
         for (card, holders) in matching.held.iter().enumerate() {
-            holders.iter().for_each(|(&group, &count)| turns[group].extend((0..count).map(|turn| (turn, card))));
+            holders.iter().for_each(|(&group, &count)| {
+                turns[group].extend((0..count).map(|turn| (turn, card)))
+            });
         }
         turns.iter_mut().for_each(|turns| turns.sort_unstable());
-        turns.into_iter().map(|turns| turns.into_iter().map(|(_, card)| card).collect()).collect()
+        turns
+            .into_iter()
+            .map(|turns| turns.into_iter().map(|(_, card)| card).collect())
+            .collect()
     }
 
     /// Puts one more of `group` on the least loaded card that it can reach, if need be by moving others aside.
@@ -81,7 +108,9 @@ impl<'a> Matching<'a> {
                     continue;
                 }
                 mover[card] = Some(moving);
-                best = best.filter(|&best| self.load[best] <= self.load[card]).or(Some(card));
+                best = best
+                    .filter(|&best| self.load[best] <= self.load[card])
+                    .or(Some(card));
                 for &holder in self.held[card].keys() {
                     leaves.entry(holder).or_insert_with(|| {
                         queue.push_back(holder);
@@ -90,12 +119,16 @@ impl<'a> Matching<'a> {
                 }
             }
         }
-        let Some(mut card) = best.filter(|&card| self.load[card] <= most) else { return false };
+        let Some(mut card) = best.filter(|&card| self.load[card] <= most) else {
+            return false;
+        };
         self.load[card] += 1;
         while let Some(moving) = mover[card] {
             *self.held[card].entry(moving).or_insert(0) += 1;
             let Some(left) = leaves[&moving] else { break };
-            self.held[left].entry(moving).and_modify(|count| *count -= 1);
+            self.held[left]
+                .entry(moving)
+                .and_modify(|count| *count -= 1);
             self.held[left].retain(|_, count| *count > 0);
             card = left;
         }

@@ -5,14 +5,20 @@ use crate::node::{Gpu, GpuVendor, Node, PciAddress};
 use crate::text::printable;
 
 pub fn refresh(node: &mut Node, sysfs: &Sysfs) {
-    if !node.gpus.iter().all(|gpu| sysfs.has_function(gpu.location.address, Some(gpu.id))) {
+    if !node
+        .gpus
+        .iter()
+        .all(|gpu| sysfs.has_function(gpu.location.address, Some(gpu.id)))
+    {
         return;
     }
     if node.gpus.iter().any(|gpu| gpu.vendor == GpuVendor::Amd) {
         follow_kfd(&mut node.gpus, sysfs);
     }
     for gpu in &mut node.gpus {
-        let Some(address) = gpu.location.address else { continue };
+        let Some(address) = gpu.location.address else {
+            continue;
+        };
         if gpu.vendor == GpuVendor::Nvidia {
             ask_nvidia(gpu, address, sysfs);
         } else if gpu.openable.is_none() {
@@ -23,9 +29,16 @@ pub fn refresh(node: &mut Node, sysfs: &Sysfs) {
     }
     // NVIDIA's device files may not be made until a program first uses a GPU.
     let nvidia = |gpu: &Gpu| gpu.vendor == GpuVendor::Nvidia;
-    if !node.gpus.iter().any(|gpu| nvidia(gpu) && gpu.openable == Some(true)) && !sysfs.beside("dev/nvidiactl").exists()
+    if !node
+        .gpus
+        .iter()
+        .any(|gpu| nvidia(gpu) && gpu.openable == Some(true))
+        && !sysfs.beside("dev/nvidiactl").exists()
     {
-        node.gpus.iter_mut().filter(|gpu| nvidia(gpu)).for_each(|gpu| gpu.openable = None);
+        node.gpus
+            .iter_mut()
+            .filter(|gpu| nvidia(gpu))
+            .for_each(|gpu| gpu.openable = None);
     }
 }
 
@@ -50,20 +63,40 @@ fn follow_kfd(gpus: &mut Vec<Gpu>, sysfs: &Sysfs) {
     for name in list(&folder) {
         let properties = read(&folder.join(&name).join("properties")).unwrap_or_default();
         let number = |name| field(&properties, name)?.parse::<u64>().ok();
-        let Some(location) = number("location_id").filter(|_| number("simd_count") > Some(0)) else { continue };
+        let Some(location) = number("location_id").filter(|_| number("simd_count") > Some(0))
+        else {
+            continue;
+        };
         // The low three bits hold the function, or the partition's number.
-        let slot = (number("domain").unwrap_or(0) as u32, (location >> 8) as u8, (location >> 3) as u8 & 0x1f);
-        let in_slot = |gpu: &&Gpu| gpu.location.address.is_some_and(|at| (at.domain, at.bus, at.device) == slot);
-        let Some(gpu) = gpus.iter().find(in_slot) else { continue };
+        let slot = (
+            number("domain").unwrap_or(0) as u32,
+            (location >> 8) as u8,
+            (location >> 3) as u8 & 0x1f,
+        );
+        let in_slot = |gpu: &&Gpu| {
+            gpu.location
+                .address
+                .is_some_and(|at| (at.domain, at.bus, at.device) == slot)
+        };
+        let Some(gpu) = gpus.iter().find(in_slot) else {
+            continue;
+        };
         partitions.push(Gpu {
             runtime_index: name.parse().ok(),
-            uuid: number("unique_id").filter(|&id| id != 0).map(|id| format!("GPU-{id:016x}")),
-            openable: number("drm_render_minor").and_then(|minor| sysfs.can_open(&format!("dri/renderD{minor}"))),
+            uuid: number("unique_id")
+                .filter(|&id| id != 0)
+                .map(|id| format!("GPU-{id:016x}")),
+            openable: number("drm_render_minor")
+                .and_then(|minor| sysfs.can_open(&format!("dri/renderD{minor}"))),
             ..gpu.clone()
         });
     }
     if !partitions.is_empty() {
-        gpus.retain(|gpu| partitions.iter().all(|partition| partition.location.address != gpu.location.address));
+        gpus.retain(|gpu| {
+            partitions
+                .iter()
+                .all(|partition| partition.location.address != gpu.location.address)
+        });
         for withheld in gpus.iter_mut().filter(|gpu| gpu.vendor == GpuVendor::Amd) {
             (withheld.openable, withheld.runtime_index) = (Some(false), Some(u32::MAX));
         }

@@ -19,8 +19,16 @@ const UNWANTED_BACKENDS: [&str; 7] = ["cuda", "nvml", "rsmi", "levelzero", "open
 
 /// The file that this process's environment asks PMIx, PRRTE, hwloc or nearnic to replay.
 pub fn replay_requested() -> Option<PathBuf> {
-    let names = ["NEARNIC_TOPOLOGY", "PMIX_MCA_pmix_hwloc_topo_file", "PRTE_MCA_hwloc_use_topo_file", "HWLOC_XMLFILE"];
-    names.into_iter().find_map(|name| std::env::var_os(name).filter(|path| !path.is_empty())).map(PathBuf::from)
+    let names = [
+        "NEARNIC_TOPOLOGY",
+        "PMIX_MCA_pmix_hwloc_topo_file",
+        "PRTE_MCA_hwloc_use_topo_file",
+        "HWLOC_XMLFILE",
+    ];
+    names
+        .into_iter()
+        .find_map(|name| std::env::var_os(name).filter(|path| !path.is_empty()))
+        .map(PathBuf::from)
 }
 
 /// Probes this machine.
@@ -29,7 +37,9 @@ pub fn discover() -> Result<Node, String> {
     for backend in UNWANTED_BACKENDS {
         // A backend that this hwloc lacks is an error, which consumes the builder.
         if Topology::builder().without_component(backend).is_ok() {
-            builder = builder.without_component(backend).map_err(|error| error.to_string())?;
+            builder = builder
+                .without_component(backend)
+                .map_err(|error| error.to_string())?;
         }
     }
     build(builder).ok_or_else(|| "hwloc cannot read this machine".into())
@@ -47,28 +57,55 @@ pub fn replay(xml: &str) -> Result<Node, String> {
         return Err("it is cut short".into());
     };
     let body = &xml[start..start + length];
-    if body.split('>').next().is_some_and(|tag| tag.contains("version=\"3") || tag.contains("version='3")) {
-        return Err("it is version 3 XML; export version 2 with `lstopo --export-xml-flags v2 FILE.xml`".into());
+    if body
+        .split('>')
+        .next()
+        .is_some_and(|tag| tag.contains("version=\"3") || tag.contains("version='3"))
+    {
+        return Err(
+            "it is version 3 XML; export version 2 with `lstopo --export-xml-flags v2 FILE.xml`"
+                .into(),
+        );
     }
     // hwloc's own parser wants these exact first lines, and Unix line ends.
-    let header = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n";
+    let header =
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n";
     let xml = format!("{header}{}</topology>\n", body.replace('\r', "\n"));
-    Topology::builder().from_xml(&xml).ok().and_then(build).ok_or_else(|| "hwloc cannot load it".into())
+    Topology::builder()
+        .from_xml(&xml)
+        .ok()
+        .and_then(build)
+        .ok_or_else(|| "hwloc cannot load it".into())
 }
 
 fn build(builder: TopologyBuilder) -> Option<Node> {
     let builder = builder.with_flags(BuildFlags::INCLUDE_DISALLOWED).ok()?;
-    let topology = builder.with_io_type_filter(TypeFilter::KeepImportant).ok()?.build().ok()?;
+    let topology = builder
+        .with_io_type_filter(TypeFilter::KeepImportant)
+        .ok()?
+        .build()
+        .ok()?;
     Some(read(topology.root_object()))
 }
 
 /// Reads the tree under `root`, and keeps no reference to it.
 pub fn read(root: &TopologyObject) -> Node {
-    let allowed_cpus = root.cpuset().map(|set| set.iter_set().map(usize::from).take(1 << 16).collect());
-    let mut node = Node { cpus: cpus_of(root), allowed_cpus: allowed_cpus.unwrap_or_default(), ..Node::default() };
+    let allowed_cpus = root
+        .cpuset()
+        .map(|set| set.iter_set().map(usize::from).take(1 << 16).collect());
+    let mut node = Node {
+        cpus: cpus_of(root),
+        allowed_cpus: allowed_cpus.unwrap_or_default(),
+        ..Node::default()
+    };
     visit_cpu_side(root, &mut node);
     if node.cores.is_empty() {
-        node.cores = Arc::new(node.cpus.iter().map(|cpu| [cpu].into_iter().collect()).collect());
+        node.cores = Arc::new(
+            node.cpus
+                .iter()
+                .map(|cpu| [cpu].into_iter().collect())
+                .collect(),
+        );
     }
     drop_display_adapters(&mut node.gpus);
     node.sort();
@@ -77,11 +114,17 @@ pub fn read(root: &TopologyObject) -> Node {
 
 fn cpus_of(object: &TopologyObject) -> CpuSet {
     // An hwloc set can be infinite.
-    object.complete_cpuset().map(|set| set.iter_set().map(usize::from).take(1 << 16).collect()).unwrap_or_default()
+    object
+        .complete_cpuset()
+        .map(|set| set.iter_set().map(usize::from).take(1 << 16).collect())
+        .unwrap_or_default()
 }
 
 fn visit_cpu_side(object: &TopologyObject, node: &mut Node) {
-    let region = || Region { number: object.os_index().unwrap_or(object.logical_index()), cpus: cpus_of(object) };
+    let region = || Region {
+        number: object.os_index().unwrap_or(object.logical_index()),
+        cpus: cpus_of(object),
+    };
     match object.object_type() {
         ObjectType::Package => node.packages.push(region()),
         ObjectType::NUMANode => node.numa_nodes.push(region()),
@@ -89,12 +132,21 @@ fn visit_cpu_side(object: &TopologyObject, node: &mut Node) {
         _ => {}
     }
     if object.io_arity() > 0 {
-        let below_root = std::iter::once(object).chain(object.ancestors()).filter(|object| object.parent().is_some());
+        let below_root = std::iter::once(object)
+            .chain(object.ancestors())
+            .filter(|object| object.parent().is_some());
         let mut regions: Vec<_> = below_root.map(cpus_of).collect();
         regions.retain(|cpus| !cpus.is_empty() && *cpus != node.cpus);
         regions.dedup();
         regions.reverse();
-        visit_io(object, &Location { regions, ..Location::default() }, node);
+        visit_io(
+            object,
+            &Location {
+                regions,
+                ..Location::default()
+            },
+            node,
+        );
     }
     for child in object.memory_children().chain(object.normal_children()) {
         visit_cpu_side(child, node);
@@ -110,25 +162,52 @@ fn visit_io(parent: &TopologyObject, above: &Location, node: &mut Node) {
                 below.bridges.push(object.global_persistent_index());
                 visit_io(object, &below, node);
             }
-            _ if is_a(object, OSDeviceType::OpenFabrics) => node.cards.push(card(object, None, Location::default())),
+            _ if is_a(object, OSDeviceType::OpenFabrics) => {
+                node.cards.push(card(object, None, Location::default()))
+            }
             _ => {}
         }
     }
 }
 
-fn read_function(function: &TopologyObject, pci: &PCIDeviceAttributes, above: &Location, node: &mut Node) {
-    let id = PciId { vendor: pci.vendor_id(), device: pci.device_id(), class: pci.class_id() };
+fn read_function(
+    function: &TopologyObject,
+    pci: &PCIDeviceAttributes,
+    above: &Location,
+    node: &mut Node,
+) {
+    let id = PciId {
+        vendor: pci.vendor_id(),
+        device: pci.device_id(),
+        class: pci.class_id(),
+    };
     let (bus, device) = (pci.bus_id(), pci.bus_device());
-    let address = PciAddress { domain: pci.domain().into(), bus, device, function: pci.function() };
-    let location = || Location { address: Some(address), ..above.clone() };
+    let address = PciAddress {
+        domain: pci.domain().into(),
+        bus,
+        device,
+        function: pci.function(),
+    };
+    let location = || Location {
+        address: Some(address),
+        ..above.clone()
+    };
     if let Some(vendor) = id.gpu_vendor() {
-        node.gpus.extend(gpus(function, Gpu::new(vendor, id, location())));
+        node.gpus
+            .extend(gpus(function, Gpu::new(vendor, id, location())));
     } else if let Some(kind) = id.card_kind() {
-        let interfaces = || function.io_children().filter(|child| is_a(child, OSDeviceType::Network));
+        let interfaces = || {
+            function
+                .io_children()
+                .filter(|child| is_a(child, OSDeviceType::Network))
+        };
         // Slingshot has no verbs device.
         let devices: Vec<_> = match kind.link {
             Some(Link::Slingshot) => interfaces().take(1).collect(),
-            _ => function.io_children().filter(|child| is_a(child, OSDeviceType::OpenFabrics)).collect(),
+            _ => function
+                .io_children()
+                .filter(|child| is_a(child, OSDeviceType::OpenFabrics))
+                .collect(),
         };
         for device in devices {
             let mut card = card(device, Some(id), location());
@@ -142,15 +221,22 @@ fn read_function(function: &TopologyObject, pci: &PCIDeviceAttributes, above: &L
 fn card(device: &TopologyObject, id: Option<PciId>, location: Location) -> Card {
     let mut facts: BTreeMap<u32, PortFacts> = BTreeMap::new();
     for info in device.infos() {
-        let (key, value) = (info.name().to_string_lossy(), info.value().to_string_lossy());
-        let Some(key) = key.strip_prefix("Port") else { continue };
+        let (key, value) = (
+            info.name().to_string_lossy(),
+            info.value().to_string_lossy(),
+        );
+        let Some(key) = key.strip_prefix("Port") else {
+            continue;
+        };
         let (number, fact) = key.split_at(key.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
         let Ok(number) = number.parse() else { continue };
         let port = facts.entry(number).or_default();
         match fact {
             "State" => port.state = Some(PortState::parse(&value)),
             "LID" => port.has_lid = Some(!matches!(value.trim(), "0x0" | "0")),
-            _ => port.gids.extend(number_after("GID", fact).and_then(|index| Gid::parse(index, &value))),
+            _ => port
+                .gids
+                .extend(number_after("GID", fact).and_then(|index| Gid::parse(index, &value))),
         }
     }
     if facts.is_empty() {
@@ -159,7 +245,9 @@ fn card(device: &TopologyObject, id: Option<PciId>, location: Location) -> Card 
     let ports = facts.into_iter().map(|(number, facts)| Port {
         number,
         state: facts.state.unwrap_or(PortState::Unrecorded),
-        link: id.and_then(PciId::fixed_link).unwrap_or_else(|| facts.link(id)),
+        link: id
+            .and_then(PciId::fixed_link)
+            .unwrap_or_else(|| facts.link(id)),
         rate_mbps: None,
         gids: facts.gids,
     });
@@ -189,7 +277,9 @@ impl PortFacts {
         let from_mac = self.gids.first().is_some_and(Gid::is_from_mac);
         let up_without_lid = self.state == Some(PortState::Active) && self.has_lid == Some(false);
         match id.map(|id| id.class) {
-            Some(ETHERNET) | None if self.has_lid == Some(true) && self.gids.is_empty() => Link::Iwarp,
+            Some(ETHERNET) | None if self.has_lid == Some(true) && self.gids.is_empty() => {
+                Link::Iwarp
+            }
             Some(ETHERNET) => Link::Roce,
             Some(INFINIBAND) if up_without_lid && from_mac => Link::Roce,
             Some(INFINIBAND) => Link::InfiniBand,
@@ -202,7 +292,10 @@ impl PortFacts {
 /// One entry for each partition that hwloc's AMD back end found, or else one for the function.
 fn gpus(function: &TopologyObject, mut gpu: Gpu) -> Vec<Gpu> {
     let devices = || function.io_children();
-    gpu.names = devices().map(name_of).filter(|name| !name.starts_with("rsmi")).collect();
+    gpu.names = devices()
+        .map(name_of)
+        .filter(|name| !name.starts_with("rsmi"))
+        .collect();
     gpu.uuid = devices().find_map(|device| info(device, "NVIDIAUUID"));
     gpu.runtime_index = gpu.names.iter().find_map(|name| match gpu.vendor {
         GpuVendor::Nvidia => number_after("cuda", name),
@@ -214,17 +307,34 @@ fn gpus(function: &TopologyObject, mut gpu: Gpu) -> Vec<Gpu> {
         let name = name_of(device);
         let runtime_index = Some(number_after("rsmi", &name)?);
         let uuid = info(device, "AMDUUID").map(|uuid| format!("GPU-{uuid}"));
-        Some(Gpu { names: [&[name][..], &gpu.names].concat(), uuid, runtime_index, ..gpu.clone() })
+        Some(Gpu {
+            names: [&[name][..], &gpu.names].concat(),
+            uuid,
+            runtime_index,
+            ..gpu.clone()
+        })
     });
     let partitions: Vec<_> = partitions.collect();
-    if partitions.is_empty() { vec![gpu] } else { partitions }
+    if partitions.is_empty() {
+        vec![gpu]
+    } else {
+        partitions
+    }
 }
 
 /// A graphics adapter in the processor, or one beside another vendor's accelerators, runs no ranks.
 fn drop_display_adapters(gpus: &mut Vec<Gpu>) {
-    let integrated = |gpu: &Gpu| gpu.location.address.is_some_and(|at| (at.domain, at.bus, at.device) == (0, 0, 2));
+    let integrated = |gpu: &Gpu| {
+        gpu.location
+            .address
+            .is_some_and(|at| (at.domain, at.bus, at.device) == (0, 0, 2))
+    };
     gpus.retain(|gpu| !(gpu.vendor == GpuVendor::Intel && integrated(gpu)));
-    let computing: Vec<_> = gpus.iter().filter(|gpu| gpu.id.class != VGA).map(|gpu| gpu.vendor).collect();
+    let computing: Vec<_> = gpus
+        .iter()
+        .filter(|gpu| gpu.id.class != VGA)
+        .map(|gpu| gpu.vendor)
+        .collect();
     gpus.retain(|gpu| computing.is_empty() || computing.contains(&gpu.vendor));
 }
 
@@ -233,9 +343,14 @@ fn is_a(object: &TopologyObject, kind: OSDeviceType) -> bool {
 }
 
 fn name_of(object: &TopologyObject) -> String {
-    object.name().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
+    object
+        .name()
+        .map(|name| name.to_string_lossy().into_owned())
+        .unwrap_or_default()
 }
 
 fn info(object: &TopologyObject, key: &str) -> Option<String> {
-    object.info(key).map(|value| printable(&value.to_string_lossy()))
+    object
+        .info(key)
+        .map(|value| printable(&value.to_string_lossy()))
 }

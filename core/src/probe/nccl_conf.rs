@@ -22,7 +22,9 @@ impl NcclConf {
             for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
                 match name.trim() {
                     "NCCL_IB_HCA" => drop(conf.hca_set_in.get_or_insert_with(|| path.into())),
-                    "NCCL_TOPO_FILE" => drop(conf.topo_file.get_or_insert_with(|| value.trim().into())),
+                    "NCCL_TOPO_FILE" => {
+                        drop(conf.topo_file.get_or_insert_with(|| value.trim().into()))
+                    }
                     _ => {}
                 }
             }

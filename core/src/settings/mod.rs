@@ -61,7 +61,10 @@ impl Given {
     /// Lays the `NEARNIC_*` variables over what is given.
     pub fn set_from(&mut self, vars: &Vars, with_paths: bool) {
         let mut above = Self::default();
-        for setting in TABLE.iter().filter(|setting| with_paths || setting.kind != Kind::Path) {
+        for setting in TABLE
+            .iter()
+            .filter(|setting| with_paths || setting.kind != Kind::Path)
+        {
             for variable in setting.alias.into_iter().chain([setting.variable]) {
                 if let Some(value) = vars.get(variable) {
                     above.set(setting, variable, value);
@@ -88,8 +91,16 @@ impl Given {
     /// Takes the `pnet_nearnic_NAME = VALUE` lines of one of PMIx's parameter files.
     pub fn set_from_parameter_file(&mut self, text: &str) {
         for (parameter, value) in text.lines().filter_map(|line| line.split_once('=')) {
-            if let Some(setting) = parameter.trim().strip_prefix(PARAMETER_PREFIX).and_then(Setting::named) {
-                self.set(setting, parameter.trim(), value.split('#').next().unwrap_or_default());
+            if let Some(setting) = parameter
+                .trim()
+                .strip_prefix(PARAMETER_PREFIX)
+                .and_then(Setting::named)
+            {
+                self.set(
+                    setting,
+                    parameter.trim(),
+                    value.split('#').next().unwrap_or_default(),
+                );
             }
         }
     }

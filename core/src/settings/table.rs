@@ -33,7 +33,9 @@ impl Setting {
     }
 
     pub fn of_variable(variable: &str) -> Option<&'static Self> {
-        TABLE.iter().find(|setting| setting.variable == variable || setting.alias == Some(variable))
+        TABLE
+            .iter()
+            .find(|setting| setting.variable == variable || setting.alias == Some(variable))
     }
 
     /// The error says what would be valid.
@@ -43,7 +45,10 @@ impl Setting {
 
     pub(super) fn read(&self, settings: &mut Settings, value: &str) -> Result<(), String> {
         if value.len() > MAX_VALUE_BYTES {
-            return Err(format!("a setting may be {} KiB at most", MAX_VALUE_BYTES >> 10));
+            return Err(format!(
+                "a setting may be {} KiB at most",
+                MAX_VALUE_BYTES >> 10
+            ));
         }
         (self.apply)(settings, trimmed(value))
     }

@@ -20,15 +20,26 @@ pub enum Policy {
 
 pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let letters = |text: &str| text.to_ascii_lowercase().replace(['-', '_', ' '], "");
-    let found = choices.iter().find(|(name, _)| letters(name) == letters(text));
-    found.map(|&(_, value)| value).ok_or_else(|| format!("use one of {}", joined(choices.iter().map(|c| c.0), ", ")))
+    let found = choices
+        .iter()
+        .find(|(name, _)| letters(name) == letters(text));
+    found
+        .map(|&(_, value)| value)
+        .ok_or_else(|| format!("use one of {}", joined(choices.iter().map(|c| c.0), ", ")))
 }
 
 pub fn policy(text: &str) -> Result<Policy, String> {
     use Policy::*;
     choice(
         text,
-        &[("auto", Auto), ("gpu", Gpu), ("cpu", Cpu), ("round-robin", RoundRobin), ("block", Block), ("off", Off)],
+        &[
+            ("auto", Auto),
+            ("gpu", Gpu),
+            ("cpu", Cpu),
+            ("round-robin", RoundRobin),
+            ("block", Block),
+            ("off", Off),
+        ],
     )
 }
 
@@ -41,8 +52,13 @@ pub fn switch(text: &str) -> Result<bool, String> {
 }
 
 pub fn ports_per_rank(text: &str) -> Result<Option<usize>, String> {
-    let count = text.parse().ok().filter(|count| (1..=MAX_PORTS_PER_RANK).contains(count));
-    count.map(Some).ok_or(format!("use a number from 1 to {MAX_PORTS_PER_RANK}"))
+    let count = text
+        .parse()
+        .ok()
+        .filter(|count| (1..=MAX_PORTS_PER_RANK).contains(count));
+    count
+        .map(Some)
+        .ok_or(format!("use a number from 1 to {MAX_PORTS_PER_RANK}"))
 }
 
 /// Patterns with `*` and `?` for the names of variables.
@@ -78,18 +94,32 @@ fn cards_and_ports(list: &str) -> Result<Vec<(String, Option<u32>)>, String> {
     let parsed = entries(&list).map(|entry| match entry.split_once(':') {
         None => Ok((entry.into(), None)),
         Some((card, "*")) => Ok((card.into(), None)),
-        Some((card, port)) => {
-            Ok((card.into(), Some(port.parse().map_err(|_| format!("{} is no port", quoted(port)))?)))
-        }
+        Some((card, port)) => Ok((
+            card.into(),
+            Some(
+                port.parse()
+                    .map_err(|_| format!("{} is no port", quoted(port)))?,
+            ),
+        )),
     });
     let parsed: Vec<_> = parsed.collect::<Result<_, String>>()?;
-    if parsed.is_empty() { Err("it names no card".into()) } else { Ok(parsed) }
+    if parsed.is_empty() {
+        Err("it names no card".into())
+    } else {
+        Ok(parsed)
+    }
 }
 
 pub fn card_order(text: &str) -> Result<Vec<CardEntry>, String> {
     let entry = |(card, port): (String, _)| match card.parse() {
-        Ok(number) => Ok(CardEntry { card: CardRef::Number(number), port }),
-        Err(_) if is_plain_name(&card) && !card.starts_with('-') => Ok(CardEntry { card: CardRef::Name(card), port }),
+        Ok(number) => Ok(CardEntry {
+            card: CardRef::Number(number),
+            port,
+        }),
+        Err(_) if is_plain_name(&card) && !card.starts_with('-') => Ok(CardEntry {
+            card: CardRef::Name(card),
+            port,
+        }),
         Err(_) => Err(format!("{} is no card", quoted(&card))),
     };
     let order = cards_and_ports(text).and_then(|list| list.into_iter().map(entry).collect());
@@ -107,7 +137,8 @@ pub struct DeviceFilter {
 impl DeviceFilter {
     pub fn admits(&self, card: &Card, port: &Port) -> bool {
         let listed = self.patterns.iter().any(|(glob, number)| {
-            number.is_none_or(|number| number == port.number) && card.all_names().any(|name| glob.matches(name))
+            number.is_none_or(|number| number == port.number)
+                && card.all_names().any(|name| glob.matches(name))
         });
         listed != self.excluding
     }
@@ -122,8 +153,13 @@ pub fn devices(text: &str) -> Result<DeviceFilter, String> {
         false => Err(format!("{} is no name or glob", quoted(&name))),
     };
     let patterns = cards_and_ports(names).and_then(|list| list.into_iter().map(pattern).collect());
-    let patterns = patterns.map_err(|cause| format!("{cause}; use a list such as mlx5_0,mlx5_1:1 or ^mlx5_bond_*"))?;
-    Ok(DeviceFilter { text: printable(text), excluding: list.is_some(), patterns })
+    let patterns = patterns
+        .map_err(|cause| format!("{cause}; use a list such as mlx5_0,mlx5_1:1 or ^mlx5_bond_*"))?;
+    Ok(DeviceFilter {
+        text: printable(text),
+        excluding: list.is_some(),
+        patterns,
+    })
 }
 
 #[derive(Clone, Debug, Default)]
@@ -147,7 +183,10 @@ pub fn libraries(text: &str) -> Result<Libraries, String> {
             None if name == "auto" => libraries.by_fabric = true,
             None if name == "none" => {}
             None => {
-                return Err(format!("use auto, none, or any of {}", joined(DIALECTS.iter().map(|d| d.library), ", ")));
+                return Err(format!(
+                    "use auto, none, or any of {}",
+                    joined(DIALECTS.iter().map(|d| d.library), ", ")
+                ));
             }
         }
     }

@@ -14,7 +14,12 @@ fn entries(words: &str) -> Vec<Entry> {
 
 /// The files in `blobs/` were written by upstream's component.
 fn upstream(name: &str) -> Vec<u8> {
-    std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/blobs").join(name)).unwrap()
+    std::fs::read(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/blobs")
+            .join(name),
+    )
+    .unwrap()
 }
 
 fn variables(set: &str) -> Vec<Entry> {
@@ -26,8 +31,10 @@ fn variables(set: &str) -> Vec<Entry> {
 }
 
 fn zlib(raw: &[u8], claimed: usize) -> Vec<u8> {
-    let mut encoder =
-        flate2::write::ZlibEncoder::new((claimed as u32).to_ne_bytes().to_vec(), flate2::Compression::fast());
+    let mut encoder = flate2::write::ZlibEncoder::new(
+        (claimed as u32).to_ne_bytes().to_vec(),
+        flate2::Compression::fast(),
+    );
     encoder.write_all(raw).unwrap();
     encoder.finish().unwrap()
 }
@@ -43,9 +50,16 @@ fn reads_what_upstream_writes_and_writes_the_same() {
             );
         }
     }
-    assert_eq!(encode(&variables("one")).unwrap().bytes, upstream("one.nondesc.raw.bin"));
+    assert_eq!(
+        encode(&variables("one")).unwrap().bytes,
+        upstream("one.nondesc.raw.bin")
+    );
     for name in ["large.nondesc.zlib.bin", "large.desc.zstd.bin"] {
-        assert_eq!(decode(true, &upstream(name)).unwrap(), variables("large"), "{name}");
+        assert_eq!(
+            decode(true, &upstream(name)).unwrap(),
+            variables("large"),
+            "{name}"
+        );
     }
 }
 
@@ -53,23 +67,47 @@ fn reads_what_upstream_writes_and_writes_the_same() {
 fn any_variables_round_trip_and_only_cuts_between_records_pass() {
     let bytes = |length| prop::collection::vec(1u8.., length);
     let entry = (bytes(1..9), bytes(0..600)).prop_map(|(name, value)| {
-        [name.iter().map(|&b| if b == b'=' { b'_' } else { b }).collect(), vec![b'='], value].concat()
+        [
+            name.iter()
+                .map(|&b| if b == b'=' { b'_' } else { b })
+                .collect(),
+            vec![b'='],
+            value,
+        ]
+        .concat()
     });
     let check = |(entries, cut): (Vec<Entry>, prop::sample::Index)| {
         let blob = encode(&entries).unwrap();
         prop_assert_eq!(&decode(blob.compressed, &blob.bytes).unwrap(), &entries);
         let carried = format!("{}={}", carrier::VARIABLE, carrier::encode(&blob).unwrap());
-        prop_assert_eq!(&carrier::decode(&[b"A=1", carried.as_bytes()]).unwrap().unwrap(), &entries);
+        prop_assert_eq!(
+            &carrier::decode(&[b"A=1", carried.as_bytes()])
+                .unwrap()
+                .unwrap(),
+            &entries
+        );
         let cut = &blob.bytes[..cut.index(blob.bytes.len())];
         match decode(blob.compressed, cut) {
             Ok(fewer) => {
-                prop_assert!(!blob.compressed && entries.starts_with(&fewer) && encode(&fewer).unwrap().bytes == cut)
+                prop_assert!(
+                    !blob.compressed
+                        && entries.starts_with(&fewer)
+                        && encode(&fewer).unwrap().bytes == cut
+                )
             }
             Err(error) => prop_assert!(matches!(error, BlobError::Cut | BlobError::BadStream(_))),
         }
         Ok(())
     };
-    runner(200).run(&(prop::collection::vec(entry, 1..30), any::<prop::sample::Index>()), check).unwrap();
+    runner(200)
+        .run(
+            &(
+                prop::collection::vec(entry, 1..30),
+                any::<prop::sample::Index>(),
+            ),
+            check,
+        )
+        .unwrap();
 }
 
 #[test]
@@ -77,17 +115,53 @@ fn damage_is_named() {
     let good = upstream("one.nondesc.raw.bin");
     let zstd = upstream("large.desc.zstd.bin");
     for (compressed, bytes, cause) in [
-        (false, [&good[..], b"\x07"].concat(), "record 2 is damaged: it is not a variable"),
-        (false, b"\x02\x08A=B\0\x04x\0:".into(), "its name is empty or holds '='"),
-        (false, b"\x02\x04A\0\x0ax\0B=\0:".into(), "a string does not end where its length says"),
-        (false, b"\x02\xff\xff\xff\xff\xff\x01".into(), "impossible length"),
+        (
+            false,
+            [&good[..], b"\x07"].concat(),
+            "record 2 is damaged: it is not a variable",
+        ),
+        (
+            false,
+            b"\x02\x08A=B\0\x04x\0:".into(),
+            "its name is empty or holds '='",
+        ),
+        (
+            false,
+            b"\x02\x04A\0\x0ax\0B=\0:".into(),
+            "a string does not end where its length says",
+        ),
+        (
+            false,
+            b"\x02\xff\xff\xff\xff\xff\x01".into(),
+            "impossible length",
+        ),
         (true, zlib(&good, 5), "does not hold the 5 bytes it claims"),
-        (true, zlib(&good, 4096), "does not hold the 4096 bytes it claims"),
-        (true, [zlib(&good, good.len()), vec![0]].concat(), "bytes follow"),
+        (
+            true,
+            zlib(&good, 4096),
+            "does not hold the 4096 bytes it claims",
+        ),
+        (
+            true,
+            [zlib(&good, good.len()), vec![0]].concat(),
+            "bytes follow",
+        ),
         (true, [&zstd[..], &[0]].concat(), "bytes follow"),
-        (true, zstd[..zstd.len() - 1].into(), "zstd stream is damaged or cut short"),
-        (true, b"\x10\0\0\0\x28\xb5\x2f\xfd\x00\xf8".into(), "zstd stream is damaged"),
-        (true, b"\x10\0\0\0\x04\x22\x4d\x18".into(), "compressed with lz4"),
+        (
+            true,
+            zstd[..zstd.len() - 1].into(),
+            "zstd stream is damaged or cut short",
+        ),
+        (
+            true,
+            b"\x10\0\0\0\x28\xb5\x2f\xfd\x00\xf8".into(),
+            "zstd stream is damaged",
+        ),
+        (
+            true,
+            b"\x10\0\0\0\x04\x22\x4d\x18".into(),
+            "compressed with lz4",
+        ),
     ] {
         let error = decode(compressed, &bytes).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}, not {cause}");
@@ -96,38 +170,82 @@ fn damage_is_named() {
 
 #[test]
 fn limits() {
-    assert_eq!(decode(true, &zlib(b"", MAX_RAW_BYTES + 1)), Err(BlobError::TooLarge));
-    assert_eq!(decode(false, &vec![0; MAX_RAW_BYTES + 1]), Err(BlobError::TooLarge));
-    assert_eq!(decode(false, &b"\x02\x04A\0\0:".repeat(MAX_VARIABLES + 1)), Err(BlobError::TooMany));
-    assert_eq!(encode(&[vec![b'A'; MAX_RAW_BYTES]]), Err(BlobError::TooLarge));
-    assert!(!encode(&[vec![b'A'; 4000]]).unwrap().compressed && encode(&[vec![b'A'; 4100]]).unwrap().compressed);
+    assert_eq!(
+        decode(true, &zlib(b"", MAX_RAW_BYTES + 1)),
+        Err(BlobError::TooLarge)
+    );
+    assert_eq!(
+        decode(false, &vec![0; MAX_RAW_BYTES + 1]),
+        Err(BlobError::TooLarge)
+    );
+    assert_eq!(
+        decode(false, &b"\x02\x04A\0\0:".repeat(MAX_VARIABLES + 1)),
+        Err(BlobError::TooMany)
+    );
+    assert_eq!(
+        encode(&[vec![b'A'; MAX_RAW_BYTES]]),
+        Err(BlobError::TooLarge)
+    );
+    assert!(
+        !encode(&[vec![b'A'; 4000]]).unwrap().compressed
+            && encode(&[vec![b'A'; 4100]]).unwrap().compressed
+    );
 }
 
 #[test]
 fn the_harvest() {
     for (settings, environment, expected) in [
-        ("", "UCX_TLS=rc MY_UCX_X=1 NCCL_HOSTID=h SHARP_A= PATH=/bin", "UCX_TLS=rc SHARP_A="),
-        ("include_envars=A?,*_Z exclude_envars=B*", "A1=1 A12=1 B_Z=1 C_Z=1", "A1=1 C_Z=1"),
+        (
+            "",
+            "UCX_TLS=rc MY_UCX_X=1 NCCL_HOSTID=h SHARP_A= PATH=/bin",
+            "UCX_TLS=rc SHARP_A=",
+        ),
+        (
+            "include_envars=A?,*_Z exclude_envars=B*",
+            "A1=1 A12=1 B_Z=1 C_Z=1",
+            "A1=1 C_Z=1",
+        ),
         (
             "include_envars=",
             "UCX_TLS=rc NEARNIC_POLICY=off MPI_IB_CARD_ORDER=1",
             "NEARNIC_POLICY=off MPI_IB_CARD_ORDER=1",
         ),
-        ("include_envars=*", "NEARNIC_SYSFS_ROOT=/x NEARNIC_PORTS=a NEARNIC_FORWARD=b A=1", "A=1"),
-        ("", "NEARNIC_INCLUDE_ENVARS=A A=1 UCX_TLS=rc", "NEARNIC_INCLUDE_ENVARS=A A=1"),
+        (
+            "include_envars=*",
+            "NEARNIC_SYSFS_ROOT=/x NEARNIC_PORTS=a NEARNIC_FORWARD=b A=1",
+            "A=1",
+        ),
+        (
+            "",
+            "NEARNIC_INCLUDE_ENVARS=A A=1 UCX_TLS=rc",
+            "NEARNIC_INCLUDE_ENVARS=A A=1",
+        ),
         ("", "NEARNIC_POLICY=bad UCX_TLS=rc", "NEARNIC_POLICY=bad"),
     ] {
-        assert_eq!(harvest(&entries(environment), &given(settings)), entries(expected), "{environment}");
+        assert_eq!(
+            harvest(&entries(environment), &given(settings)),
+            entries(expected),
+            "{environment}"
+        );
     }
-    let outer = launch(&machine(GPU_NODE, ""), "gpu=0", Task).remove(0).edit.set;
-    let mut inherited: Vec<Entry> = outer.iter().map(|(name, value)| format!("{name}={value}").into()).collect();
+    let outer = launch(&machine(GPU_NODE, ""), "gpu=0", Task)
+        .remove(0)
+        .edit
+        .set;
+    let mut inherited: Vec<Entry> = outer
+        .iter()
+        .map(|(name, value)| format!("{name}={value}").into())
+        .collect();
     inherited.push("UCX_TLS=rc".into());
     assert_eq!(harvest(&inherited, &given("")), entries("UCX_TLS=rc"));
 }
 
 #[test]
 fn the_job_beats_the_launch_shell_which_beats_the_daemon() {
-    let forwarded = Forwarded::new(entries("A=old A=shell B=shell C=shell"), &entries("A=daemon B=daemon D=daemon"));
+    let forwarded = Forwarded::new(
+        entries("A=old A=shell B=shell C=shell"),
+        &entries("A=daemon B=daemon D=daemon"),
+    );
     let environment = entries("A=daemon B=job D=daemon");
     let mut merged = environment.iter().map(Vec::as_slice).collect();
     forwarded.merge_into(&mut merged);

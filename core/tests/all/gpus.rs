@@ -6,19 +6,34 @@ use nearnic_core::machine::Vantage::{Daemon, Task};
 /// Each of `gpus` with a card of its own: a, b, c, d.
 fn pairs(gpus: [&str; 4]) -> String {
     let [a, b, c, d] = gpus;
-    format!("socket[ cores:2 host[ {a} ib:a ] host[ {b} ib:b ] ] socket[ cores:2 host[ {c} ib:c ] host[ {d} ib:d ] ]")
+    format!(
+        "socket[ cores:2 host[ {a} ib:a ] host[ {b} ib:b ] ] socket[ cores:2 host[ {c} ib:c ] host[ {d} ib:d ] ]"
+    )
 }
 
 #[test]
 fn nvidia() {
-    let model = pairs(["gpu:nvml,uuid=GPU-aa01", "gpu:nvml,uuid=GPU-aa02", "gpu:nvml,uuid=GPU-bb03", "gpu"]);
+    let model = pairs([
+        "gpu:nvml,uuid=GPU-aa01",
+        "gpu:nvml,uuid=GPU-aa02",
+        "gpu:nvml,uuid=GPU-bb03",
+        "gpu",
+    ]);
     answers(
         &model,
         Daemon,
         &[
-            ("", "gpu=GPU-aa02 | gpu=GPU-BB | gpu=MIG-GPU-aa01/1/0", "b | c | a"),
+            (
+                "",
+                "gpu=GPU-aa02 | gpu=GPU-BB | gpu=MIG-GPU-aa01/1/0",
+                "b | c | a",
+            ),
             ("", "gpu=3,x,0 | gpu=2,9,1 | gpu=1,1", "d | c | b"),
-            ("", "gpu=GPU-aa | gpu=MIG-1234 | gpu=9", "a,b,c,d | a,b,c,d | a,b,c,d"),
+            (
+                "",
+                "gpu=GPU-aa | gpu=MIG-1234 | gpu=9",
+                "a,b,c,d | a,b,c,d | a,b,c,d",
+            ),
         ],
     );
     let got = launch(&machine(&model, ""), "gpu=MIG-1234", Daemon);
@@ -31,9 +46,30 @@ fn nvidia() {
 #[test]
 fn unequal_nvidia_gpus_have_an_order_only_if_it_is_stated_or_recorded() {
     let mixed = pairs(["gpu,id=10de:1eb8", "gpu", "gpu", "gpu"]);
-    answers(&mixed, Daemon, &[("", "gpu=0 | gpu=0 CUDA_DEVICE_ORDER=PCI_BUS_ID", "a,b,c,d | a")]);
-    answers(&pairs(["gpu:cuda3,id=10de:1eb8", "gpu:cuda0", "gpu:cuda1", "gpu:cuda2"]), Daemon, &[("", "gpu=0", "b")]);
-    answers(&pairs(["gpu:cuda3", "gpu:cuda0", "gpu:cuda1", "gpu:cuda2"]), Daemon, &[("", "gpu=0", "a")]);
+    answers(
+        &mixed,
+        Daemon,
+        &[(
+            "",
+            "gpu=0 | gpu=0 CUDA_DEVICE_ORDER=PCI_BUS_ID",
+            "a,b,c,d | a",
+        )],
+    );
+    answers(
+        &pairs([
+            "gpu:cuda3,id=10de:1eb8",
+            "gpu:cuda0",
+            "gpu:cuda1",
+            "gpu:cuda2",
+        ]),
+        Daemon,
+        &[("", "gpu=0", "b")],
+    );
+    answers(
+        &pairs(["gpu:cuda3", "gpu:cuda0", "gpu:cuda1", "gpu:cuda2"]),
+        Daemon,
+        &[("", "gpu=0", "a")],
+    );
 }
 
 #[test]
@@ -43,15 +79,32 @@ fn amd() {
         Daemon,
         &[
             ("", "|||", "d | c | a | b"),
-            ("", "ROCR_VISIBLE_DEVICES=0 | ROCR_VISIBLE_DEVICES=GPU-4c04 | gpu=2", "d | b | a"),
-            ("", "ROCR_VISIBLE_DEVICES=2,3 HIP_VISIBLE_DEVICES=1 gpu=0", "b"),
+            (
+                "",
+                "ROCR_VISIBLE_DEVICES=0 | ROCR_VISIBLE_DEVICES=GPU-4c04 | gpu=2",
+                "d | b | a",
+            ),
+            (
+                "",
+                "ROCR_VISIBLE_DEVICES=2,3 HIP_VISIBLE_DEVICES=1 gpu=0",
+                "b",
+            ),
             ("", "ROCR_VISIBLE_DEVICES=2,3 gpu=0", "a"),
             ("", "ROCR_VISIBLE_DEVICES=3 gpu=3", "b"),
             ("", "ROCR_VISIBLE_DEVICES=2,3 HIP_VISIBLE_DEVICES=5", "a,b"),
         ],
     );
-    let partitioned = pairs(["amd:rsmi0+rsmi1", "amd:rsmi2+rsmi3", "amd:rsmi4+rsmi5", "amd:rsmi6+rsmi7"]);
-    answers(&partitioned, Daemon, &[("", "|||||||", "a | a | b | b | c | c | d | d")]);
+    let partitioned = pairs([
+        "amd:rsmi0+rsmi1",
+        "amd:rsmi2+rsmi3",
+        "amd:rsmi4+rsmi5",
+        "amd:rsmi6+rsmi7",
+    ]);
+    answers(
+        &partitioned,
+        Daemon,
+        &[("", "|||||||", "a | a | b | b | c | c | d | d")],
+    );
 }
 
 #[test]
@@ -61,8 +114,16 @@ fn intel() {
         Daemon,
         &[
             ("", "ZE_AFFINITY_MASK=2 | ZE_AFFINITY_MASK=1.0,1.1", "c | b"),
-            ("policy=gpu", "ZE_AFFINITY_MASK=3,0 | ZE_AFFINITY_MASK=3,0", "a | d"),
-            ("", "ZE_AFFINITY_MASK=2 ZE_FLAT_DEVICE_HIERARCHY=FLAT", "a,b,c,d"),
+            (
+                "policy=gpu",
+                "ZE_AFFINITY_MASK=3,0 | ZE_AFFINITY_MASK=3,0",
+                "a | d",
+            ),
+            (
+                "",
+                "ZE_AFFINITY_MASK=2 ZE_FLAT_DEVICE_HIERARCHY=FLAT",
+                "a,b,c,d",
+            ),
         ],
     );
 }
@@ -71,8 +132,18 @@ fn intel() {
 fn consoles_and_integrated_graphics_are_no_gpus() {
     let model = "socket[ cores:2 host[ vga vga,id=1002:515e vga,id=8086:3e92,at=0000:00:02.0 ] ]";
     assert!(node(model).gpus.is_empty());
-    assert_eq!(node("socket[ cores:2 host[ vga,id=10de:2204 ] ]").gpus.len(), 1);
-    assert_eq!(node("socket[ cores:2 host[ vga,id=10de:2204 amd ] ]").gpus.len(), 1);
+    assert_eq!(
+        node("socket[ cores:2 host[ vga,id=10de:2204 ] ]")
+            .gpus
+            .len(),
+        1
+    );
+    assert_eq!(
+        node("socket[ cores:2 host[ vga,id=10de:2204 amd ] ]")
+            .gpus
+            .len(),
+        1
+    );
 }
 
 #[test]
@@ -82,11 +153,31 @@ fn under_slurm_ordinals_may_count_within_a_cgroup() {
         &model,
         Daemon,
         &[
-            ("", "SLURM_STEP_GPUS=2 gpu=0 | SLURM_STEP_GPUS=2 gpu=2", "c | c"),
-            ("", "SLURM_JOB_GPUS=2,3 gpu=1 | SLURM_JOB_GPUS=2,3 gpu=3", "d | d"),
-            ("", "SLURM_JOB_GPUS=2,3 gpu=0 | SLURM_JOB_GPUS=1,2 gpu=1", "c,d | b,c"),
-            ("", "SLURM_STEP_GPUS=0 SLURM_GPUS_ON_NODE=2 gpu=0", "a,b,c,d"),
-            ("", "SLURM_JOB_ID=1 gpu=0 | SLURM_JOB_ID=1 gpu=1", "a,b,c,d | b"),
+            (
+                "",
+                "SLURM_STEP_GPUS=2 gpu=0 | SLURM_STEP_GPUS=2 gpu=2",
+                "c | c",
+            ),
+            (
+                "",
+                "SLURM_JOB_GPUS=2,3 gpu=1 | SLURM_JOB_GPUS=2,3 gpu=3",
+                "d | d",
+            ),
+            (
+                "",
+                "SLURM_JOB_GPUS=2,3 gpu=0 | SLURM_JOB_GPUS=1,2 gpu=1",
+                "c,d | b,c",
+            ),
+            (
+                "",
+                "SLURM_STEP_GPUS=0 SLURM_GPUS_ON_NODE=2 gpu=0",
+                "a,b,c,d",
+            ),
+            (
+                "",
+                "SLURM_JOB_ID=1 gpu=0 | SLURM_JOB_ID=1 gpu=1",
+                "a,b,c,d | b",
+            ),
         ],
     );
     answers(&model, Task, &[("", "SLURM_JOB_ID=1 gpu=0", "a")]);
@@ -96,17 +187,45 @@ fn under_slurm_ordinals_may_count_within_a_cgroup() {
 fn assign_gpus_hands_out_the_nearest_without_doubling_up() {
     let machine = machine(&pairs(["gpu"; 4]), "assign_gpus=1");
     for (vantage, ranks, gpus, ports) in [
-        (Daemon, "cpus=2 | cpus=0 | cpus=3 | cpus=1", "2 | 0 | 3 | 1", "c:1 | a:1 | d:1 | b:1"),
-        (Task, "cpus=2 | cpus=0 | cpus=3 | cpus=1", "2 | 0 | 3 | 1", "c:1 | a:1 | d:1 | b:1"),
-        (Daemon, "cpus=0 | cpus=0 | cpus=1", "0 | 1 | 2", "a:1 | b:1 | c:1"),
-        (Task, "cpus=2 | cpus=3 | cpus=0", "0 | 1 | 2", "a:1 | b:1 | c:1"),
-        (Daemon, "cpus=0 gpu=3,1 | cpus=2 gpu=3,1", "1 | 3", "b:1 | d:1"),
+        (
+            Daemon,
+            "cpus=2 | cpus=0 | cpus=3 | cpus=1",
+            "2 | 0 | 3 | 1",
+            "c:1 | a:1 | d:1 | b:1",
+        ),
+        (
+            Task,
+            "cpus=2 | cpus=0 | cpus=3 | cpus=1",
+            "2 | 0 | 3 | 1",
+            "c:1 | a:1 | d:1 | b:1",
+        ),
+        (
+            Daemon,
+            "cpus=0 | cpus=0 | cpus=1",
+            "0 | 1 | 2",
+            "a:1 | b:1 | c:1",
+        ),
+        (
+            Task,
+            "cpus=2 | cpus=3 | cpus=0",
+            "0 | 1 | 2",
+            "a:1 | b:1 | c:1",
+        ),
+        (
+            Daemon,
+            "cpus=0 gpu=3,1 | cpus=2 gpu=3,1",
+            "1 | 3",
+            "b:1 | d:1",
+        ),
         (Daemon, "cpus=0 gpu=3", "-", "d:1"),
         (Daemon, "cpus=0 gpu=", "-", "a:1,b:1"),
     ] {
         let got = launch(&machine, ranks, vantage);
         assert_eq!(
-            (values(&got, "CUDA_VISIBLE_DEVICES"), values(&got, "UCX_NET_DEVICES")),
+            (
+                values(&got, "CUDA_VISIBLE_DEVICES"),
+                values(&got, "UCX_NET_DEVICES")
+            ),
             (gpus.into(), ports.into()),
             "{ranks}"
         );
@@ -116,5 +235,11 @@ fn assign_gpus_hands_out_the_nearest_without_doubling_up() {
         "cpus=2 ROCR_VISIBLE_DEVICES=1,2,3 HIP_VISIBLE_DEVICES=0,2",
         Daemon,
     );
-    assert_eq!([values(&got, "ROCR_VISIBLE_DEVICES"), values(&got, "HIP_VISIBLE_DEVICES")], ["3", "0"]);
+    assert_eq!(
+        [
+            values(&got, "ROCR_VISIBLE_DEVICES"),
+            values(&got, "HIP_VISIBLE_DEVICES")
+        ],
+        ["3", "0"]
+    );
 }

@@ -9,7 +9,11 @@ const STORED: &str = r#"{"version":1,"host":"n1","cards":[{"name":"a","pci":"000
 
 fn record(host: &str, cards: &str) -> Record {
     let node = node(&format!("socket[ cores:1 host[ {cards} ] ]"));
-    Record::new(host.into(), &node, &Rails::choose(&node, &given("").parse().unwrap()))
+    Record::new(
+        host.into(),
+        &node,
+        &Rails::choose(&node, &given("").parse().unwrap()),
+    )
 }
 
 #[test]
@@ -22,23 +26,37 @@ fn the_format_is_stable() {
 #[test]
 fn unsound_records_are_refused() {
     for (text, cause) in [
-        (STORED.replace("\"version\":1", "\"version\":2"), "its version is 2"),
+        (
+            STORED.replace("\"version\":1", "\"version\":2"),
+            "its version is 2",
+        ),
         (STORED.replace("n1", ""), "it names no host"),
         (STORED[..40].into(), "it is damaged"),
         (" ".repeat(1 << 20) + STORED, "it is larger than 1 MiB"),
     ] {
-        assert!(Record::decode(text.as_bytes()).unwrap_err().to_string().starts_with(cause));
+        assert!(
+            Record::decode(text.as_bytes())
+                .unwrap_err()
+                .to_string()
+                .starts_with(cause)
+        );
     }
 }
 
 #[test]
 fn disagreements_group_the_hosts() {
     let mut archive = Archive::default();
-    ["n1", "n2", "n3", "n4"].iter().for_each(|host| archive.insert(record(host, "ib:a ib:b")));
+    ["n1", "n2", "n3", "n4"]
+        .iter()
+        .for_each(|host| archive.insert(record(host, "ib:a ib:b")));
     assert!(archive.disagreements().is_empty());
     archive.insert(record("n4", "ib:a,subnet=fec0:0:0:1 ib:b,down"));
     archive.insert(record("e\x1b[2J", "roce:a,subnet=fd00:0:0:1 roce:b"));
-    let groups: Vec<_> = archive.disagreements().iter().map(|text| text.lines().skip(1).collect::<String>()).collect();
+    let groups: Vec<_> = archive
+        .disagreements()
+        .iter()
+        .map(|text| text.lines().skip(1).collect::<String>())
+        .collect();
     assert_eq!(
         groups,
         [
@@ -51,15 +69,25 @@ fn disagreements_group_the_hosts() {
 
 #[test]
 fn the_warning_about_ten_thousand_unlike_nodes_fits_a_screen() {
-    let kinds: Vec<_> =
-        (1..9).map(|count| record("", &["ib:a ", "roce:a ", "opa:a "][count % 3].repeat(count))).collect();
+    let kinds: Vec<_> = (1..9)
+        .map(|count| record("", &["ib:a ", "roce:a ", "opa:a "][count % 3].repeat(count)))
+        .collect();
     let mut archive = Archive::default();
     for index in 0..10_000 {
-        let mut record = Record { host: format!("node{index:05}"), ..kinds[index % kinds.len()].clone() };
+        let mut record = Record {
+            host: format!("node{index:05}"),
+            ..kinds[index % kinds.len()].clone()
+        };
         record.cards[0].ports[0].subnet_prefix = Some(format!("fec0:0:0:{index:x}"));
         archive.insert(Record::decode(&record.encode()).unwrap());
     }
     let warning = archive.disagreements().join("\n");
-    assert_eq!((archive.host_count(), archive.disagreements().len()), (10_000, 3));
-    assert!(warning.lines().count() <= 20 && warning.lines().all(|line| line.len() <= 132), "{warning}");
+    assert_eq!(
+        (archive.host_count(), archive.disagreements().len()),
+        (10_000, 3)
+    );
+    assert!(
+        warning.lines().count() <= 20 && warning.lines().all(|line| line.len() <= 132),
+        "{warning}"
+    );
 }

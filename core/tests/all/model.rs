@@ -21,7 +21,11 @@ pub fn xml(model: &str) -> String {
     let body = writer.children(&mut model.split_whitespace());
     let sets = sets(0..writer.cpus, 0..writer.numa_nodes);
     let allowed = sets.replace("complete_", "allowed_");
-    let allowed = allowed.split(' ').filter(|set| set.starts_with("allowed")).collect::<Vec<_>>().join(" ");
+    let allowed = allowed
+        .split(' ')
+        .filter(|set| set.starts_with("allowed"))
+        .collect::<Vec<_>>()
+        .join(" ");
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n<topology version=\"2.0\">\n\
          <object type=\"Machine\" os_index=\"0\" {sets} {allowed}>\n{body}</object>\n</topology>\n"
@@ -30,12 +34,21 @@ pub fn xml(model: &str) -> String {
 
 fn sets(cpus: std::ops::Range<usize>, numa_nodes: std::ops::Range<usize>) -> String {
     let mask = |bits: std::ops::Range<usize>| {
-        let word =
-            |word: usize| bits.clone().filter(|bit| bit / 32 == word).fold(0u32, |mask, bit| mask | (1 << (bit % 32)));
-        (0..bits.end.div_ceil(32)).rev().map(|index| format!("0x{:08x}", word(index))).collect::<Vec<_>>().join(",")
+        let word = |word: usize| {
+            bits.clone()
+                .filter(|bit| bit / 32 == word)
+                .fold(0u32, |mask, bit| mask | (1 << (bit % 32)))
+        };
+        (0..bits.end.div_ceil(32))
+            .rev()
+            .map(|index| format!("0x{:08x}", word(index)))
+            .collect::<Vec<_>>()
+            .join(",")
     };
     let (cpus, nodes) = (mask(cpus), mask(numa_nodes));
-    format!("cpuset=\"{cpus}\" complete_cpuset=\"{cpus}\" nodeset=\"{nodes}\" complete_nodeset=\"{nodes}\"")
+    format!(
+        "cpuset=\"{cpus}\" complete_cpuset=\"{cpus}\" nodeset=\"{nodes}\" complete_nodeset=\"{nodes}\""
+    )
 }
 
 impl Writer {
@@ -72,13 +85,26 @@ impl Writer {
             );
             self.numa_nodes += 1;
         }
-        let kind = if is_socket { format!("\"Package\" os_index=\"{}\"", self.sockets) } else { "\"Group\"".into() };
+        let kind = if is_socket {
+            format!("\"Package\" os_index=\"{}\"", self.sockets)
+        } else {
+            "\"Group\"".into()
+        };
         self.sockets += usize::from(is_socket);
-        format!("<object type={kind} {}>\n{body}</object>\n", sets(first_cpu..self.cpus, first_node..self.numa_nodes))
+        format!(
+            "<object type={kind} {}>\n{body}</object>\n",
+            sets(first_cpu..self.cpus, first_node..self.numa_nodes)
+        )
     }
 
     fn core(&mut self) -> String {
-        let (cpu, sets) = (self.cpus, sets(self.cpus..self.cpus + 1, self.numa_nodes..self.numa_nodes + 1));
+        let (cpu, sets) = (
+            self.cpus,
+            sets(
+                self.cpus..self.cpus + 1,
+                self.numa_nodes..self.numa_nodes + 1,
+            ),
+        );
         self.cpus += 1;
         format!(
             "<object type=\"Core\" os_index=\"{cpu}\" {sets}><object type=\"PU\" os_index=\"{cpu}\" {sets}/></object>\n"
@@ -89,7 +115,11 @@ impl Writer {
         self.devices += 1;
         let (head, options) = word.split_once(',').unwrap_or((word, ""));
         let (kind, names) = head.split_once(':').unwrap_or((head, ""));
-        let option = |name: &str| options.split(',').find_map(|option| option.strip_prefix(name));
+        let option = |name: &str| {
+            options
+                .split(',')
+                .find_map(|option| option.strip_prefix(name))
+        };
         let (class, id, lid) = match kind {
             "gpu" => ("0302", "10de:20b0", ""),
             "amd" => ("0380", "1002:7408", ""),
@@ -106,10 +136,21 @@ impl Writer {
         let os_device = |name: &str, kind: u8, infos: &str| {
             format!("<object type=\"OSDev\" name=\"{name}\" osdev_type=\"{kind}\">{infos}</object>")
         };
-        let mut children = option("alias=").map(|alias| os_device(alias, 2, "")).unwrap_or_default();
+        let mut children = option("alias=")
+            .map(|alias| os_device(alias, 2, ""))
+            .unwrap_or_default();
         if lid.is_empty() {
             let uuid = option("uuid=")
-                .map(|uuid| info(if kind == "amd" { "AMDUUID" } else { "NVIDIAUUID" }, uuid))
+                .map(|uuid| {
+                    info(
+                        if kind == "amd" {
+                            "AMDUUID"
+                        } else {
+                            "NVIDIAUUID"
+                        },
+                        uuid,
+                    )
+                })
                 .unwrap_or_default();
             children.extend(
                 names
@@ -118,7 +159,11 @@ impl Writer {
                     .map(|name| os_device(name, if kind == "cxi" { 2 } else { 1 }, &uuid)),
             );
         } else {
-            let gid = format!("{}:0:0:1:{:x}", option("subnet=").unwrap_or("fe80:0:0:0"), self.devices);
+            let gid = format!(
+                "{}:0:0:1:{:x}",
+                option("subnet=").unwrap_or("fe80:0:0:0"),
+                self.devices
+            );
             let state = if option("down").is_some() { "1" } else { "4" };
             let port = |port| {
                 [("State", state), ("LID", lid), ("GID0", &gid)]
@@ -128,14 +173,19 @@ impl Writer {
             children += &os_device(
                 names,
                 3,
-                &(1..=option("ports=").map_or(1, |count| count.parse().unwrap())).map(port).collect::<String>(),
+                &(1..=option("ports=").map_or(1, |count| count.parse().unwrap()))
+                    .map(port)
+                    .collect::<String>(),
             );
         }
         if kind == "orphan" {
             return children;
         }
         let address = option("at=").map_or(format!("0000:{:02x}:00.0", self.devices), String::from);
-        let (id, speed) = (option("id=").unwrap_or(id), option("speed=").unwrap_or("31.5"));
+        let (id, speed) = (
+            option("id=").unwrap_or(id),
+            option("speed=").unwrap_or("31.5"),
+        );
         format!(
             "<object type=\"PCIDev\" pci_busid=\"{address}\" pci_type=\"{class} [{id}] [0000:0000] 00\" pci_link_speed=\"{speed}\">{children}</object>\n"
         )

@@ -15,7 +15,11 @@ fn by_gpu() {
             ("", "gpu=3,1,0 | gpu=3,1,0 | gpu=3,1,0", "d | b | a"),
             ("", "gpu=0,1 | gpu=2,3", "a,b | c,d"),
             ("", "cpus=0 | cpus=4", "a,b,c,d | a,b,c,d"),
-            ("", "gpu= cpus=2 | gpu= cpus=3 | gpu=-1 cpus=6", "a | b | c,d"),
+            (
+                "",
+                "gpu= cpus=2 | gpu= cpus=3 | gpu=-1 cpus=6",
+                "a | b | c,d",
+            ),
             ("policy=gpu", "gpu=2,0 | gpu=2,0 | gpu=2,0", "c | a | c"),
             ("policy=gpu", "gpu= cpus=4", "c,d"),
             ("policy=cpu", "gpu=0 cpus=4 assigned=a", "c,d"),
@@ -26,7 +30,11 @@ fn by_gpu() {
 #[test]
 fn a_lone_gpu_counts_only_if_it_is_named() {
     let model = "socket[ cores:2 host[ gpu ib:a ] ] socket[ cores:2 host[ ib:b ] ]";
-    answers(model, Daemon, &[("", "cpus=2", "b"), ("", "cpus=2 gpu=0", "a")]);
+    answers(
+        model,
+        Daemon,
+        &[("", "cpus=2", "b"), ("", "cpus=2 gpu=0", "a")],
+    );
 }
 
 #[test]
@@ -52,7 +60,11 @@ fn by_own_cores() {
         Task,
         &[
             ("", "cpus=0 | cpus=8 | cpus=1 | cpus=9", "a | c | b | d"),
-            ("", "cpus=0-1 | cpus=2-3 | cpus=4-5 | cpus=6-7", "a | b | b | a"),
+            (
+                "",
+                "cpus=0-1 | cpus=2-3 | cpus=4-5 | cpus=6-7",
+                "a | b | b | a",
+            ),
             ("", "cpus=0 | cpus=4", "a | b"),
             ("", "cpus=0-7 | cpus=12-15", "a,b | d"),
             ("", "cpus=1", "b"),
@@ -64,13 +76,22 @@ fn by_own_cores() {
 #[test]
 fn distance_is_bridge_then_domain_then_cpu_side() {
     let rail = |model: &str, expected| answers(model, Daemon, &[("devices=*", "gpu=0", expected)]);
-    rail("socket[ cores:2 host[ ib:host switch[ ib:outer switch[ gpu ib:inner ] ] ] ]", "inner");
-    rail("socket[ cores:2 host[ ib:other ] host[ gpu ib:same ] ]", "same");
+    rail(
+        "socket[ cores:2 host[ ib:host switch[ ib:outer switch[ gpu ib:inner ] ] ] ]",
+        "inner",
+    );
+    rail(
+        "socket[ cores:2 host[ ib:other ] host[ gpu ib:same ] ]",
+        "same",
+    );
     rail(
         "socket[ cores:2 host[ gpu,at=0001:01:00.0 ] host[ ib:numa ] ] socket[ cores:2 ] host[ ib:domain,at=0001:44:00.0 ]",
         "domain",
     );
-    rail("socket[ cores:2 host[ gpu ] host[ ib:numa,at=0007:01:00.0 ] ] socket[ cores:2 host[ ib:domain ] ]", "numa");
+    rail(
+        "socket[ cores:2 host[ gpu ] host[ ib:numa,at=0007:01:00.0 ] ] socket[ cores:2 host[ ib:domain ] ]",
+        "numa",
+    );
     rail(
         "socket[ numa[ cores:1 host[ gpu ] ] numa[ cores:1 host[ ib:socket ] ] ] socket[ cores:1 host[ ib:far ] ]",
         "socket",
@@ -79,25 +100,46 @@ fn distance_is_bridge_then_domain_then_cpu_side() {
         "socket[ cores:2 ] host[ gpu,at=0001:00:00.0 ] host[ ib:a,at=0002:00:00.0 ] host[ ib:b,at=00ff:00:00.0 ]",
         "a,b",
     );
-    rail("socket[ cores:1 host[ gpu ] orphan:lost ] socket[ cores:1 host[ ib:far ] ]", "far");
+    rail(
+        "socket[ cores:1 host[ gpu ] orphan:lost ] socket[ cores:1 host[ ib:far ] ]",
+        "far",
+    );
 }
 
 #[test]
 fn the_ranks_of_a_dead_rail_share_the_nearest_live_ones() {
-    answers(&GPU_NODE.replace("ib:a", "ib:a,down"), Daemon, &[("", "|||", "b | b | c | d")]);
-    answers(&GPU_NODE.replace("ib:a ib:b", "ib:a,down ib:b,down"), Daemon, &[("", "|||", "c | d | c | d")]);
+    answers(
+        &GPU_NODE.replace("ib:a", "ib:a,down"),
+        Daemon,
+        &[("", "|||", "b | b | c | d")],
+    );
+    answers(
+        &GPU_NODE.replace("ib:a ib:b", "ib:a,down ib:b,down"),
+        Daemon,
+        &[("", "|||", "c | d | c | d")],
+    );
 }
 
 #[test]
 fn what_the_launcher_assigned() {
-    let model =
-        GPU_NODE.replace("ib:a", "ib:a,down").replace("ib:c", "ib:c,alias=ib2").replace("gpu ib:c", "gpu:cuda3 ib:c");
+    let model = GPU_NODE
+        .replace("ib:a", "ib:a,down")
+        .replace("ib:c", "ib:c,alias=ib2")
+        .replace("gpu ib:c", "gpu:cuda3 ib:c");
     answers(
         &model,
         Daemon,
         &[
-            ("", "assigned=d,b gpu=0 | assigned=ib2 | assigned=store0", "b,d | c | store0"),
-            ("", "assigned=cuda3 | assigned=gpu://n1::cuda3 | assigned=0000:01:00.0", "d | d | b"),
+            (
+                "",
+                "assigned=d,b gpu=0 | assigned=ib2 | assigned=store0",
+                "b,d | c | store0",
+            ),
+            (
+                "",
+                "assigned=cuda3 | assigned=gpu://n1::cuda3 | assigned=0000:01:00.0",
+                "d | d | b",
+            ),
             ("", "assigned=a", "b"),
             ("", "assigned=what gpu=3", "b,c,d"),
             ("devices=^d", "assigned=d", "c"),
@@ -116,10 +158,22 @@ fn ordered_policies() {
         "socket[ cores:4 host[ ib:a,ports=2 ib:b,ports=2 ib:c ] ]",
         Daemon,
         &[
-            ("policy=round-robin", "||||||", "a | b | c | a:2 | b:2 | c | a"),
-            ("policy=round-robin ports_per_rank=2", "||", "a,b | b,c | a:2,c"),
+            (
+                "policy=round-robin",
+                "||||||",
+                "a | b | c | a:2 | b:2 | c | a",
+            ),
+            (
+                "policy=round-robin ports_per_rank=2",
+                "||",
+                "a,b | b,c | a:2,c",
+            ),
             ("policy=round-robin ports_per_rank=9", "", "a,a:2,b,b:2,c"),
-            ("card_order=1:1,0,a:2,b", "||||", "b:2 | a | a:2 | b,b:2 | b:2"),
+            (
+                "card_order=1:1,0,a:2,b",
+                "||||",
+                "b:2 | a | a:2 | b,b:2 | b:2",
+            ),
             ("", "||||", "a | b | c | a:2 | b:2"),
             ("ports_per_rank=3", "", "a,b,c"),
         ],
@@ -135,15 +189,27 @@ fn ordered_policies() {
             ("card_order=3", "NEARNIC_POLICY=cpu cpus=0", "a,b"),
         ],
     );
-    answers(&CPU_NODE.replace("ib:b", "ib:b,down"), Daemon, &[("card_order=0,1,2", "||", "a | a | c")]);
+    answers(
+        &CPU_NODE.replace("ib:b", "ib:b,down"),
+        Daemon,
+        &[("card_order=0,1,2", "||", "a | a | c")],
+    );
     answers(GPU_NODE, Daemon, &[("ports_per_rank=2", "|", "a,b | c,d")]);
 }
 
 #[test]
 fn every_choice_has_a_reason() {
     for (settings, rank, expected) in [
-        ("", "gpu=1", "b:1 (nearest to GPU 0000:02:00.0, the one it can see)"),
-        ("", "|||", "a:1 (nearest to GPU 0000:01:00.0, assumed from its local rank)"),
+        (
+            "",
+            "gpu=1",
+            "b:1 (nearest to GPU 0000:02:00.0, the one it can see)",
+        ),
+        (
+            "",
+            "|||",
+            "a:1 (nearest to GPU 0000:01:00.0, assumed from its local rank)",
+        ),
         ("", "gpu= cpus=4", "c:1,d:1 (nearest to its cores 4)"),
         (
             "",
@@ -152,6 +218,9 @@ fn every_choice_has_a_reason() {
         ),
         ("policy=off", "", "nothing written (policy is off)"),
     ] {
-        assert_eq!(launch(&machine(GPU_NODE, settings), rank, Daemon)[0].summary, expected);
+        assert_eq!(
+            launch(&machine(GPU_NODE, settings), rank, Daemon)[0].summary,
+            expected
+        );
     }
 }

@@ -10,7 +10,9 @@ use std::sync::Arc;
 
 /// The least number of takers on the busiest card, over every way of giving each one card.
 fn brute_force(wants: &[Vec<usize>], load: &mut [usize]) -> usize {
-    let Some((first, rest)) = wants.split_first() else { return load.iter().copied().max().unwrap() };
+    let Some((first, rest)) = wants.split_first() else {
+        return load.iter().copied().max().unwrap();
+    };
     let tries = first.iter().map(|&card| {
         load[card] += 1;
         let busiest = brute_force(rest, load);
@@ -30,7 +32,10 @@ fn spreading_is_optimal_and_leaves_no_wanted_card_idle() {
             prop_assert!(!given.is_empty() && given.iter().all(|card| wanted.contains(card)));
             given.iter().for_each(|&card| takers[card] += 1);
         }
-        prop_assert_eq!(takers.into_iter().max().unwrap(), brute_force(&wants, &mut [0; 5]));
+        prop_assert_eq!(
+            takers.into_iter().max().unwrap(),
+            brute_force(&wants, &mut [0; 5])
+        );
         prop_assert!(wants.iter().flatten().all(|&card| takers[card] > 0));
         Ok(())
     };
@@ -41,7 +46,10 @@ fn spreading_is_optimal_and_leaves_no_wanted_card_idle() {
 type Shape = Vec<Vec<(usize, Vec<bool>)>>;
 
 fn shapes() -> impl Strategy<Value = Shape> {
-    let numa_node = (0..3usize, prop::collection::vec(prop::bool::weighted(0.8), 0..3));
+    let numa_node = (
+        0..3usize,
+        prop::collection::vec(prop::bool::weighted(0.8), 0..3),
+    );
     prop::collection::vec(prop::collection::vec(numa_node, 2), 1..3)
 }
 
@@ -66,7 +74,9 @@ fn model(shape: &Shape) -> (String, Vec<(String, usize)>) {
 }
 
 fn ports(got: &Got) -> Vec<String> {
-    got.edit.get("NEARNIC_PORTS").map_or(Vec::new(), |ports| ports.split(',').map(String::from).collect())
+    got.edit.get("NEARNIC_PORTS").map_or(Vec::new(), |ports| {
+        ports.split(',').map(String::from).collect()
+    })
 }
 
 #[test]
@@ -75,30 +85,67 @@ fn ranks_get_the_nearest_live_cards_and_the_busiest_carries_the_least() {
         let (model, live) = model(&shape);
         prop_assume!(!live.is_empty());
         let nearest = |numa_node: usize| {
-            let within =
-                |same: &dyn Fn(usize) -> bool| (0..live.len()).filter(|&card| same(live[card].1)).collect::<Vec<_>>();
-            let levels =
-                [within(&|other| other == numa_node), within(&|other| other / 2 == numa_node / 2), within(&|_| true)];
+            let within = |same: &dyn Fn(usize) -> bool| {
+                (0..live.len())
+                    .filter(|&card| same(live[card].1))
+                    .collect::<Vec<_>>()
+            };
+            let levels = [
+                within(&|other| other == numa_node),
+                within(&|other| other / 2 == numa_node / 2),
+                within(&|_| true),
+            ];
             levels.into_iter().find(|cards| !cards.is_empty()).unwrap()
         };
-        let by_cores =
-            cores.iter().map(|core| core % (4 * shape.len())).map(|core| (format!("gpu= cpus={core}"), core / 2));
-        let gpu_nodes = shape.iter().flatten().enumerate().flat_map(|(numa_node, (gpus, _))| vec![numa_node; *gpus]);
-        let by_gpus = gpu_nodes.enumerate().map(|(gpu, numa_node)| (format!("gpu={gpu}"), numa_node));
-        for ranks in [by_cores.collect::<Vec<_>>(), by_gpus.collect()].into_iter().filter(|ranks| !ranks.is_empty()) {
-            let words = ranks.iter().map(|rank| rank.0.as_str()).collect::<Vec<_>>().join("|");
-            let got: Vec<_> = launch(&machine(&model, "devices=*"), &words, Daemon).iter().map(ports).collect();
+        let by_cores = cores
+            .iter()
+            .map(|core| core % (4 * shape.len()))
+            .map(|core| (format!("gpu= cpus={core}"), core / 2));
+        let gpu_nodes = shape
+            .iter()
+            .flatten()
+            .enumerate()
+            .flat_map(|(numa_node, (gpus, _))| vec![numa_node; *gpus]);
+        let by_gpus = gpu_nodes
+            .enumerate()
+            .map(|(gpu, numa_node)| (format!("gpu={gpu}"), numa_node));
+        for ranks in [by_cores.collect::<Vec<_>>(), by_gpus.collect()]
+            .into_iter()
+            .filter(|ranks| !ranks.is_empty())
+        {
+            let words = ranks
+                .iter()
+                .map(|rank| rank.0.as_str())
+                .collect::<Vec<_>>()
+                .join("|");
+            let got: Vec<_> = launch(&machine(&model, "devices=*"), &words, Daemon)
+                .iter()
+                .map(ports)
+                .collect();
             let wants: Vec<_> = ranks.iter().map(|rank| nearest(rank.1)).collect();
             for (ports, near) in got.iter().zip(&wants) {
-                let is_near = |port: &String| near.iter().any(|&card| *port == format!("{}:1", live[card].0));
-                prop_assert!(!ports.is_empty() && ports.iter().all(is_near), "{words} on {model}");
+                let is_near = |port: &String| {
+                    near.iter()
+                        .any(|&card| *port == format!("{}:1", live[card].0))
+                };
+                prop_assert!(
+                    !ports.is_empty() && ports.iter().all(is_near),
+                    "{words} on {model}"
+                );
             }
-            let busiest = card_loads(got.iter().map(Vec::as_slice)).into_values().fold(0.0, f64::max);
-            prop_assert!(busiest <= brute_force(&wants, &mut vec![0; live.len()]) as f64, "{words} on {model}");
+            let busiest = card_loads(got.iter().map(Vec::as_slice))
+                .into_values()
+                .fold(0.0, f64::max);
+            prop_assert!(
+                busiest <= brute_force(&wants, &mut vec![0; live.len()]) as f64,
+                "{words} on {model}"
+            );
         }
         Ok(())
     };
-    runner(150).run(&(shapes(), prop::collection::vec(0..8usize, 1..7)), check).unwrap();
+    runner(150)
+        .run(&(shapes(), prop::collection::vec(0..8usize, 1..7)), check)
+        .unwrap();
 }
 
 #[test]
@@ -131,32 +178,50 @@ fn under_any_setting_no_dead_port_no_empty_value_and_no_dependence_on_order() {
         any::<bool>(),
         0..9usize,
     );
-    let check = |(shape, settings, ranks, as_tasks, turn): (Shape, &str, Vec<&str>, bool, usize)| {
-        let (model, live) = model(&shape);
-        let (ranks, vantage) = (ranks.join("|"), if as_tasks { Task } else { Daemon });
-        // A card with no address, which must never beat one that has.
-        let with_orphan = if shape.iter().flatten().any(|numa_node| !numa_node.1.is_empty()) {
-            format!("{model} orphan:lost")
-        } else {
-            model.clone()
-        };
-        let mut shuffled = node(&with_orphan);
-        let middle = turn % shuffled.cards.len().max(1);
-        shuffled.cards.rotate_left(middle);
-        shuffled.gpus.reverse();
-        let again = launch(&Arc::new(Machine::new(shuffled, true, given(settings))), &ranks, vantage);
-        for (got, again) in launch(&machine(&model, settings), &ranks, vantage).iter().zip(again) {
-            prop_assert_eq!(&got.edit, &again.edit);
-            prop_assert!(got.edit.set.iter().all(|(_, value)| !value.trim_start_matches('=').is_empty()));
-            let lists =
-                ["NEARNIC_PORTS", "UCX_NET_DEVICES", "NCCL_IB_HCA"].into_iter().filter_map(|name| got.edit.get(name));
-            let mut named = lists.flat_map(|list| list.trim_start_matches('=').split(','));
-            prop_assert!(
-                named.all(|port| live.iter().any(|card| port == format!("{}:1", card.0))),
-                "{ranks} on {model}"
+    let check =
+        |(shape, settings, ranks, as_tasks, turn): (Shape, &str, Vec<&str>, bool, usize)| {
+            let (model, live) = model(&shape);
+            let (ranks, vantage) = (ranks.join("|"), if as_tasks { Task } else { Daemon });
+            // A card with no address, which must never beat one that has.
+            let with_orphan = if shape
+                .iter()
+                .flatten()
+                .any(|numa_node| !numa_node.1.is_empty())
+            {
+                format!("{model} orphan:lost")
+            } else {
+                model.clone()
+            };
+            let mut shuffled = node(&with_orphan);
+            let middle = turn % shuffled.cards.len().max(1);
+            shuffled.cards.rotate_left(middle);
+            shuffled.gpus.reverse();
+            let again = launch(
+                &Arc::new(Machine::new(shuffled, true, given(settings))),
+                &ranks,
+                vantage,
             );
-        }
-        Ok(())
-    };
+            for (got, again) in launch(&machine(&model, settings), &ranks, vantage)
+                .iter()
+                .zip(again)
+            {
+                prop_assert_eq!(&got.edit, &again.edit);
+                prop_assert!(
+                    got.edit
+                        .set
+                        .iter()
+                        .all(|(_, value)| !value.trim_start_matches('=').is_empty())
+                );
+                let lists = ["NEARNIC_PORTS", "UCX_NET_DEVICES", "NCCL_IB_HCA"]
+                    .into_iter()
+                    .filter_map(|name| got.edit.get(name));
+                let mut named = lists.flat_map(|list| list.trim_start_matches('=').split(','));
+                prop_assert!(
+                    named.all(|port| live.iter().any(|card| port == format!("{}:1", card.0))),
+                    "{ranks} on {model}"
+                );
+            }
+            Ok(())
+        };
     runner(300).run(&inputs, check).unwrap();
 }

@@ -15,7 +15,8 @@ pub const GPU_NODE: &str = "
     socket[ numa[ cores:2 host[ switch[ gpu gpu ib:a ib:b ] ] ] numa[ cores:2 host[ ib:store0 ] ] ]
     socket[ numa[ cores:2 host[ switch[ gpu gpu ib:c ib:d ] ] ] numa[ cores:2 host[ ib:store1 ] ] ]";
 /// Two sockets of eight cores, each with two cards.
-pub const CPU_NODE: &str = "socket[ cores:8 host[ ib:a ] host[ ib:b ] ] socket[ cores:8 host[ ib:c ] host[ ib:d ] ]";
+pub const CPU_NODE: &str =
+    "socket[ cores:8 host[ ib:a ] host[ ib:b ] ] socket[ cores:8 host[ ib:c ] host[ ib:d ] ]";
 
 pub fn node(model: &str) -> Node {
     hwloc::replay(&model::xml(model)).unwrap()
@@ -72,11 +73,22 @@ pub fn rank(words: &str) -> (Rank, Vec<String>) {
 /// Launches `ranks`, separated by `|`: all from one daemon, or each as a task that knows only itself.
 pub fn launch(machine: &Arc<Machine>, ranks: &str, vantage: Vantage) -> Vec<Got> {
     let ranks: Vec<_> = ranks.split('|').map(rank).collect();
-    let mut job = Job::new(machine.clone(), Ranks::All(ranks.iter().map(|rank| rank.0.clone()).collect()), vantage);
+    let mut job = Job::new(
+        machine.clone(),
+        Ranks::All(ranks.iter().map(|rank| rank.0.clone()).collect()),
+        vantage,
+    );
     let mut got = Vec::new();
     for (local_rank, (rank, environment)) in ranks.iter().enumerate() {
         if vantage != Vantage::Daemon {
-            job = Job::new(machine.clone(), Ranks::Own { rank: rank.clone(), count: Some(ranks.len()) }, vantage);
+            job = Job::new(
+                machine.clone(),
+                Ranks::Own {
+                    rank: rank.clone(),
+                    count: Some(ranks.len()),
+                },
+                vantage,
+            );
         }
         let launch = job.launch(local_rank, environment).unwrap();
         got.push(Got {
@@ -90,7 +102,10 @@ pub fn launch(machine: &Arc<Machine>, ranks: &str, vantage: Vantage) -> Vec<Got>
 
 /// Each rank's value of `variable`, as `a:1 | b:1`; `-` if it is not written.
 pub fn values(got: &[Got], variable: &str) -> String {
-    got.iter().map(|got| got.edit.get(variable).unwrap_or("-")).collect::<Vec<_>>().join(" | ")
+    got.iter()
+        .map(|got| got.edit.get(variable).unwrap_or("-"))
+        .collect::<Vec<_>>()
+        .join(" | ")
 }
 
 pub fn messages(got: &[Got]) -> String {
@@ -105,8 +120,15 @@ pub fn messages(got: &[Got]) -> String {
 #[track_caller]
 pub fn answers(model: &str, vantage: Vantage, table: &[(&str, &str, &str)]) {
     for (settings, ranks, expected) in table {
-        let got = values(&launch(&machine(model, settings), ranks, vantage), "NEARNIC_PORTS");
-        assert_eq!(got.replace(":1", ""), *expected, "settings {settings:?}, ranks {ranks:?}");
+        let got = values(
+            &launch(&machine(model, settings), ranks, vantage),
+            "NEARNIC_PORTS",
+        );
+        assert_eq!(
+            got.replace(":1", ""),
+            *expected,
+            "settings {settings:?}, ranks {ranks:?}"
+        );
     }
 }
 
@@ -114,7 +136,11 @@ pub fn answers(model: &str, vantage: Vantage, table: &[(&str, &str, &str)]) {
 pub fn runner(cases: u32) -> proptest::test_runner::TestRunner {
     use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
     TestRunner::new_with_rng(
-        Config { cases, failure_persistence: None, ..Config::default() },
+        Config {
+            cases,
+            failure_persistence: None,
+            ..Config::default()
+        },
         TestRng::deterministic_rng(RngAlgorithm::ChaCha),
     )
 }

@@ -22,7 +22,8 @@ const ENOUGH_LOCKED_MEMORY: u64 = 1 << 30;
 pub fn run(args: &Doctor) -> Outcome {
     let site = Site::load(&args.site)?;
     let spank = slurm::Setup::read();
-    let (component, overwrite) = pmix::check(args, spank.as_ref().is_some_and(slurm::Setup::has_plugin))?;
+    let (component, overwrite) =
+        pmix::check(args, spank.as_ref().is_some_and(slurm::Setup::has_plugin))?;
     let mut findings = vec![component];
     findings.extend(spank.map(|setup| setup.check(overwrite)));
     match site.view() {
@@ -38,9 +39,14 @@ pub fn run(args: &Doctor) -> Outcome {
     }
     findings.push(mpi::check(args)?);
 
-    let problems = findings.iter().filter(|finding| finding.severity == Severity::Problem).count();
+    let problems = findings
+        .iter()
+        .filter(|finding| finding.severity == Severity::Problem)
+        .count();
     output::print(&match args.format {
-        Format::Json => output::json(&json!({"version": JSON_VERSION, "ok": problems == 0, "findings": findings})),
+        Format::Json => output::json(
+            &json!({"version": JSON_VERSION, "ok": problems == 0, "findings": findings}),
+        ),
         Format::Csv => csv(&findings),
         Format::Table => listing(&findings) + &counted(problems, "problem") + "\n",
     })?;
@@ -50,14 +56,26 @@ pub fn run(args: &Doctor) -> Outcome {
 fn locked_memory(view: &View, replayed: bool) -> Option<Finding> {
     let finding = match getrlimit(Resource::Memlock).current {
         None => Finding::ok("memlock", "locked memory is unlimited"),
-        Some(limit) if limit >= ENOUGH_LOCKED_MEMORY => {
-            Finding::ok("memlock", format!("locked memory is limited to {} MiB", limit >> 20))
-        }
+        Some(limit) if limit >= ENOUGH_LOCKED_MEMORY => Finding::ok(
+            "memlock",
+            format!("locked memory is limited to {} MiB", limit >> 20),
+        ),
         Some(limit) => {
             // The limit is this machine's, which is not the one being replayed.
-            let finding = if replayed { Finding::note } else { Finding::problem };
+            let finding = if replayed {
+                Finding::note
+            } else {
+                Finding::problem
+            };
             let fix = "set memlock to unlimited in /etc/security/limits.conf, and LimitMEMLOCK=infinity for slurmd";
-            finding("memlock", format!("locked memory is limited to {} KiB, too little for RDMA", limit >> 10), fix)
+            finding(
+                "memlock",
+                format!(
+                    "locked memory is limited to {} KiB, too little for RDMA",
+                    limit >> 10
+                ),
+                fix,
+            )
         }
     };
     Some(finding).filter(|_| view.node.has_fabric())
@@ -66,22 +84,27 @@ fn locked_memory(view: &View, replayed: bool) -> Option<Finding> {
 fn gpudirect(View { node, settings, .. }: &View) -> Option<Finding> {
     let vendor = node.gpus.first().filter(|_| node.has_fabric())?.vendor;
     let present = |path: &&str| Path::new(&settings.sysfs_root).join(path).exists();
-    Some(match ["module/nvidia_peermem", "kernel/mm/memory_peers"].into_iter().find(present) {
-        Some(path) => Finding::ok("gpudirect", format!("GPUDirect RDMA is available ({path})")),
-        None => {
-            let module = if vendor == GpuVendor::Nvidia {
-                "load nvidia_peermem"
-            } else {
-                "install the driver's peer-memory support"
-            };
-            let fix = format!("if NCCL_DEBUG=INFO shows no GDRDMA, {module}");
-            Finding::note(
-                "gpudirect",
-                "GPUDirect RDMA is unknown: no peer-memory module, and dmabuf leaves no trace",
-                fix,
-            )
-        }
-    })
+    Some(
+        match ["module/nvidia_peermem", "kernel/mm/memory_peers"]
+            .into_iter()
+            .find(present)
+        {
+            Some(path) => Finding::ok("gpudirect", format!("GPUDirect RDMA is available ({path})")),
+            None => {
+                let module = if vendor == GpuVendor::Nvidia {
+                    "load nvidia_peermem"
+                } else {
+                    "install the driver's peer-memory support"
+                };
+                let fix = format!("if NCCL_DEBUG=INFO shows no GDRDMA, {module}");
+                Finding::note(
+                    "gpudirect",
+                    "GPUDirect RDMA is unknown: no peer-memory module, and dmabuf leaves no trace",
+                    fix,
+                )
+            }
+        },
+    )
 }
 
 fn word(severity: Severity) -> &'static str {
@@ -95,8 +118,16 @@ fn word(severity: Severity) -> &'static str {
 fn listing(findings: &[Finding]) -> String {
     let entry = |finding: &Finding| {
         let label = painted(finding.severity, &format!("{:7}", word(finding.severity)));
-        let fix = finding.fix.as_ref().map(|fix| format!("{:20}fix: {}\n", "", printable(fix)));
-        format!("{label}  {:9}  {}\n{}", finding.check, printable(&finding.message), or_empty(fix))
+        let fix = finding
+            .fix
+            .as_ref()
+            .map(|fix| format!("{:20}fix: {}\n", "", printable(fix)));
+        format!(
+            "{label}  {:9}  {}\n{}",
+            finding.check,
+            printable(&finding.message),
+            or_empty(fix)
+        )
     };
     findings.iter().map(entry).collect()
 }

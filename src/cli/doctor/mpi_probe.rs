@@ -33,10 +33,12 @@ fn ask(mpi: &Loaded) -> Result<(&'static str, String), String> {
     tell("path", mpi.path.display());
     // SAFETY: the signatures are those of mpi.h and mpi-ext.h, and MPI_Init accepts NULL arguments.
     unsafe {
-        let Ok(query) = mpi.symbol::<unsafe extern "C" fn() -> c_int>("MPIX_Query_cuda_support") else {
+        let Ok(query) = mpi.symbol::<unsafe extern "C" fn() -> c_int>("MPIX_Query_cuda_support")
+        else {
             return Ok(("silent", String::new()));
         };
-        let init: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int = mpi.symbol("MPI_Init")?;
+        let init: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int =
+            mpi.symbol("MPI_Init")?;
         let finalize: unsafe extern "C" fn() -> c_int = mpi.symbol("MPI_Finalize")?;
         // Open MPI 5 and MPICH know the answer only once they have started.
         tell("stage", "starting");
@@ -45,9 +47,8 @@ fn ask(mpi: &Loaded) -> Result<(&'static str, String), String> {
             0 => ("no", String::new()),
             _ => match Cuda::start() {
                 Err(cause) => ("unproven", cause),
-                Ok(cuda) => {
-                    send_to_self(mpi, &cuda).map_or_else(|cause| ("disproven", cause), |()| ("proven", String::new()))
-                }
+                Ok(cuda) => send_to_self(mpi, &cuda)
+                    .map_or_else(|cause| ("disproven", cause), |()| ("proven", String::new())),
             },
         };
         tell("stage", "finishing");
@@ -57,7 +58,11 @@ fn ask(mpi: &Loaded) -> Result<(&'static str, String), String> {
 }
 
 fn check(call: &str, status: c_int) -> Result<(), String> {
-    if status == 0 { Ok(()) } else { Err(format!("{call} returned {status}")) }
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(format!("{call} returned {status}"))
+    }
 }
 
 fn checksum(bytes: &[u8]) -> u64 {
@@ -70,15 +75,24 @@ fn send_to_self(mpi: &Loaded, cuda: &Cuda) -> Result<(), String> {
     tell("stage", SENDING);
     // SAFETY: each pair of handles is that of the library whose symbols say so, and both buffers hold BYTES.
     check("MPI_Sendrecv", unsafe {
-        match (mpi.symbol::<*mut c_void>("ompi_mpi_comm_self"), mpi.symbol("ompi_mpi_byte")) {
+        match (
+            mpi.symbol::<*mut c_void>("ompi_mpi_comm_self"),
+            mpi.symbol("ompi_mpi_byte"),
+        ) {
             (Ok(comm), Ok(byte)) => sendrecv(mpi, cuda, comm, byte)?,
             _ => sendrecv(mpi, cuda, MPICH_COMM_SELF, MPICH_BYTE)?,
         }
     })?;
     let mut received = vec![0u8; BYTES];
     // SAFETY: both buffers hold BYTES.
-    check("cuMemcpyDtoH", unsafe { (cuda.download)(received.as_mut_ptr(), cuda.to, BYTES) })?;
-    if checksum(&received) == cuda.checksum { Ok(()) } else { Err("the data arrived with a wrong checksum".into()) }
+    check("cuMemcpyDtoH", unsafe {
+        (cuda.download)(received.as_mut_ptr(), cuda.to, BYTES)
+    })?;
+    if checksum(&received) == cuda.checksum {
+        Ok(())
+    } else {
+        Err("the data arrived with a wrong checksum".into())
+    }
 }
 
 /// # Safety
@@ -137,11 +151,14 @@ impl Cuda {
         // SAFETY: the signatures are those of cuda.h, each result has a place, and each copy is of BYTES.
         unsafe {
             let init: unsafe extern "C" fn(c_uint) -> c_int = cuda.symbol("cuInit")?;
-            let get_device: unsafe extern "C" fn(*mut c_int, c_int) -> c_int = cuda.symbol("cuDeviceGet")?;
+            let get_device: unsafe extern "C" fn(*mut c_int, c_int) -> c_int =
+                cuda.symbol("cuDeviceGet")?;
             let retain: unsafe extern "C" fn(*mut *mut c_void, c_int) -> c_int =
                 cuda.symbol("cuDevicePrimaryCtxRetain")?;
-            let set_current: unsafe extern "C" fn(*mut c_void) -> c_int = cuda.symbol("cuCtxSetCurrent")?;
-            let allocate: unsafe extern "C" fn(*mut DevicePointer, usize) -> c_int = cuda.symbol("cuMemAlloc_v2")?;
+            let set_current: unsafe extern "C" fn(*mut c_void) -> c_int =
+                cuda.symbol("cuCtxSetCurrent")?;
+            let allocate: unsafe extern "C" fn(*mut DevicePointer, usize) -> c_int =
+                cuda.symbol("cuMemAlloc_v2")?;
             let upload: unsafe extern "C" fn(DevicePointer, *const u8, usize) -> c_int =
                 cuda.symbol("cuMemcpyHtoD_v2")?;
             let (mut device, mut context) = (0, null_mut());
@@ -156,10 +173,17 @@ impl Cuda {
             };
             let (from, to) = (filled(&pattern)?, filled(&vec![0; BYTES])?);
             // A copy from pageable memory may return before it has reached the device.
-            if let Ok(synchronize) = cuda.symbol::<unsafe extern "C" fn() -> c_int>("cuCtxSynchronize") {
+            if let Ok(synchronize) =
+                cuda.symbol::<unsafe extern "C" fn() -> c_int>("cuCtxSynchronize")
+            {
                 check("cuCtxSynchronize", synchronize())?;
             }
-            Ok(Self { from, to, checksum: checksum(&pattern), download: cuda.symbol("cuMemcpyDtoH_v2")? })
+            Ok(Self {
+                from,
+                to,
+                checksum: checksum(&pattern),
+                download: cuda.symbol("cuMemcpyDtoH_v2")?,
+            })
         }
     }
 }

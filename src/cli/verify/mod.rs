@@ -30,22 +30,40 @@ pub fn run(args: &Verify) -> Outcome {
         anstream::ColorChoice::Never.write_global();
     }
     let connected = Client::connect(args.libpmix.as_deref(), args.timeout);
-    let Some(client) =
-        connected.inspect_err(|cause| say(&format!("{cause}; this rank reports alone"))).unwrap_or_default()
+    let Some(client) = connected
+        .inspect_err(|cause| say(&format!("{cause}; this rank reports alone")))
+        .unwrap_or_default()
     else {
-        return show(&[own_report(args, None)?], &[], JobFindings::default(), args.format);
+        return show(
+            &[own_report(args, None)?],
+            &[],
+            JobFindings::default(),
+            args.format,
+        );
     };
     // A rank that cannot judge itself still takes part, so that the others need not wait for it.
-    let report = own_report(args, Some(&client)).unwrap_or_else(|(Failure::Usage(cause) | Failure::Failed(cause))| {
-        RankReport { rank: client.rank(), host: process::hostname(), problems: vec![cause], ..RankReport::default() }
-    });
-    let outcome = match client.gather(&serde_json::to_vec(&report).unwrap_or_default(), args.timeout) {
+    let report = own_report(args, Some(&client)).unwrap_or_else(
+        |(Failure::Usage(cause) | Failure::Failed(cause))| RankReport {
+            rank: client.rank(),
+            host: process::hostname(),
+            problems: vec![cause],
+            ..RankReport::default()
+        },
+    );
+    let outcome = match client.gather(
+        &serde_json::to_vec(&report).unwrap_or_default(),
+        args.timeout,
+    ) {
         // Only the rank that prints may fail: a launcher ends the job at the first failure.
         None => Ok(true),
         Some(gathered) => {
-            let reports: Vec<Option<RankReport>> =
-                gathered.iter().map(|bytes| serde_json::from_slice(bytes.as_ref()?).ok()).collect();
-            let missing: Vec<_> = (0..reports.len()).filter(|&rank| reports[rank].is_none()).collect();
+            let reports: Vec<Option<RankReport>> = gathered
+                .iter()
+                .map(|bytes| serde_json::from_slice(bytes.as_ref()?).ok())
+                .collect();
+            let missing: Vec<_> = (0..reports.len())
+                .filter(|&rank| reports[rank].is_none())
+                .collect();
             let reports: Vec<_> = reports.into_iter().flatten().collect();
             let mut findings = across_ranks(&reports);
             if !missing.is_empty() {
@@ -72,7 +90,9 @@ fn own_report(args: &Verify, client: Option<&Client>) -> Result<RankReport, Fail
     let (local_rank, ranks, launcher_cpus) = neighbours(client, site.replayed)?;
     let own_cpus = ranks.get(local_rank).and_then(|rank| rank.cpus.clone());
     let mut job = Job::new(site.machine.clone(), ranks, Vantage::Task);
-    let launch = job.launch(local_rank, &site.environment).ok_or("the launcher does not count this rank".to_owned())?;
+    let launch = job
+        .launch(local_rank, &site.environment)
+        .ok_or("the launcher does not count this rank".to_owned())?;
     let expected = &args.expected;
     let listed_cpus = entry_for(&expected.cpus, local_rank);
     let facts = Facts {
@@ -80,11 +100,17 @@ fn own_report(args: &Verify, client: Option<&Client>) -> Result<RankReport, Fail
         unconfined: !process::in_slurm_cgroup(),
         cpus: own_cpus.or_else(process::affinity),
         expected_cpus: listed_cpus.cloned().or(launcher_cpus),
-        expected_gpus: site.with_gpus(&expected.gpus, local_rank)?.map(|entries| Vars::from_entries(&entries)),
+        expected_gpus: site
+            .with_gpus(&expected.gpus, local_rank)?
+            .map(|entries| Vars::from_entries(&entries)),
     };
-    let rank = client.map(Client::rank).or(launcher().rank()).unwrap_or(local_rank);
+    let rank = client
+        .map(Client::rank)
+        .or(launcher().rank())
+        .unwrap_or(local_rank);
     let mut report = RankReport::new(rank, process::hostname(), &launch, &facts);
-    report.node = (local_rank == 0).then(|| Record::new(process::hostname(), &view.node, &view.rails));
+    report.node =
+        (local_rank == 0).then(|| Record::new(process::hostname(), &view.node, &view.rails));
     Ok(report)
 }
 
@@ -99,19 +125,42 @@ fn site(args: &Verify, client: Option<&Client>) -> Result<Site, Failure> {
 }
 
 /// This rank's local rank, what the plugin knew of the node's ranks, and the CPUs the launcher meant it to have.
-fn neighbours(client: Option<&Client>, replayed: bool) -> Result<(usize, Ranks, Option<CpuSet>), Failure> {
-    let own = Rank { cpus: process::binding(), assigned: Vec::new() };
+fn neighbours(
+    client: Option<&Client>,
+    replayed: bool,
+) -> Result<(usize, Ranks, Option<CpuSet>), Failure> {
+    let own = Rank {
+        cpus: process::binding(),
+        assigned: Vec::new(),
+    };
     let peers = client.and_then(|client| {
-        let peers = client.local(ALL_RANKS, PMIX_LOCAL_PEERS, |value| Some(value.local_peers()))?;
-        Some((client, peers.iter().position(|&peer| peer as usize == client.rank())?, peers))
+        let peers = client.local(ALL_RANKS, PMIX_LOCAL_PEERS, |value| {
+            Some(value.local_peers())
+        })?;
+        Some((
+            client,
+            peers
+                .iter()
+                .position(|&peer| peer as usize == client.rank())?,
+            peers,
+        ))
     });
     let Some((client, local_rank, peers)) = peers else {
         let identity = launcher().identity()?;
-        return Ok((identity.local_rank, Ranks::Own { rank: own, count: identity.count }, None));
+        return Ok((
+            identity.local_rank,
+            Ranks::Own {
+                rank: own,
+                count: identity.count,
+            },
+            None,
+        ));
     };
     let describe = |&peer: &u32| Rank {
         cpus: client.local(peer, PMIX_CPUSET, |value| value.text()?.parse().ok()),
-        assigned: client.local(peer, PMIX_DEVICE_ID, |value| Some(value.device_names())).unwrap_or_default(),
+        assigned: client
+            .local(peer, PMIX_DEVICE_ID, |value| Some(value.device_names()))
+            .unwrap_or_default(),
     };
     let mut ranks: Vec<_> = peers.iter().map(describe).collect();
     let meant = ranks[local_rank].cpus.clone();
@@ -119,15 +168,27 @@ fn neighbours(client: Option<&Client>, replayed: bool) -> Result<(usize, Ranks, 
     ranks[local_rank].cpus = own.cpus.or(meant.clone().filter(|_| replayed));
     // Slurm binds without telling PMIx.
     if meant.is_none() && ranks[local_rank].cpus.is_some() {
-        return Ok((local_rank, Ranks::Own { rank: ranks.swap_remove(local_rank), count: Some(peers.len()) }, None));
+        return Ok((
+            local_rank,
+            Ranks::Own {
+                rank: ranks.swap_remove(local_rank),
+                count: Some(peers.len()),
+            },
+            None,
+        ));
     }
     Ok((local_rank, Ranks::All(ranks), meant))
 }
 
 fn show(reports: &[RankReport], missing: &[usize], job: JobFindings, format: Format) -> Outcome {
-    let wrong = reports.iter().filter(|report| !report.problems.is_empty()).count();
+    let wrong = reports
+        .iter()
+        .filter(|report| !report.problems.is_empty())
+        .count();
     let fine = wrong == 0 && job.problems.is_empty();
-    let mut table = Table::new(&["rank", "host", "cores", "gpus", "ports", "expected", "result"]);
+    let mut table = Table::new(&[
+        "rank", "host", "cores", "gpus", "ports", "expected", "result",
+    ]);
     for report in reports {
         let (severity, word) = match (report.problems.is_empty(), report.notes.is_empty()) {
             (false, _) => (Severity::Problem, "WRONG"),
@@ -135,40 +196,70 @@ fn show(reports: &[RankReport], missing: &[usize], job: JobFindings, format: For
             (true, false) => (Severity::Note, "ok"),
         };
         let details = joined(report.problems.iter().chain(&report.notes), "; ");
-        let result = if details.is_empty() { word.into() } else { format!("{word}: {details}") };
+        let result = if details.is_empty() {
+            word.into()
+        } else {
+            format!("{word}: {details}")
+        };
         let (gpus, separator) = match (format, report.gpus.len()) {
             (Format::Csv, _) => (report.gpus.join(" "), " "),
             (_, 0 | 1) => (report.gpus.concat(), ","),
             (_, count) => (format!("{count} visible"), ","),
         };
-        let lists = [gpus, report.ports.join(separator), report.expected_ports.join(separator), result];
+        let lists = [
+            gpus,
+            report.ports.join(separator),
+            report.expected_ports.join(separator),
+            result,
+        ];
         table.row(
-            [report.rank.to_string(), report.host.clone(), report.cores.clone()].into_iter().chain(lists),
+            [
+                report.rank.to_string(),
+                report.host.clone(),
+                report.cores.clone(),
+            ]
+            .into_iter()
+            .chain(lists),
             Some(severity),
         );
     }
     let text = match format {
         Format::Json => {
-            let ranks: Vec<_> = reports.iter().map(|report| RankReport { node: None, ..report.clone() }).collect();
+            let ranks: Vec<_> = reports
+                .iter()
+                .map(|report| RankReport {
+                    node: None,
+                    ..report.clone()
+                })
+                .collect();
             let (problems, notes) = (job.problems, job.notes);
             output::json(
                 &json!({"version": JSON_VERSION, "ok": fine, "ranks": ranks, "missing": missing, "problems": problems, "notes": notes}),
             )
         }
         Format::Csv => {
-            job.problems.iter().chain(&job.notes).for_each(|finding| say(finding));
+            job.problems
+                .iter()
+                .chain(&job.notes)
+                .for_each(|finding| say(finding));
             table.csv()
         }
         Format::Table => {
             let mut text = table.aligned();
-            job.problems
+            job.problems.iter().for_each(|problem| {
+                text += &format!("{} {problem}\n", painted(Severity::Problem, "problem:"))
+            });
+            job.notes
                 .iter()
-                .for_each(|problem| text += &format!("{} {problem}\n", painted(Severity::Problem, "problem:")));
-            job.notes.iter().for_each(|note| text += &format!("{} {note}\n", painted(Severity::Note, "note:")));
+                .for_each(|note| text += &format!("{} {note}\n", painted(Severity::Note, "note:")));
             if reports.len() + missing.len() > 1 {
                 let hosts: BTreeSet<_> = reports.iter().map(|report| &report.host).collect();
                 let all = counted(reports.len() + missing.len(), "rank");
-                text += &format!("{} of {all} ok, on {}\n", reports.len() - wrong, counted(hosts.len(), "node"));
+                text += &format!(
+                    "{} of {all} ok, on {}\n",
+                    reports.len() - wrong,
+                    counted(hosts.len(), "node")
+                );
             }
             text
         }
