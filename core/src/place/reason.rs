@@ -79,26 +79,3 @@ impl Placement {
         }
     }
 }
-
-/// Why nothing is written.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
-    #[error("this node has no fabric card")]
-    NoFabric,
-    #[error("{filters} leaves no card; the cards here are {cards}")]
-    NothingLeft { filters: String, cards: String },
-    #[error("no rail is usable ({states}); the cards here are {cards}")]
-    AllDead { states: String, cards: String },
-    #[error(
-        "the InfiniBand rails are on different subnets ({0}); choose one with the subnet setting (NEARNIC_SUBNET)"
-    )]
-    MixedSubnets(String),
-    #[error(
-        "card_order names {entry}, which is absent; the cards here are {cards}, and numbers count {numbered} from 0"
-    )]
-    AbsentCard {
-        entry: String,
-        cards: String,
-        numbered: String,
-    },
-}

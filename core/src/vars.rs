@@ -1,7 +1,7 @@
 //! The few variables of an environment that bear on placement.
 
-use super::dialect::DIALECTS;
-use super::visible;
+use crate::library::DIALECTS;
+use crate::request::visible;
 use crate::settings::TABLE;
 use std::sync::LazyLock;
 

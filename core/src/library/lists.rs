@@ -1,6 +1,6 @@
 //! Reading a device list as its library would, to judge values that others wrote.
 
-use super::dialect::{Dialect, NCCL, UCX};
+use super::{Dialect, NCCL, UCX};
 use crate::node::{Node, PortId};
 use crate::text::quoted;
 

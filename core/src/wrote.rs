@@ -1,8 +1,8 @@
 //! The record of what nearnic wrote, by which a nested launch tells those values from the user's.
 
-use super::dialect::DIALECTS;
-use super::{PORTS, Vars, visible};
+use crate::env::{PORTS, Vars, visible};
 use crate::forward::carrier;
+use crate::library::DIALECTS;
 
 /// `NAME:hash,NAME:hash`
 pub const WROTE: &str = "NEARNIC_WROTE";

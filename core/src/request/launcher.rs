@@ -1,6 +1,6 @@
 //! Who a process is, by the variables its launcher set.
 
-use crate::place::MAX_LOCAL_RANKS;
+use super::MAX_LOCAL_RANKS;
 use crate::text::quoted;
 
 #[derive(Debug, PartialEq)]

@@ -1,8 +1,8 @@
 //! Which GPUs a rank can see, by the rules of each vendor's runtime.
 
-use super::Vars;
 use crate::node::{GpuVendor, Node};
 use crate::text::{entries, quoted};
+use crate::vars::Vars;
 
 pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const CUDA_ORDER: &str = "CUDA_DEVICE_ORDER";

@@ -1,8 +1,10 @@
 //! How each library wants its devices named. A new variable is one row.
 
-use super::Vars;
+pub mod lists;
+
 use crate::node::{Card, Link, Node, PortId};
 use crate::text::{entries, joined, number_after};
+use crate::vars::Vars;
 
 pub struct Dialect {
     /// Its name in the `libraries` setting.

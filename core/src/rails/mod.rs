@@ -1,6 +1,5 @@
 //! Choosing the rails: the ports that jobs should use, out of all the node has.
 
-use super::Refusal;
 use crate::node::{Link, Location, Nearness, Node, PortId, PortState, Subnet, nearest};
 use crate::settings::{DeviceFilter, Settings};
 use crate::text::joined;
@@ -397,4 +396,27 @@ fn speeds(node: &Node, ports: &[PortId]) -> BTreeMap<PortId, u64> {
         .zip(known)
         .map(|(&port, speed)| (port, speed.unwrap_or(slowest).into()))
         .collect()
+}
+
+/// Why nothing is written.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("this node has no fabric card")]
+    NoFabric,
+    #[error("{filters} leaves no card; the cards here are {cards}")]
+    NothingLeft { filters: String, cards: String },
+    #[error("no rail is usable ({states}); the cards here are {cards}")]
+    AllDead { states: String, cards: String },
+    #[error(
+        "the InfiniBand rails are on different subnets ({0}); choose one with the subnet setting (NEARNIC_SUBNET)"
+    )]
+    MixedSubnets(String),
+    #[error(
+        "card_order names {entry}, which is absent; the cards here are {cards}, and numbers count {numbered} from 0"
+    )]
+    AbsentCard {
+        entry: String,
+        cards: String,
+        numbered: String,
+    },
 }

@@ -1,0 +1,1 @@
+//! Everything that was read of one node, as one value.

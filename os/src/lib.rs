@@ -1,0 +1,1 @@
+//! The system calls that nearnic's front ends share, made safe.
