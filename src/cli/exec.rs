@@ -1,23 +1,37 @@
 //! `nearnic exec`
 
 use crate::Outcome;
-use crate::args::Exec;
-use crate::site::{NO_FABRIC, Site};
+use crate::site::{NO_FABRIC, Site, SiteArgs};
+use clap::ValueHint;
 use nearnic_core::env::launcher::{Identity, Launcher};
 use nearnic_core::job::Job;
 use nearnic_core::machine::Vantage;
 use nearnic_core::place::{Rank, Ranks};
 use nearnic_core::probe::process::{self, say};
 use nearnic_core::text::quoted;
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+
+/// Place this rank and run a command, where no plugin can be loaded
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  mpiexec -n 8 nearnic exec -- ./app
+  torchrun --nproc-per-node 8 --no-python nearnic exec -- python train.py")]
+pub struct Args {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub site: SiteArgs,
+}
 
 pub fn launcher() -> Launcher<impl Fn(&str) -> Option<String>> {
     Launcher(|name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
 }
 
 /// Returns only if the program cannot be run.
-pub fn run(args: &Exec) -> Outcome {
+pub fn run(args: &Args) -> Outcome {
     let site = Site::load(&args.site)?;
     let mut command = Command::new(&args.command[0]);
     match launcher().identity() {

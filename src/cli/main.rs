@@ -14,12 +14,58 @@ mod svg;
 mod topo;
 mod verify;
 
-use args::{Cli, Command, Probe};
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, Parser, Subcommand};
 use nearnic_core::probe::process::say;
 use nearnic_core::text::printable;
+use std::path::PathBuf;
 use std::process::ExitCode;
+
+/// Gives every rank of a parallel job the right network card
+///
+/// This command shows, previews and checks what nearnic's PMIx and Slurm plugins do, and does the same where no
+/// plugin can be loaded. The exit status is 0 if all is well, 1 for a finding or a failure, and 2 for wrong usage.
+#[derive(Parser)]
+#[command(
+    name = "nearnic",
+    version,
+    max_term_width = 110,
+    after_help = "Examples:
+  nearnic topo --sample
+  nearnic plan --ranks 8
+  prterun -n 8 nearnic verify
+  nearnic doctor"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Topo(topo::Args),
+    Plan(plan::Args),
+    Exec(exec::Args),
+    Verify(verify::Args),
+    Doctor(doctor::Args),
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man,
+    /// Work that may crash or hang, run in a child process
+    #[command(subcommand, hide = true, name = "internal-probe")]
+    Probe(Probe),
+}
+
+#[derive(Subcommand)]
+enum Probe {
+    Topology,
+    Pmix { library: Option<PathBuf> },
+    Mpi { library: Option<PathBuf> },
+}
 
 /// Why a command stopped, in one line.
 pub enum Failure {

@@ -1,20 +1,75 @@
 //! `nearnic plan`
 
-use crate::args::{self, Binding, Format};
+use crate::args::{self, Format, PerRank};
 use crate::output::{self, JSON_VERSION, Table, or_empty};
-use crate::site::{NO_FABRIC, Site, View};
+use crate::site::{NO_FABRIC, Site, SiteArgs, View};
 use crate::topo::gpu_numbers;
 use crate::{Failure, Outcome};
 use nearnic_core::audit::card_loads;
 use nearnic_core::job::Job;
 use nearnic_core::machine::Vantage;
 use nearnic_core::node::{CpuSet, Node, Region};
-use nearnic_core::place::{Basis, Rank, Ranks};
+use nearnic_core::place::{Basis, MAX_LOCAL_RANKS, Rank, Ranks};
 use nearnic_core::probe::process::say;
 use nearnic_core::text::{joined, printable};
 use serde::Serialize;
 use serde_json::json;
 use std::collections::BTreeMap;
+
+/// Preview what each rank of a job would get
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  nearnic plan --ranks 8
+  nearnic plan --ranks 4 --bind package --policy cpu --format json
+  nearnic plan --cpus 0-7:16-23 --gpus 0:4")]
+pub struct Args {
+    /// How many ranks the node runs
+    #[arg(short = 'n', long, value_name = "N", value_parser = rank_count, required_unless_present_any = ["cpus", "gpus"], allow_negative_numbers = true)]
+    pub ranks: Option<usize>,
+    /// Bind ranks in turn to each core, numa or package; none; or CPU lists as for --cpus
+    #[arg(long, value_parser = binding, default_value = "core", conflicts_with = "cpus")]
+    pub bind: Binding,
+    #[command(flatten)]
+    pub per_rank: PerRank,
+    /// How to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub format: Format,
+    #[command(flatten)]
+    pub site: SiteArgs,
+}
+
+#[derive(Clone)]
+pub enum Binding {
+    Core,
+    Numa,
+    Package,
+    None,
+    Lists(Vec<CpuSet>),
+}
+
+fn binding(text: &str) -> Result<Binding, String> {
+    Ok(match text.trim().to_ascii_lowercase().as_str() {
+        "core" | "cores" => Binding::Core,
+        "numa" => Binding::Numa,
+        "package" | "socket" | "sockets" => Binding::Package,
+        "none" => Binding::None,
+        lists => {
+            let lists: Result<_, _> = lists.split(':').map(str::parse).collect();
+            Binding::Lists(
+                lists.map_err(|_| "use core, numa, package, none, or CPU lists such as 0-3:4-7")?,
+            )
+        }
+    })
+}
+
+fn rank_count(text: &str) -> Result<usize, String> {
+    let count = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|count| (1..=MAX_LOCAL_RANKS).contains(count));
+    count.ok_or(format!("use a number from 1 to {MAX_LOCAL_RANKS}"))
+}
 
 #[derive(Serialize)]
 struct Row {
@@ -26,7 +81,7 @@ struct Row {
     reason: String,
 }
 
-pub fn run(args: &args::Plan) -> Outcome {
+pub fn run(args: &Args) -> Outcome {
     let site = Site::load(&args.site)?;
     let view = site.view()?;
     let count = args
@@ -94,7 +149,7 @@ pub fn run(args: &args::Plan) -> Outcome {
 }
 
 /// The bindings that ranks take in turn.
-fn places(node: &Node, args: &args::Plan) -> Result<Vec<CpuSet>, Failure> {
+fn places(node: &Node, args: &Args) -> Result<Vec<CpuSet>, Failure> {
     let regions = |regions: &[Region]| {
         let mut sets: Vec<CpuSet> = Vec::new();
         // Two memories can lie over the same cores, and some have none.

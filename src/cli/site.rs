@@ -1,16 +1,17 @@
 //! The machine and the settings that a command works with.
 
-use crate::args::{SiteArgs, entry_for};
+use crate::args::entry_for;
 use crate::child::{self, End};
 use crate::libraries::launcher_prefix;
 use crate::{Failure, Outcome};
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, ValueHint};
 use nearnic_core::env::visible::list_variable;
 use nearnic_core::env::{Vars, split_entry};
 use nearnic_core::machine::{Machine, Vantage};
 use nearnic_core::node::Node;
 use nearnic_core::place::Rails;
 use nearnic_core::probe::{files, hwloc, process};
-use nearnic_core::settings::{Given, PARAMETER_PREFIX, Setting, Settings, TABLE};
+use nearnic_core::settings::{Given, Kind, PARAMETER_PREFIX, Setting, Settings, TABLE};
 use nearnic_core::text::quoted;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -20,6 +21,72 @@ use std::time::Duration;
 pub const NO_FABRIC: &str =
     "this machine has no fabric card; try the bundled sample with `nearnic topo --sample`";
 const SAMPLE: &str = include_str!("../../samples/dgx-8gpu-12nic.xml");
+
+#[derive(Args)]
+#[command(next_help_heading = "Machine and settings (for every command)")]
+pub struct SiteArgs {
+    /// Replay this hwloc XML file instead of reading this machine
+    #[arg(long, value_name = "FILE")]
+    pub topology: Option<PathBuf>,
+    /// Replay the bundled sample: 8 GPUs, 8 rails and 4 storage cards
+    #[arg(long, conflicts_with = "topology")]
+    pub sample: bool,
+    #[command(flatten)]
+    pub settings: SettingFlags,
+}
+
+/// One flag for each row of the settings table.
+pub struct SettingFlags(pub Given);
+
+fn flag(setting: &Setting) -> String {
+    setting.name.replace('_', "-")
+}
+
+impl Args for SettingFlags {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(TABLE.iter().map(|setting| {
+            let default = if setting.default.is_empty() {
+                String::new()
+            } else {
+                format!(" [default: {}]", setting.default)
+            };
+            let check = |value: &str| setting.check(value).map(|()| value.to_owned());
+            let arg = Arg::new(setting.name)
+                .long(flag(setting))
+                .action(ArgAction::Set)
+                .value_parser(check);
+            let arg = arg.help(format!("{}{default}", setting.help));
+            match setting.kind {
+                Kind::Switch => arg
+                    .value_name("0|1")
+                    .num_args(0..=1)
+                    .default_missing_value("1"),
+                Kind::Path => arg.value_name("PATH").value_hint(ValueHint::AnyPath),
+                Kind::Text | Kind::Globs => arg.value_name("VALUE"),
+            }
+        }))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for SettingFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut flags = Self(Given::default());
+        flags.update_from_arg_matches(matches).map(|()| flags)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        for setting in TABLE {
+            if let Some(value) = matches.get_one::<String>(setting.name) {
+                self.0.set(setting, &format!("--{}", flag(setting)), value);
+            }
+        }
+        Ok(())
+    }
+}
 
 pub struct Site {
     pub machine: Arc<Machine>,

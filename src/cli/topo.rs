@@ -1,9 +1,9 @@
 //! `nearnic topo`
 
-use crate::args::{Topo, TopoFormat};
 use crate::output::{self, JSON_VERSION, Table, or_empty};
-use crate::site::{NO_FABRIC, Site, View};
+use crate::site::{NO_FABRIC, Site, SiteArgs, View};
 use crate::{Outcome, svg};
+use clap::ValueEnum;
 use nearnic_core::audit::Severity;
 use nearnic_core::env::Vars;
 use nearnic_core::env::visible::runtime_order;
@@ -12,6 +12,28 @@ use nearnic_core::place::{Refusal, Verdict};
 use nearnic_core::text::joined;
 use serde::Serialize;
 use serde_json::json;
+
+/// Show the node's cards and GPUs, and which cards jobs will use
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  nearnic topo
+  nearnic topo --topology node.xml --format svg > node.svg")]
+pub struct Args {
+    /// How to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub format: TopoFormat,
+    #[command(flatten)]
+    pub site: SiteArgs,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum TopoFormat {
+    #[default]
+    Table,
+    Json,
+    Csv,
+    Svg,
+}
 
 #[derive(Serialize)]
 struct PortRow {
@@ -40,7 +62,7 @@ struct GpuRow {
     nearest_cards: Vec<String>,
 }
 
-pub fn run(args: &Topo) -> Outcome {
+pub fn run(args: &Args) -> Outcome {
     let view = Site::load(&args.site)?.view()?;
     let numbers = gpu_numbers(&view.node);
     let (ports, gpus) = (port_rows(&view, &numbers), gpu_rows(&view, &numbers));

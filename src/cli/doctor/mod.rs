@@ -5,21 +5,44 @@ pub mod mpi_probe;
 pub mod pmix;
 mod slurm;
 
-use crate::args::{Doctor, Format};
+use crate::args::{Format, seconds};
 use crate::output::{self, JSON_VERSION, Table, or_empty, painted};
-use crate::site::{Site, View};
+use crate::site::{Site, SiteArgs, View};
 use crate::{Failure, Outcome};
 use nearnic_core::audit::{Finding, Severity, health};
 use nearnic_core::node::GpuVendor;
 use nearnic_core::text::{counted, printable};
 use rustix::process::{Resource, getrlimit};
 use serde_json::json;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// Below this, registering a job's buffers is likely to fail.
 const ENOUGH_LOCKED_MEMORY: u64 = 1 << 30;
 
-pub fn run(args: &Doctor) -> Outcome {
+/// Check the installation, the cards and your variables, and say how to fix what is wrong
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  nearnic doctor
+  nearnic doctor --libpmix /opt/pmix/lib/libpmix.so.2 --libmpi /opt/mpi/lib/libmpi.so")]
+pub struct Args {
+    /// How long each probe of a library may take
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "20")]
+    pub timeout: Duration,
+    /// The PMIx library to check
+    #[arg(long, value_name = "FILE")]
+    pub libpmix: Option<PathBuf>,
+    /// The MPI library to check
+    #[arg(long, value_name = "FILE")]
+    pub libmpi: Option<PathBuf>,
+    /// How to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub format: Format,
+    #[command(flatten)]
+    pub site: SiteArgs,
+}
+
+pub fn run(args: &Args) -> Outcome {
     let site = Site::load(&args.site)?;
     let spank = slurm::Setup::read();
     let (component, overwrite) =

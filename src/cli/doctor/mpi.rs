@@ -1,7 +1,7 @@
 //! Whether the MPI library is GPU-aware.
 
+use super::Args;
 use crate::Failure;
-use crate::args::Doctor;
 use crate::child::{self, End};
 use nearnic_core::audit::Finding;
 use nearnic_core::settings::switch;
@@ -18,7 +18,7 @@ const LAUNCHER_PREFIXES: [&str; 6] = [
     "OMPI_MCA_orte_",
 ];
 
-pub fn check(args: &Doctor) -> Result<Finding, Failure> {
+pub fn check(args: &Args) -> Result<Finding, Failure> {
     // Working stacks under-report, so the site's word is taken without a probe.
     if let Some(value) = std::env::var_os(OVERRIDE)
         .map(|value| value.to_string_lossy().into_owned())

@@ -1,6 +1,6 @@
 //! Whether this machine's PMIx finds and loads the component, tried with a real server in a child process.
 
-use crate::args::Doctor;
+use super::Args;
 use crate::child::{self, End, tell};
 use crate::pmix::sys::{pmix_info_t, pmix_status_t};
 use crate::pmix::{SUCCESS, c_str};
@@ -15,7 +15,7 @@ const OLDEST: [u32; 3] = [4, 2, 1];
 const WITHOUT_PMIX: &str = "use the SPANK plugin under Slurm, or start ranks with `nearnic exec`";
 
 /// The finding, and whether the component is loaded with `overwrite` on.
-pub fn check(args: &Doctor, has_spank: bool) -> Result<(Finding, bool), Failure> {
+pub fn check(args: &Args, has_spank: bool) -> Result<(Finding, bool), Failure> {
     let scratch =
         tempfile::tempdir().map_err(|error| format!("cannot make a temporary folder: {error}"))?;
     let mut command = child::probe("pmix")?;

@@ -2,12 +2,12 @@
 
 mod client;
 
-use crate::args::{Format, Verify, entry_for};
+use crate::args::{Format, PerRank, entry_for, seconds};
 use crate::exec::launcher;
 use crate::output::{self, JSON_VERSION, Table, painted};
 use crate::pmix::ALL_RANKS;
 use crate::pmix::sys::*;
-use crate::site::{NO_FABRIC, Site};
+use crate::site::{NO_FABRIC, Site, SiteArgs};
 use crate::{Failure, Outcome};
 use client::Client;
 use nearnic_core::audit::Severity;
@@ -23,8 +23,31 @@ use nearnic_core::probe::process::{self, say};
 use nearnic_core::text::{counted, joined};
 use serde_json::json;
 use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
 
-pub fn run(args: &Verify) -> Outcome {
+/// Run as the job, and check that each rank has what it should
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  prterun -n 8 nearnic verify
+  srun --mpi=pmix -N 2 -n 16 ./wrapper.sh nearnic verify")]
+pub struct Args {
+    /// How long to wait for the other ranks
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "30")]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub expected: PerRank,
+    /// The PMIx library to use
+    #[arg(long, value_name = "FILE")]
+    pub libpmix: Option<PathBuf>,
+    /// How to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub format: Format,
+    #[command(flatten)]
+    pub site: SiteArgs,
+}
+
+pub fn run(args: &Args) -> Outcome {
     // Launchers give ranks a terminal, wherever their own output goes.
     if launcher().rank().is_some() {
         anstream::ColorChoice::Never.write_global();
@@ -81,7 +104,7 @@ pub fn run(args: &Verify) -> Outcome {
     outcome
 }
 
-fn own_report(args: &Verify, client: Option<&Client>) -> Result<RankReport, Failure> {
+fn own_report(args: &Args, client: Option<&Client>) -> Result<RankReport, Failure> {
     let site = site(args, client)?;
     let view = site.view()?;
     if view.node.cards.is_empty() {
@@ -115,7 +138,7 @@ fn own_report(args: &Verify, client: Option<&Client>) -> Result<RankReport, Fail
 }
 
 /// On a machine with no card, a launcher that replays one is what there is to check.
-fn site(args: &Verify, client: Option<&Client>) -> Result<Site, Failure> {
+fn site(args: &Args, client: Option<&Client>) -> Result<Site, Failure> {
     let site = Site::load(&args.site)?;
     let client = client.filter(|_| !site.replayed && site.machine.node.cards.is_empty());
     let shared = [PMIX_HWLOC_XML_V2, PMIX_HWLOC_XML_V1]
