@@ -1,7 +1,7 @@
 # Each target is a script in ci/, whose first lines say what it takes.
 export PREFIX DESTDIR COMPONENTDIR
 
-.PHONY: all demo test lint soak fuzz bench package install install-user uninstall uninstall-user clean
+.PHONY: all demo demo-rdma test check lint format soak fuzz bench package install install-user uninstall uninstall-user clean
 
 all:
 	ci/build
@@ -11,9 +11,25 @@ demo:
 	ci/build
 	ci/demo
 
+# Two virtual nodes with a real RDMA stack.
+demo-rdma:
+	ci/setup rig
+	ci/build
+	tests/rig/setup
+	tests/rig/demo
+
 test lint package:
 	ci/setup $@
 	ci/$@
+
+# The lints, and the tests that need no launcher.
+check:
+	ci/setup lint
+	ci/test quick
+
+format:
+	ci/setup lint
+	ci/lint fix
 
 # The long forms of the tests that keep a daemon up.
 soak:
@@ -29,7 +45,7 @@ fuzz:
 bench:
 	ci/setup test
 	ci/build bench
-	ci/bench
+	status=0; for bench in ci/bench $(wildcard tests/bench/*.bench tests/*/bench); do $$bench || status=1; done; exit $$status
 
 install install-user:
 	ci/build if-needed

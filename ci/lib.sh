@@ -6,13 +6,47 @@ target=${CARGO_TARGET_DIR:-$root/target}
 release=$target/release
 # conda-forge's builds, which ci/setup installs.
 hosts=${XDG_CACHE_HOME:-$HOME/.cache}/nearnic
+openmpi4=$hosts/openmpi4
 openmpi5=$hosts/openmpi5
 pmix6=$hosts/pmix6
 portable=$hosts/portable
 old_hwloc=$hosts/old-hwloc
+oldest_rust=$hosts/oldest-rust
+deny=$hosts/deny
 
 portable_sysroot() { echo "$portable"/*-conda-linux-gnu/sysroot; }
 manifest_field() { sed -n "s/^$1 = \"\(.*\)\"/\1/p" "$root/Cargo.toml"; }
+
+# debian PACKAGE...: installs those that are missing.
+debian() {
+    local package absent=() as_root=()
+    if ! command -v apt-get >/dev/null; then
+        echo "This is no Debian system, so install the equivalents of: $*"
+        return
+    fi
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || absent+=("$package")
+    done
+    ((${#absent[@]})) || return 0
+    ((EUID == 0)) || as_root=(sudo)
+    echo "Installing ${absent[*]}"
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${absent[@]}" >/dev/null
+}
+
+# conda PREFIX PACKAGE...: installs from conda-forge, once. Where that fails, the tests that need it say so.
+conda() {
+    local prefix=$1
+    shift
+    [[ $(cat "$prefix/.complete" 2>/dev/null) != "$*" ]] || return 0
+    if ! command -v micromamba >/dev/null; then
+        echo "Without micromamba, conda-forge's $* is not installed."
+    elif rm -rf "$prefix" && micromamba create -y -q -p "$prefix" -c conda-forge "$@" >/dev/null; then
+        echo "$*" >"$prefix/.complete"
+    else
+        echo "conda-forge's $* could not be installed."
+    fi
+}
 
 as_root_inside=()
 ((EUID == 0)) || as_root_inside=(--map-root-user)
