@@ -1,0 +1,185 @@
+//! The calling thread's CPU mask and memory policy, both of which survive `exec`.
+//!
+//! The masks are sized here, since libc's and rustix's end at 1,024 CPUs.
+
+use libc::{c_int, c_long, c_ulong};
+use nearnic_core::node::CpuSet;
+use std::io;
+
+const WORD_BITS: usize = c_ulong::BITS as usize;
+/// Above what any kernel can be built for. `get_mempolicy` takes no more than a page of bits.
+const MASK_BITS: usize = 32_768;
+/// From Linux 5.15.
+const MPOL_PREFERRED_MANY: c_int = 5;
+/// The bits of a mode that are not its flags.
+const MODE_BITS: c_int = 0xff;
+
+/// What the kernel refused. The other half of a binding is still applied, as it is useful alone.
+#[derive(Debug, thiserror::Error)]
+pub enum BindError {
+    /// The CPU mask was refused.
+    #[error("the kernel refuses cores {0}: {1}")]
+    Cpus(CpuSet, io::Error),
+    /// The memory policy was refused.
+    #[error("the kernel refuses the memory of NUMA nodes {0}: {1}")]
+    Memory(CpuSet, io::Error),
+    /// Both were refused.
+    #[error("{0}, and {1}")]
+    Both(Box<BindError>, Box<BindError>),
+}
+
+/// Binds this thread to `cpus`, and its memory to NUMA nodes: strictly, or by preference.
+pub fn bind(cpus: Option<&CpuSet>, memory: Option<(&CpuSet, bool)>) -> Result<(), BindError> {
+    let cpus = cpus.and_then(|cpus| Some(BindError::Cpus(cpus.clone(), set_affinity(cpus).err()?)));
+    let memory = memory.and_then(|(nodes, strict)| {
+        let refusal = set_memory(nodes, strict).err()?;
+        Some(BindError::Memory(nodes.clone(), refusal))
+    });
+    match (cpus, memory) {
+        (None, None) => Ok(()),
+        (Some(cpus), Some(memory)) => Err(BindError::Both(cpus.into(), memory.into())),
+        (Some(error), None) | (None, Some(error)) => Err(error),
+    }
+}
+
+/// The CPUs that this thread may run on.
+pub fn affinity() -> io::Result<CpuSet> {
+    let mut mask = [0; MASK_BITS / WORD_BITS];
+    let bytes = size_of_val(&mask);
+    // SAFETY: the kernel writes at most `bytes` to the mask.
+    checked(unsafe { libc::syscall(libc::SYS_sched_getaffinity, 0, bytes, mask.as_mut_ptr()) })?;
+    Ok(members(&mask))
+}
+
+/// The NUMA nodes that this thread's memory policy names, and whether it allows no others.
+/// `None` is the kernel's default, which takes memory beside the CPU that first touches it.
+pub fn memory_policy() -> io::Result<Option<(CpuSet, bool)>> {
+    let (mut mode, mut mask): (c_int, _) = (0, [0; MASK_BITS / WORD_BITS]);
+    // SAFETY: the kernel writes one int, and at most `MASK_BITS` to the mask. It is given no address.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_get_mempolicy,
+            &raw mut mode,
+            mask.as_mut_ptr(),
+            MASK_BITS,
+            0_usize,
+            0_usize,
+        )
+    })?;
+    let nodes = members(&mask);
+    let strict = mode & MODE_BITS == libc::MPOL_BIND;
+    Ok((!nodes.is_empty()).then_some((nodes, strict)))
+}
+
+fn set_affinity(cpus: &CpuSet) -> io::Result<()> {
+    let mask = mask_of(cpus);
+    let bytes = size_of_val(mask.as_slice());
+    // SAFETY: the kernel reads at most `bytes` of the mask.
+    checked(unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, bytes, mask.as_ptr()) })
+}
+
+fn set_memory(nodes: &CpuSet, strict: bool) -> io::Result<()> {
+    if strict {
+        return set_mempolicy(libc::MPOL_BIND, nodes);
+    }
+    if nodes.iter().count() == 1 {
+        return set_mempolicy(libc::MPOL_PREFERRED, nodes);
+    }
+    set_mempolicy(MPOL_PREFERRED_MANY, nodes).or_else(|refusal| {
+        let nothing = CpuSet::default();
+        // A kernel that knows the mode would have taken nodes that it lets us bind to.
+        set_mempolicy(libc::MPOL_BIND, nodes).map_err(|_| refusal)?;
+        // An older one prefers one node only, which is far from the cores of the others. Its default is not.
+        set_mempolicy(libc::MPOL_DEFAULT, &nothing)
+    })
+}
+
+fn set_mempolicy(mode: c_int, nodes: &CpuSet) -> io::Result<()> {
+    let mask = mask_of(nodes);
+    // The kernel reads one bit fewer than it is told.
+    let bits = mask.len() * WORD_BITS + 1;
+    // SAFETY: so it reads exactly the mask.
+    checked(unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), bits) })
+}
+
+fn checked(result: c_long) -> io::Result<()> {
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
+}
+
+fn mask_of(set: &CpuSet) -> Vec<c_ulong> {
+    let mut mask = vec![0; set.iter().last().unwrap_or(0) / WORD_BITS + 1];
+    for member in set.iter() {
+        mask[member / WORD_BITS] |= 1 << (member % WORD_BITS);
+    }
+    mask
+}
+
+fn members(mask: &[c_ulong]) -> CpuSet {
+    let words = mask.iter().enumerate().filter(|(_, word)| **word != 0);
+    words
+        .flat_map(|(index, word)| {
+            let bits = (0..WORD_BITS).filter(move |bit| (word >> bit) & 1 == 1);
+            bits.map(move |bit| index * WORD_BITS + bit)
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn set(list: &str) -> CpuSet {
+        list.parse().unwrap()
+    }
+
+    fn kernels_view() -> String {
+        let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
+        let mut lines = status.lines();
+        let list = lines.find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+        list.unwrap().trim().to_owned()
+    }
+
+    #[test]
+    fn masks_go_past_1024_cpus() {
+        let cpus = set("0,63-64,1023-1025,8191");
+        assert_eq!(mask_of(&cpus)[1024 / WORD_BITS], 0b11);
+        assert_eq!(members(&mask_of(&cpus)), cpus);
+    }
+
+    #[test]
+    fn the_kernel_takes_a_long_mask() {
+        assert_eq!(affinity().unwrap().to_string(), kernels_view());
+        let last = affinity().unwrap().iter().last().unwrap();
+        bind(Some(&set(&format!("{last},20000"))), None).unwrap();
+        assert_eq!(kernels_view(), last.to_string());
+    }
+
+    #[test]
+    fn memory_is_preferred_or_bound() {
+        if memory_policy().is_err() {
+            // Containers often forbid the calls; then binding must say so.
+            assert!(bind(None, Some((&set("0"), false))).is_err());
+            return;
+        }
+        for strict in [false, true] {
+            bind(None, Some((&set("0"), strict))).unwrap();
+            assert_eq!(memory_policy().unwrap(), Some((set("0"), strict)));
+        }
+        bind(None, Some((&set("0-1"), false))).unwrap();
+        assert!(memory_policy().unwrap().is_none_or(|policy| !policy.1));
+    }
+
+    #[test]
+    fn a_refusal_is_one_message_and_changes_nothing() {
+        let before = kernels_view();
+        let error = bind(Some(&set("20000")), Some((&set("1000-1001"), false))).unwrap_err();
+        let message = error.to_string();
+        assert!(message.starts_with("the kernel refuses cores 20000: "));
+        assert!(message.contains(", and the kernel refuses the memory of NUMA nodes 1000-1001: "));
+        assert_eq!(kernels_view(), before);
+    }
+}
