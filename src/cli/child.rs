@@ -1,11 +1,36 @@
 //! Running what may crash or hang in a child process, under a deadline.
+//!
+//! [`probe`] names a hidden command of this program, and [`run`] runs that or any other. A probe reports each fact with
+//! [`tell`] as soon as it has it, so the parent knows how far it came even if it then died.
 
+use crate::Failure;
 use rustix::process::{Pid, Signal, kill_process_group};
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
 use std::time::{Duration, Instant};
+
+/// Why a child could not be run at all. One that ran and failed is an [`End`].
+#[derive(Debug, thiserror::Error)]
+pub enum ChildError {
+    #[error("cannot find myself: {0}")]
+    OwnPath(io::Error),
+    #[error("cannot run a child process: {0}")]
+    Run(#[from] io::Error),
+}
+
+impl From<ChildError> for Failure {
+    fn from(error: ChildError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<ChildError> for String {
+    fn from(error: ChildError) -> Self {
+        error.to_string()
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum End {
@@ -36,23 +61,19 @@ pub fn tell(key: &str, value: impl std::fmt::Display) {
     let _ = writeln!(io::stdout(), "\nprobe {key}={value}");
 }
 
-pub fn probe(name: &str) -> Result<Command, String> {
-    let mut command = Command::new(
-        std::env::current_exe().map_err(|error| format!("cannot find myself: {error}"))?,
-    );
+/// The command that runs this program's hidden probe `name`.
+pub fn probe(name: &str) -> Result<Command, ChildError> {
+    let mut command = Command::new(std::env::current_exe().map_err(ChildError::OwnPath)?);
     command.args(["internal-probe", name]);
     Ok(command)
 }
 
-pub fn run(command: Command, input: &[u8], deadline: Duration) -> Result<Finished, String> {
-    supervise(command, input, deadline)
-        .map_err(|error| format!("cannot run a child process: {error}"))
-}
-
-fn supervise(mut command: Command, input: &[u8], deadline: Duration) -> io::Result<Finished> {
+/// Runs `command` on `input`, and kills its whole process group at the deadline.
+pub fn run(mut command: Command, input: &[u8], deadline: Duration) -> Result<Finished, ChildError> {
     // Files, not pipes, which a grandchild could hold open. In memory, since a node's /tmp may be full.
-    let memory_file =
-        || rustix::fs::memfd_create("nearnic", rustix::fs::MemfdFlags::CLOEXEC).map(File::from);
+    let memory_file = || -> io::Result<File> {
+        Ok(rustix::fs::memfd_create("nearnic", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+    };
     let (mut stdin, stdout, stderr) = (memory_file()?, memory_file()?, memory_file()?);
     stdin.write_all(input)?;
     stdin.rewind()?;
@@ -71,7 +92,7 @@ fn supervise(mut command: Command, input: &[u8], deadline: Duration) -> io::Resu
         }
         if started.elapsed() > deadline {
             // Not waited for: a process stuck in a driver may never die.
-            kill_process_group(Pid::from_child(&child), Signal::KILL)?;
+            kill_process_group(Pid::from_child(&child), Signal::KILL).map_err(io::Error::from)?;
             break End::Hung;
         }
         std::thread::sleep(Duration::from_millis(1));

@@ -1,11 +1,34 @@
 //! Loading PMIx, MPI and CUDA at run time, so that the command works where they are absent.
 
+use crate::Failure;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use nearnic_core::text::printable;
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 pub const PMIX: &[&str] = &["libpmix.so.2"];
+
+/// Why a library, or one of its symbols, is not to be had.
+#[derive(Debug, thiserror::Error)]
+pub enum LibraryError {
+    /// The loader's own words.
+    #[error("{0}")]
+    Unloadable(String),
+    #[error("it has no {0}")]
+    NoSymbol(String),
+}
+
+impl From<LibraryError> for Failure {
+    fn from(error: LibraryError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<LibraryError> for String {
+    fn from(error: LibraryError) -> Self {
+        error.to_string()
+    }
+}
 
 /// Never unloaded, so its symbols stay valid.
 pub struct Loaded {
@@ -36,7 +59,7 @@ pub fn launcher_prefix() -> Option<PathBuf> {
 }
 
 /// Loads `explicit`, or else one of `names`: from LD_LIBRARY_PATH, from beside the launcher on PATH, from the system.
-pub fn load(explicit: Option<&Path>, names: &[&str]) -> Result<Loaded, String> {
+pub fn load(explicit: Option<&Path>, names: &[&str]) -> Result<Loaded, LibraryError> {
     let search = folders("LD_LIBRARY_PATH")
         .into_iter()
         .chain(launcher_prefix().map(|prefix| prefix.join("lib")));
@@ -61,16 +84,18 @@ pub fn load(explicit: Option<&Path>, names: &[&str]) -> Result<Loaded, String> {
             Err(error) => errors.push(printable(&error.to_string())),
         }
     }
-    Err(errors.into_iter().next().unwrap_or_default())
+    Err(LibraryError::Unloadable(
+        errors.into_iter().next().unwrap_or_default(),
+    ))
 }
 
 impl Loaded {
     /// # Safety
     /// `T` must be the symbol's type: a function pointer of the right signature, or a pointer to its data.
-    pub unsafe fn symbol<T: Copy>(&self, name: &str) -> Result<T, String> {
+    pub unsafe fn symbol<T: Copy>(&self, name: &str) -> Result<T, LibraryError> {
         // SAFETY: the caller's promise, and the library is never unloaded.
         unsafe { self.library.get::<T>(name.as_bytes()) }
             .map(|symbol| *symbol)
-            .map_err(|_| format!("it has no {name}"))
+            .map_err(|_| LibraryError::NoSymbol(name.into()))
     }
 }

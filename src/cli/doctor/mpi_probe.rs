@@ -22,7 +22,7 @@ pub fn probe(library: Option<&Path>) -> Outcome {
     child::forgo_core_dumps();
     let (result, cause) = match libraries::load(library, MPI) {
         Ok(mpi) => ask(&mpi)?,
-        Err(cause) => ("absent", cause),
+        Err(cause) => ("absent", cause.to_string()),
     };
     tell("cause", cause);
     tell("result", result);
