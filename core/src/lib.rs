@@ -18,6 +18,7 @@ pub mod node;
 pub mod place;
 pub mod probe;
 pub mod rails;
+mod released;
 pub mod request;
 pub mod settings;
 pub mod snapshot;

@@ -47,7 +47,14 @@ pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -
     text
 }
 
-/// "1 rail", "2 rails".
+/// Finds the one of `words` that is most like what someone typed.
+pub fn nearest_word<'a>(typed: &str, words: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed: String = typed.to_lowercase().chars().take(LONGEST_QUOTE).collect();
+    let distance = |word: &&str| (1000.0 * (1.0 - strsim::jaro_winkler(&typed, word))) as u32;
+    words.into_iter().min_by_key(distance)
+}
+
+/// Counts a noun, as in "1 rail" and "2 rails".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -1,34 +1,65 @@
-//! The few variables of an environment that bear on placement.
+//! A process's environment, as nearnic reads it.
+//!
+//! Any variable can be looked up. The few that bear on a plan are kept apart, so that a daemon can
+//! tell at little cost whether the next rank's environment is, for its purposes, the last one's.
 
-use crate::library::DIALECTS;
-use crate::request::visible;
-use crate::settings::TABLE;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 const OUR_PREFIX: &str = "NEARNIC_";
-const OTHERS: &[&str] = &[
+/// Tests hold this list to the tables of settings and libraries.
+const DECIDING: &[&str] = &[
+    OUR_PREFIX,
+    "MPI_IB_CARD_ORDER",
+    "MPI_IB_PORT_GID",
+    // Where the libraries' own files are.
     "HOME",
     "NCCL_CONF_FILE",
     "NCCL_TOPO_FILE",
+    "UCX_CONFIG_DIR",
+    // Device lists, and what rules them out.
+    "UCX_NET_DEVICES",
     "UCX_TLS",
+    "UCX_IB_ROCE_LOCAL_SUBNET",
+    "UCX_WARN_INVALID_CONFIG",
+    "NCCL_IB_HCA",
+    "NVSHMEM_HCA_LIST",
     "NVSHMEM_HCA_PE_MAPPING",
+    "PSM3_NIC",
+    "PSM3_HAL",
+    "PSM3_MULTIRAIL_MAP",
+    "FI_OPX_HFI_SELECT",
+    "HFI_UNIT",
+    "FI_CXI_DEVICE_NAME",
+    "FI_EFA_IFACE",
+    "MPICH_OFI_NIC_MAPPING",
+    "MPICH_OFI_NIC_POLICY",
+    "MPICH_OFI_NUM_NICS",
+    "MV2_IBA_HCA",
+    // GPUs.
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "ZE_AFFINITY_MASK",
+    "ZE_FLAT_DEVICE_HIERARCHY",
+    "SLURM_JOB_ID",
+    "SLURM_STEP_GPUS",
+    "SLURM_JOB_GPUS",
+    "SLURM_GPUS_ON_NODE",
+    "SLURMD_TRES_BIND",
+    // Threads.
+    "OMP_NUM_THREADS",
+    "OMP_PLACES",
+    "OMP_PROC_BIND",
+    "GOMP_CPU_AFFINITY",
+    "KMP_AFFINITY",
 ];
 
-/// The relevant names by a hash of their first bytes: every fork asks about every variable.
-static NAMES: LazyLock<[Vec<&str>; 256]> = LazyLock::new(|| {
+/// The deciding names by a hash of their first bytes: every fork asks about every variable.
+static BUCKETS: LazyLock<[Vec<&str>; 256]> = LazyLock::new(|| {
     let mut buckets = [const { Vec::new() }; 256];
-    let names = DIALECTS
-        .iter()
-        .map(|dialect| dialect.variable)
-        .chain(TABLE.iter().filter_map(|setting| setting.alias));
-    for name in names.chain(
-        visible::VARIABLES
-            .iter()
-            .chain(OTHERS)
-            .chain([&OUR_PREFIX])
-            .copied(),
-    ) {
-        buckets[bucket(name.as_bytes())].push(name);
+    for name in DECIDING {
+        buckets[bucket(name.as_bytes())].push(*name);
     }
     buckets
 });
@@ -39,15 +70,15 @@ fn bucket(entry: &[u8]) -> usize {
     })
 }
 
-fn is_relevant(entry: &[u8]) -> bool {
-    NAMES[bucket(entry)].iter().any(|&name| {
-        entry
-            .strip_prefix(name.as_bytes())
-            .is_some_and(|rest| rest.first() == Some(&b'=') || name == OUR_PREFIX)
+/// Takes `NAME=value` or a bare name.
+fn is_deciding(entry: &[u8]) -> bool {
+    BUCKETS[bucket(entry)].iter().any(|&name| {
+        let rest = entry.strip_prefix(name.as_bytes());
+        rest.is_some_and(|rest| matches!(rest.first(), Some(b'=') | None) || name == OUR_PREFIX)
     })
 }
 
-/// The name and the value of `NAME=value`.
+/// Splits `NAME=value` into its name and its value.
 pub fn split_entry(entry: &[u8]) -> (&[u8], &[u8]) {
     match entry.iter().position(|&byte| byte == b'=') {
         Some(at) => (&entry[..at], &entry[at + 1..]),
@@ -55,59 +86,94 @@ pub fn split_entry(entry: &[u8]) -> (&[u8], &[u8]) {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Vars(Vec<(String, String)>);
+/// An environment. The first entry of a name counts, and two environments are equal if they agree
+/// on the variables that bear on a plan.
+#[derive(Clone, Debug, Default)]
+pub struct Vars {
+    deciding: Vec<(String, String)>,
+    /// The other entries, each ended by a NUL.
+    others: Arc<Vec<u8>>,
+    /// A template can name any variable, so one entry more makes another environment.
+    count: usize,
+}
 
-impl Vars {
-    pub fn from_entries(entries: &[impl AsRef<[u8]>]) -> Self {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self(
-            relevant(entries)
-                .map(|(name, value)| (text(name), text(value)))
-                .collect(),
-        )
-    }
-
-    /// Whether [`Self::from_entries`] would give `self`; allocates nothing.
-    pub fn is_of(&self, entries: &[impl AsRef<[u8]>]) -> bool {
-        relevant(entries).eq(self
-            .iter()
-            .map(|(name, value)| (name.as_bytes(), value.as_bytes())))
-    }
-
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.iter()
-            .find(|entry| entry.0 == name)
-            .map(|entry| entry.1)
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0
-            .iter()
-            .map(|(name, value)| (name.as_str(), value.as_str()))
-    }
-
-    pub fn replace(&mut self, name: &str, value: Option<&str>) {
-        self.0.retain(|entry| entry.0 != name);
-        self.0
-            .extend(value.map(|value| (name.into(), value.into())));
-    }
-
-    pub fn only(&self, keep: impl Fn(&str) -> bool) -> Self {
-        Self(
-            self.0
-                .iter()
-                .filter(|entry| keep(&entry.0))
-                .cloned()
-                .collect(),
-        )
+impl PartialEq for Vars {
+    fn eq(&self, other: &Self) -> bool {
+        self.deciding == other.deciding
     }
 }
 
-fn relevant(entries: &[impl AsRef<[u8]>]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    entries
-        .iter()
-        .map(AsRef::as_ref)
-        .filter(|entry| is_relevant(entry))
-        .map(split_entry)
+impl Vars {
+    /// Reads `NAME=value` entries.
+    pub fn from_entries(entries: &[impl AsRef<[u8]>]) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let (mut deciding, mut others) = (Vec::new(), Vec::with_capacity(4096));
+        for entry in entries.iter().map(AsRef::as_ref) {
+            if is_deciding(entry) {
+                let (name, value) = split_entry(entry);
+                deciding.push((text(name), text(value)));
+            } else if others.try_reserve(entry.len() + 1).is_ok() {
+                others.extend(entry);
+                others.push(0);
+            }
+        }
+        Self {
+            deciding,
+            others: Arc::new(others),
+            count: entries.len(),
+        }
+    }
+
+    /// Tells, without allocating, whether `entries` would give the plan that `self` gives.
+    pub fn is_of(&self, entries: &[impl AsRef<[u8]>]) -> bool {
+        let theirs = entries.iter().map(AsRef::as_ref);
+        let theirs = theirs.filter(|entry| is_deciding(entry)).map(split_entry);
+        let ours = self.iter();
+        self.count == entries.len()
+            && theirs.eq(ours.map(|(name, value)| (name.as_bytes(), value.as_bytes())))
+    }
+
+    /// Returns the value of any variable.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        match self.iter().find(|entry| entry.0 == name) {
+            Some((_, value)) => Some(value),
+            None if is_deciding(name.as_bytes()) => None,
+            None => {
+                let (_, value) = self.others().find(|entry| entry.0 == name.as_bytes())?;
+                std::str::from_utf8(value).ok()
+            }
+        }
+    }
+
+    /// Lists the variables that bear on a plan, which include all of nearnic's own.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        let entries = self.deciding.iter();
+        entries.map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// Sets a variable, or removes it.
+    pub fn replace(&mut self, name: &str, value: Option<&str>) {
+        self.deciding.retain(|entry| entry.0 != name);
+        if !is_deciding(name.as_bytes()) {
+            let kept = self.others().filter(|entry| entry.0 != name.as_bytes());
+            let kept = kept.flat_map(|(name, value)| [name, b"=", value, b"\0"]);
+            self.others = Arc::new(kept.flatten().copied().collect());
+        }
+        let entry = value.map(|value| (name.into(), value.into()));
+        self.deciding.extend(entry);
+    }
+
+    /// Keeps those of [`Self::iter`] whose names `keep` accepts.
+    pub fn only(&self, keep: impl Fn(&str) -> bool) -> Self {
+        let kept = self.deciding.iter().filter(|entry| keep(&entry.0));
+        Self {
+            deciding: kept.cloned().collect(),
+            ..Self::default()
+        }
+    }
+
+    fn others(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let entries = self.others.split(|&byte| byte == 0);
+        entries.filter(|entry| !entry.is_empty()).map(split_entry)
+    }
 }

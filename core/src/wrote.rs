@@ -37,6 +37,15 @@ pub fn record(written: &[(&str, String)]) -> String {
     record
 }
 
+/// Tells whether `name` still holds what an outer launch wrote.
+pub fn is_unchanged(vars: &Vars, name: &str) -> bool {
+    let entries = vars.get(WROTE).unwrap_or_default().split(',');
+    let mut entries = entries.filter_map(|entry| entry.split_once(':'));
+    let recorded = entries.find(|entry| entry.0 == name);
+    let recorded = recorded.and_then(|entry| u32::from_str_radix(entry.1, 16).ok());
+    recorded.is_some() && recorded == vars.get(name).map(hash)
+}
+
 /// The variables that still hold what an outer launch wrote.
 pub fn outer_writes(vars: &Vars) -> Vec<&'static str> {
     let Some(record) = vars.get(WROTE) else {

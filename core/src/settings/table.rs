@@ -1,44 +1,71 @@
 //! The one table of settings. MCA parameters, variables, flags and the manual all come from it.
 
 use super::values::{self, Globs};
-use super::{MAX_VALUE_BYTES, Settings};
+use super::{MAX_VALUE_BYTES, Settings, assign, devices, template};
 use crate::node::Subnet;
-use crate::text::trimmed;
+use crate::text::{nearest_word, trimmed};
 
+/// What sort of value a setting takes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
+    /// It is on or off.
     Switch,
+    /// It has a syntax of its own.
     Text,
+    /// It is a list of patterns, which may be empty.
     Globs,
-    /// Never forwarded, and never taken from a job by a process that runs as root.
+    /// It is a path: never forwarded, and never taken from a job by a process that runs as root.
     Path,
 }
 
+/// One row of the table.
 pub struct Setting {
+    /// This is its key in the site file, and with dashes its flag.
     pub name: &'static str,
+    /// A job gives it in this variable.
     pub variable: &'static str,
-    /// HP-MPI's variable for the same thing.
+    /// This is HP-MPI's variable for the same thing.
     pub alias: Option<&'static str>,
+    /// This is the sort of value that it takes.
     pub kind: Kind,
+    /// This value counts where none is given.
     pub default: &'static str,
+    /// This line explains it to a user.
     pub help: &'static str,
     apply: fn(&mut Settings, &str) -> Result<(), String>,
 }
 
 impl Setting {
-    /// Dashes and case do not matter.
+    /// Finds a setting by its name. Dashes and case do not matter.
     pub fn named(name: &str) -> Option<&'static Self> {
         let name = name.trim().to_ascii_lowercase().replace('-', "_");
         TABLE.iter().find(|setting| setting.name == name)
     }
 
+    /// Finds the setting whose name is most like `name`.
+    pub fn nearest(name: &str) -> &'static Self {
+        let nearest = nearest_word(name, TABLE.iter().map(|setting| setting.name));
+        nearest.and_then(Self::named).unwrap_or(&TABLE[0])
+    }
+
+    /// Returns the name of its parameter in PMIx.
+    pub fn parameter(&self) -> String {
+        format!("{}{}", super::PARAMETER_PREFIX, self.name)
+    }
+
+    /// Lists the variables that give it; the last one wins.
+    pub fn variables(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.alias.into_iter().chain([self.variable])
+    }
+
+    /// Finds the setting that a variable gives.
     pub fn of_variable(variable: &str) -> Option<&'static Self> {
         TABLE
             .iter()
             .find(|setting| setting.variable == variable || setting.alias == Some(variable))
     }
 
-    /// The error says what would be valid.
+    /// Checks a value. The error says what would be valid.
     pub fn check(&self, value: &str) -> Result<(), String> {
         self.read(&mut Settings::default(), value)
     }
@@ -57,6 +84,7 @@ impl Setting {
 macro_rules! settings {
     ($($name:literal $variable:literal $(or $alias:literal)?, $kind:ident = $default:literal, $help:literal,
        $field:ident: $parse:expr;)*) => {
+        /// Every setting, in the order of the manual.
         pub const TABLE: &[Setting] = &[$(Setting {
             name: $name,
             variable: $variable,
@@ -81,13 +109,13 @@ settings! {
         policy: values::policy;
     "card_order" "NEARNIC_CARD_ORDER" or "MPI_IB_CARD_ORDER", Text = "",
         "One entry for each local rank, wrapping: CARD[:PORT] as numbers from 0, or NAME[:PORT]",
-        card_order: values::card_order;
+        card_order: devices::card_order;
     "ports_per_rank" "NEARNIC_PORTS_PER_RANK", Text = "",
         "At most this many ports for a rank; with round-robin, this many, from the following cards",
         ports_per_rank: values::ports_per_rank;
     "devices" "NEARNIC_DEVICES", Text = "",
-        "The cards to use: names or globs, with optional ports; a leading ^ negates the whole list",
-        devices: |text| values::devices(text).map(Some);
+        "The cards to use: names, globs, ranges such as mlx5_[0-3] or PCI addresses, with optional ports; a leading ^ negates the whole list",
+        devices: |text| devices::filter(text).map(Some);
     "subnet" "NEARNIC_SUBNET" or "MPI_IB_PORT_GID", Text = "",
         "Use only ports with this subnet prefix, given alone or as a whole GID",
         subnet: |text| Subnet::parse(text).map(Some).ok_or("use a prefix such as fec0:0:0:1, or a whole GID".into());
@@ -98,11 +126,20 @@ settings! {
         "What NCCL_IB_HCA lists: the rails of the node, or the ports of the rank",
         nccl_per_rank: |text| values::choice(text, &[("node", false), ("rank", true)]);
     "libraries" "NEARNIC_LIBRARIES", Text = "auto",
-        "Whose variables to write: auto (by fabric), none, or any of ucx, nccl, nvshmem, psm3, opx, psm2, cxi, efa",
+        "Whose variables to write: auto (by fabric), none, or any of ucx, nccl, nvshmem, psm3, opx, psm2, cxi, efa, cray-mpich, mvapich",
         libraries: values::libraries;
+    "assign" "NEARNIC_ASSIGN", Text = "none",
+        "What else each rank gets: all, none, or any of gpus, cores, memory, strict-memory, threads",
+        assign: assign::parse;
     "assign_gpus" "NEARNIC_ASSIGN_GPUS", Switch = "0",
-        "Also give each rank one of the visible GPUs, near its cores",
+        "Another way to say assign=gpus",
         assign_gpus: values::switch;
+    "env" "NEARNIC_ENV", Text = "",
+        "More variables to write, as NAME=TEMPLATE;... with {local_rank}, {gpus}, {cores}, {memory}, {cards} and {ports}",
+        env: template::parse;
+    "observe" "NEARNIC_OBSERVE", Switch = "0",
+        "Change nothing, and log to syslog what each job has and what it would get",
+        observe: values::switch;
     "nccl_topo_file" "NEARNIC_NCCL_TOPO_FILE", Path = "",
         "NCCL topology file with the PCI layout of a flat virtual machine; by default the one NCCL would read",
         nccl_topo_file: |text| Ok(Some(text.into()));

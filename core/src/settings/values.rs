@@ -1,20 +1,26 @@
-//! The syntax of each kind of value. An error says what would be valid.
+//! The syntax of the simpler values: words, switches, numbers and globs. An error says what would be valid.
 
-use crate::env::dialect::{DIALECTS, Dialect};
-use crate::node::{Card, Port};
-use crate::text::{entries, is_plain_name, joined, printable, quoted};
+use crate::library::{DIALECTS, Dialect};
+use crate::text::{entries, joined};
 use wildmatch::WildMatch;
 
 const MAX_PORTS_PER_RANK: usize = 1024;
 
+/// How ranks get cards.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Policy {
+    /// The best evidence decides: the launcher's choice, the rank's GPUs, or its cores.
     #[default]
     Auto,
+    /// Local ranks take the visible GPUs' cards in turn.
     Gpu,
+    /// A rank gets the cards nearest its cores.
     Cpu,
+    /// Local ranks take the cards in turn.
     RoundRobin,
+    /// Neighbouring ranks share a port.
     Block,
+    /// Nothing is read or written.
     Off,
 }
 
@@ -39,10 +45,12 @@ pub fn policy(text: &str) -> Result<Policy, String> {
             ("round-robin", RoundRobin),
             ("block", Block),
             ("off", Off),
+            ("none", Off),
         ],
     )
 }
 
+/// Reads `1`, `yes`, `off` and the like. The error says what would be valid.
 pub fn switch(text: &str) -> Result<bool, String> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "true" | "yes" | "on" | "y" | "t" | "enabled" => Ok(true),
@@ -66,102 +74,18 @@ pub fn ports_per_rank(text: &str) -> Result<Option<usize>, String> {
 pub struct Globs(Vec<WildMatch>);
 
 impl Globs {
+    /// Reads a list of patterns.
     pub fn new(list: &str) -> Self {
         Self(entries(list).map(WildMatch::new).collect())
     }
 
+    /// Tells whether any of the patterns matches `name`.
     pub fn matches(&self, name: &str) -> bool {
         self.0.iter().any(|glob| glob.matches(name))
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct CardEntry {
-    pub card: CardRef,
-    /// Counts from 0 after a number, as HP-MPI does, and is the port's own number after a name.
-    pub port: Option<u32>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum CardRef {
-    Number(usize),
-    Name(String),
-}
-
-/// The `CARD[:PORT]` entries of a list, which may have spaces around its colons.
-fn cards_and_ports(list: &str) -> Result<Vec<(String, Option<u32>)>, String> {
-    let list = joined(list.split(':').map(str::trim), ":");
-    let parsed = entries(&list).map(|entry| match entry.split_once(':') {
-        None => Ok((entry.into(), None)),
-        Some((card, "*")) => Ok((card.into(), None)),
-        Some((card, port)) => Ok((
-            card.into(),
-            Some(
-                port.parse()
-                    .map_err(|_| format!("{} is no port", quoted(port)))?,
-            ),
-        )),
-    });
-    let parsed: Vec<_> = parsed.collect::<Result<_, String>>()?;
-    if parsed.is_empty() {
-        Err("it names no card".into())
-    } else {
-        Ok(parsed)
-    }
-}
-
-pub fn card_order(text: &str) -> Result<Vec<CardEntry>, String> {
-    let entry = |(card, port): (String, _)| match card.parse() {
-        Ok(number) => Ok(CardEntry {
-            card: CardRef::Number(number),
-            port,
-        }),
-        Err(_) if is_plain_name(&card) && !card.starts_with('-') => Ok(CardEntry {
-            card: CardRef::Name(card),
-            port,
-        }),
-        Err(_) => Err(format!("{} is no card", quoted(&card))),
-    };
-    let order = cards_and_ports(text).and_then(|list| list.into_iter().map(entry).collect());
-    order.map_err(|cause| format!("{cause}; use a list such as 0,1:1 or mlx5_0,mlx5_1:1"))
-}
-
-#[derive(Clone, Debug)]
-pub struct DeviceFilter {
-    /// For messages. A valid list may hold line breaks, which are spelled out here.
-    pub text: String,
-    pub excluding: bool,
-    patterns: Vec<(WildMatch, Option<u32>)>,
-}
-
-impl DeviceFilter {
-    pub fn admits(&self, card: &Card, port: &Port) -> bool {
-        let listed = self.patterns.iter().any(|(glob, number)| {
-            number.is_none_or(|number| number == port.number)
-                && card.all_names().any(|name| glob.matches(name))
-        });
-        listed != self.excluding
-    }
-}
-
-pub fn devices(text: &str) -> Result<DeviceFilter, String> {
-    let list = text.strip_prefix('^');
-    // NCCL users write a leading = for exact names, which ours always are.
-    let names = list.unwrap_or(text).trim_start().trim_start_matches('=');
-    let pattern = |(name, port): (String, _)| match is_plain_name(&name.replace(['*', '?'], "_")) {
-        true => Ok((WildMatch::new_case_insensitive(&name), port)),
-        false => Err(format!("{} is no name or glob", quoted(&name))),
-    };
-    let patterns = cards_and_ports(names).and_then(|list| list.into_iter().map(pattern).collect());
-    let patterns = patterns
-        .map_err(|cause| format!("{cause}; use a list such as mlx5_0,mlx5_1:1 or ^mlx5_bond_*"))?;
-    Ok(DeviceFilter {
-        text: printable(text),
-        excluding: list.is_some(),
-        patterns,
-    })
-}
-
+/// The `libraries` setting.
 #[derive(Clone, Debug, Default)]
 pub struct Libraries {
     by_fabric: bool,
@@ -169,6 +93,7 @@ pub struct Libraries {
 }
 
 impl Libraries {
+    /// Tells whether this library's variable is to be written.
     pub fn wants(&self, dialect: &Dialect) -> bool {
         (self.by_fabric && dialect.by_default) || self.named.contains(&dialect.library)
     }

@@ -1,0 +1,3 @@
+//! The first release's Rust interface, as thin adapters over today's.
+
+mod settings;

@@ -1,0 +1,137 @@
+//! The `env` setting: any variable, written from a template such as `MY_NIC={cards}`.
+//!
+//! As text it is `NAME=TEMPLATE;NAME=TEMPLATE`, where a backslash makes the next semicolon or
+//! backslash plain. In a template `{{` and `}}` stand for braces.
+
+use super::values::choice;
+use crate::text::quoted;
+
+/// What a template can ask about a rank.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Field {
+    /// This is its number on the node.
+    LocalRank,
+    /// These are its GPUs' numbers.
+    Gpus,
+    /// These are its CPUs.
+    Cores,
+    /// These are its NUMA nodes.
+    Memory,
+    /// These are its cards' names.
+    Cards,
+    /// These are its ports, as `card:port`.
+    Ports,
+}
+
+const FIELDS: [(&str, Field); 6] = [
+    ("local_rank", Field::LocalRank),
+    ("gpus", Field::Gpus),
+    ("cores", Field::Cores),
+    ("memory", Field::Memory),
+    ("cards", Field::Cards),
+    ("ports", Field::Ports),
+];
+
+#[derive(Clone, Debug, PartialEq)]
+enum Piece {
+    Text(String),
+    Field(Field),
+}
+
+/// The variables of the `env` setting.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Templates(Vec<(String, Vec<Piece>)>);
+
+impl Templates {
+    /// Tells whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Fills in each template. One that asks for an empty field has no value, since an empty list
+    /// means "nothing" or "abort" to many libraries.
+    pub fn filled(
+        &self,
+        value: impl Fn(Field) -> String,
+    ) -> impl Iterator<Item = (&str, Option<String>)> {
+        self.0.iter().map(move |(name, pieces)| {
+            let filled = pieces.iter().map(|piece| match piece {
+                Piece::Text(text) => Some(text.clone()),
+                Piece::Field(field) => Some(value(*field)).filter(|value| !value.is_empty()),
+            });
+            (name.as_str(), filled.collect())
+        })
+    }
+}
+
+/// One variable as an entry of the setting's text.
+pub fn entry(name: &str, template: &str) -> String {
+    let plain = |text: &str| text.replace('\\', "\\\\").replace(';', "\\;");
+    format!("{}={}", plain(name), plain(template))
+}
+
+pub fn parse(text: &str) -> Result<Templates, String> {
+    let mut templates = Templates::default();
+    for entry in split(text).iter().filter(|entry| !entry.trim().is_empty()) {
+        if entry.trim().eq_ignore_ascii_case("none") {
+            templates.0.clear();
+            continue;
+        }
+        let named = entry
+            .split_once('=')
+            .map(|(name, rest)| (name.trim(), rest));
+        let Some((name, template)) = named.filter(|entry| is_variable(entry.0)) else {
+            let example = r"use NAME=TEMPLATE;NAME=TEMPLATE, and \; for a semicolon";
+            return Err(format!("{} sets no variable; {example}", quoted(entry)));
+        };
+        if name.starts_with("NEARNIC_") {
+            return Err(format!("{name} is nearnic's own"));
+        }
+        templates.0.retain(|earlier| earlier.0 != name);
+        templates.0.push((name.into(), pieces(template)?));
+    }
+    Ok(templates)
+}
+
+fn is_variable(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+fn split(text: &str) -> Vec<String> {
+    let (mut entries, mut entry) = (Vec::new(), String::new());
+    let mut chars = text.chars().peekable();
+    while let Some(c) = chars.next() {
+        match c {
+            ';' => entries.push(std::mem::take(&mut entry)),
+            '\\' => entry.push(chars.next_if(|c| matches!(c, ';' | '\\')).unwrap_or(c)),
+            _ => entry.push(c),
+        }
+    }
+    entries.push(entry);
+    entries
+}
+
+fn pieces(template: &str) -> Result<Vec<Piece>, String> {
+    if template.contains('\0') {
+        return Err("a variable cannot hold a NUL".into());
+    }
+    let (mut pieces, mut rest) = (Vec::new(), template);
+    while let Some(at) = rest.find(['{', '}']) {
+        let (text, braced) = rest.split_at(at);
+        pieces.push(Piece::Text(text.into()));
+        if braced.starts_with("{{") || braced.starts_with("}}") {
+            pieces.push(Piece::Text(braced[..1].into()));
+            rest = &braced[2..];
+            continue;
+        }
+        let field = braced.strip_prefix('{').and_then(|it| it.split_once('}'));
+        let (name, after) = field.ok_or("a brace has no partner; double it to write one")?;
+        let field = choice(name, &FIELDS);
+        let field = field.map_err(|valid| format!("{} is no field; {valid}", quoted(name)))?;
+        pieces.push(Piece::Field(field));
+        rest = after;
+    }
+    pieces.push(Piece::Text(rest.into()));
+    Ok(pieces)
+}
