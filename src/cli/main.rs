@@ -5,6 +5,7 @@ mod child;
 mod doctor;
 mod exec;
 mod libraries;
+mod man;
 mod output;
 mod plan;
 #[path = "../pmix/mod.rs"]
@@ -118,48 +119,10 @@ fn run(command: Command) -> Outcome {
             output::print(&String::from_utf8_lossy(&script)).map(|()| true)
         }
         Command::Man => {
-            output::print(&man_page().map_err(|error| error.to_string())?).map(|()| true)
+            output::print(&man::page(&Cli::command()).map_err(|error| error.to_string())?).map(|()| true)
         }
         Command::Probe(Probe::Topology) => site::probe_topology(),
         Command::Probe(Probe::Pmix { library }) => doctor::pmix::probe(library.as_deref()),
         Command::Probe(Probe::Mpi { library }) => doctor::mpi_probe::probe(library.as_deref()),
     }
-}
-
-/// One page, with a section for each command.
-fn man_page() -> std::io::Result<String> {
-    let mut page = Vec::new();
-    let top = clap_mangen::Man::new(Cli::command());
-    top.render_title(&mut page)?;
-    top.render_name_section(&mut page)?;
-    top.render_synopsis_section(&mut page)?;
-    top.render_description_section(&mut page)?;
-    let mut page = String::from_utf8_lossy(&page).into_owned();
-    for (index, command) in Cli::command()
-        .get_subcommands()
-        .filter(|command| !command.is_hide_set())
-        .enumerate()
-    {
-        // All commands take the same settings, so only the first lists them.
-        let shared = |arg: &clap::Arg| index > 0 && arg.get_help_heading().is_some();
-        let man = clap_mangen::Man::new(
-            command
-                .clone()
-                .mut_args(|arg| if shared(&arg) { arg.hide(true) } else { arg }),
-        );
-        let mut section = Vec::new();
-        man.render_description_section(&mut section)?;
-        man.render_options_section(&mut section)?;
-        page += &format!(".SH NEARNIC {}\n", command.get_name().to_uppercase());
-        page += &String::from_utf8_lossy(&section)
-            .replace(".SH DESCRIPTION\n", "")
-            .replace(".SH ", ".SS ");
-        if let Some(examples) = command.get_after_help() {
-            page += &format!(
-                ".PP\n.nf\n{}\n.fi\n",
-                examples.to_string().replace('-', "\\-")
-            );
-        }
-    }
-    Ok(page)
 }

@@ -1,6 +1,7 @@
 //! Judging a node, and the ranks of a running job, against the placement rules.
 
 pub mod health;
+pub mod install;
 pub mod ranks;
 
 use serde::{Deserialize, Serialize};

@@ -1,5 +1,6 @@
 //! `nearnic doctor`
 
+mod install;
 mod mpi;
 pub mod mpi_probe;
 pub mod pmix;
@@ -44,12 +45,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Outcome {
     let site = Site::load(&args.site)?;
-    let spank = slurm::Setup::read();
-    let (component, overwrite) =
-        pmix::check(args, spank.as_ref().is_some_and(slurm::Setup::has_plugin))?;
-    let mut findings = vec![component];
-    findings.extend(spank.map(|setup| setup.check(overwrite)));
-    match site.view() {
+    let view = site.view();
+    let mut findings = install::check(args, view.as_ref().ok().map(|view| &view.settings))?;
+    match view {
         Ok(view) => {
             findings.extend(health::cards(&view.node, &view.rails, &view.settings));
             findings.extend(health::variables(&view.node, &view.rails, &site.vars()));
