@@ -1,37 +1,49 @@
 //! The blob as one variable, for `prun`, which drops blobs and keeps only one variable of each kind.
 
-use super::Entry;
 use super::blob::{self, Blob};
+use super::{Entry, ForwardError, ensure_room};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+/// The variable's name.
 pub const VARIABLE: &str = "NEARNIC_FORWARD";
 /// On a node without nearnic the variable reaches the rank, and Linux refuses to run one with 128 KiB in a string.
 pub const MAX_BYTES: usize = 96 << 10;
 
-/// `None` if it would be too long.
+/// Returns the variable's value, unless it would be too long.
 pub fn encode(blob: &Blob) -> Option<String> {
     let form = if blob.compressed { "compressed" } else { "raw" };
     Some(format!("{form}:{}", BASE64_STANDARD.encode(&blob.bytes)))
         .filter(|value| value.len() <= MAX_BYTES)
 }
 
-/// The variables that `environment` carries, if it has the variable.
+/// Returns the variables that `environment` carries, if it has the variable.
+pub fn unpack(environment: &[&[u8]]) -> Option<Result<Vec<Entry>, ForwardError>> {
+    let mut entries = environment.iter();
+    let value =
+        entries.find_map(|entry| entry.strip_prefix(VARIABLE.as_bytes())?.strip_prefix(b"="));
+    value.map(unpack_value)
+}
+
+fn unpack_value(value: &[u8]) -> Result<Vec<Entry>, ForwardError> {
+    let (compressed, text) = match (
+        value.strip_prefix(b"raw:"),
+        value.strip_prefix(b"compressed:"),
+    ) {
+        _ if value.len() > MAX_BYTES => return Err(ForwardError::NotABlob),
+        (Some(text), _) => (false, text),
+        (_, Some(text)) => (true, text),
+        _ => return Err(ForwardError::NotABlob),
+    };
+    ensure_room(text.len())?;
+    let bytes = BASE64_STANDARD
+        .decode(text)
+        .or(Err(ForwardError::NotABlob))?;
+    let mut entries = Vec::new();
+    blob::unpack(compressed, &bytes, &mut entries)?;
+    Ok(entries)
+}
+
+#[doc(hidden)]
 pub fn decode(environment: &[&[u8]]) -> Option<Result<Vec<Entry>, String>> {
-    let value = environment
-        .iter()
-        .find_map(|entry| entry.strip_prefix(VARIABLE.as_bytes())?.strip_prefix(b"="))?;
-    let parts = value.strip_prefix(b"raw:").map(|text| (false, text));
-    let parts = parts
-        .or(value.strip_prefix(b"compressed:").map(|text| (true, text)))
-        .filter(|_| value.len() <= MAX_BYTES);
-    Some(
-        match parts
-            .and_then(|(compressed, text)| Some((compressed, BASE64_STANDARD.decode(text).ok()?)))
-        {
-            Some((compressed, bytes)) => {
-                blob::decode(compressed, &bytes).map_err(|error| error.to_string())
-            }
-            None => Err("it is not an encoded blob".into()),
-        },
-    )
+    unpack(environment).map(|entries| entries.map_err(|error| error.to_string()))
 }

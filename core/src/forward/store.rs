@@ -1,9 +1,11 @@
 //! One job's forwarded variables, and how they enter a rank's environment.
 
 use super::Entry;
-use crate::env::split_entry;
-use std::collections::HashMap;
+use super::memory::{concat, ensure_room};
+use crate::vars::split_entry;
+use std::collections::{HashMap, TryReserveError};
 
+/// The variables that a node keeps for a job until it ends.
 #[derive(Default)]
 pub struct Forwarded {
     entries: Vec<Entry>,
@@ -19,18 +21,19 @@ fn initial(entry: &[u8]) -> u64 {
 }
 
 impl Forwarded {
-    /// The last entry of a name stands.
-    pub fn new(received: Vec<Entry>, daemon_environment: &[Entry]) -> Self {
-        let mut store = Self {
-            by_name: HashMap::with_capacity(received.len()),
-            ..Self::default()
-        };
+    /// Keeps the last entry of each name.
+    pub fn keep(
+        received: Vec<Entry>,
+        daemon_environment: &[Entry],
+    ) -> Result<Self, TryReserveError> {
+        let mut store = Self::default();
+        store.by_name.try_reserve(received.len())?;
+        store.entries.try_reserve_exact(received.len())?;
+        store.inherited.try_reserve_exact(received.len())?;
         for entry in received {
             store.initials |= initial(&entry);
-            let index = *store
-                .by_name
-                .entry(split_entry(&entry).0.to_vec())
-                .or_insert(store.entries.len());
+            let name = concat(&[split_entry(&entry).0])?;
+            let index = *store.by_name.entry(name).or_insert(store.entries.len());
             match store.entries.get_mut(index) {
                 Some(earlier) => *earlier = entry,
                 None => store.entries.push(entry),
@@ -39,10 +42,16 @@ impl Forwarded {
         store.inherited.resize(store.entries.len(), None);
         for entry in daemon_environment {
             if let Some(index) = store.find(entry) {
-                store.inherited[index] = Some(entry.clone());
+                store.inherited[index] = Some(concat(&[entry])?);
             }
         }
-        store
+        ensure_room(0)?;
+        Ok(store)
+    }
+
+    #[doc(hidden)]
+    pub fn new(received: Vec<Entry>, daemon_environment: &[Entry]) -> Self {
+        Self::keep(received, daemon_environment).unwrap_or_default()
     }
 
     fn find(&self, entry: &[u8]) -> Option<usize> {
@@ -50,12 +59,17 @@ impl Forwarded {
             .then(|| self.by_name.get(split_entry(entry).0).copied())?
     }
 
+    /// Replaces some entries of `environment` and adds others at its end, or on failure does neither.
+    ///
     /// A value given to the job beats the forwarded one, which beats what the daemon merely inherited.
-    pub fn merge_into<'a>(&'a self, environment: &mut Vec<&'a [u8]>) {
+    pub fn merge<'a>(&'a self, environment: &mut Vec<&'a [u8]>) -> Result<(), TryReserveError> {
         if self.entries.is_empty() {
-            return;
+            return Ok(());
         }
-        let mut present = vec![false; self.entries.len()];
+        let mut present = Vec::new();
+        present.try_reserve_exact(self.entries.len())?;
+        present.resize(self.entries.len(), false);
+        environment.try_reserve_exact(self.entries.len())?;
         for entry in environment.iter_mut() {
             let Some(index) = self.find(entry) else {
                 continue;
@@ -71,5 +85,11 @@ impl Forwarded {
             .zip(present)
             .filter(|(_, present)| !present);
         environment.extend(absent.map(|(entry, _)| entry.as_slice()));
+        Ok(())
+    }
+
+    #[doc(hidden)]
+    pub fn merge_into<'a>(&'a self, environment: &mut Vec<&'a [u8]>) {
+        let _ = self.merge(environment);
     }
 }
