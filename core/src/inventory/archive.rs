@@ -1,10 +1,10 @@
 //! The records of a cluster, and the ways in which they disagree.
 
 use super::record::VERSION;
-use super::{Record, hostlist};
+use super::{Record, RecordError, hostlist};
 use crate::node::Link;
 use crate::text::{counted, joined, printable};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// With these, all three warnings together fit a screen.
@@ -13,7 +13,25 @@ const MAX_LABEL: usize = 48;
 
 type Label = fn(&Record) -> String;
 
-#[derive(Default)]
+#[derive(Serialize, Deserialize)]
+struct File<Records> {
+    version: u32,
+    nodes: Records,
+}
+
+/// Reads the records in the bytes of an `inventory_file`.
+pub fn read_file(bytes: &[u8]) -> Result<Vec<Record>, RecordError> {
+    match serde_json::from_slice::<File<Vec<Record>>>(bytes)? {
+        File {
+            version: VERSION,
+            nodes,
+        } => nodes.into_iter().map(Record::checked).collect(),
+        File { version, .. } => Err(RecordError::Version(version)),
+    }
+}
+
+/// The latest record of each host.
+#[derive(Clone, Default)]
 pub struct Archive(BTreeMap<String, Record>);
 
 impl Archive {
@@ -22,26 +40,23 @@ impl Archive {
         self.0.insert(record.host.clone(), record);
     }
 
+    /// Counts the hosts that have a record.
     pub fn host_count(&self) -> usize {
         self.0.len()
     }
 
+    /// Returns the bytes of an `inventory_file`.
     pub fn to_json(&self) -> Vec<u8> {
-        #[derive(Serialize)]
-        struct File<'a> {
-            version: u32,
-            nodes: Vec<&'a Record>,
-        }
         let mut json = serde_json::to_vec(&File {
             version: VERSION,
-            nodes: self.0.values().collect(),
+            nodes: self.0.values().collect::<Vec<_>>(),
         })
         .unwrap_or_default();
         json.push(b'\n');
         json
     }
 
-    /// A paragraph for each thing that the nodes disagree on.
+    /// Returns a paragraph for each thing that the nodes disagree on.
     pub fn disagreements(&self) -> Vec<String> {
         let subnets = |record: &Record| {
             let infiniband = record

@@ -4,8 +4,17 @@ use crate::text::{joined, printable};
 
 const WIDTH: usize = 60;
 
-/// `node[01-03,07],login`, cut off with a count where it would outgrow a line.
+/// Folds `hosts` as in `node[01-03,07],login`, and cuts off with a count what would outgrow a line.
 pub fn hostlist<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
+    fold(hosts, WIDTH)
+}
+
+/// Folds all of `hosts`, into a list that Slurm and pdsh take.
+pub fn whole_hostlist<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
+    fold(hosts, usize::MAX)
+}
+
+fn fold<'a>(hosts: impl IntoIterator<Item = &'a str>, room: usize) -> String {
     let mut hosts: Vec<_> = hosts.into_iter().map(split).collect();
     hosts.sort_unstable_by_key(|&(stem, digits, domain)| (stem, domain, digits.len(), digits));
     let number = |digits: &str| digits.parse::<u32>().ok().map(u64::from);
@@ -13,8 +22,10 @@ pub fn hostlist<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
     for family in hosts.chunk_by(|a, b| (a.0, a.2) == (b.0, b.2) && !a.1.is_empty()) {
         let (stem, _, domain) = family[0];
         let mut runs = Vec::new();
-        for run in family.chunk_by(|a, b| number(a.1).is_some_and(|a| number(b.1) == Some(a + 1))) {
-            if width >= WIDTH {
+        for run in family.chunk_by(|a, b| {
+            number(a.1).is_some_and(|a| number(b.1) == Some(a + 1)) && same_padding(a.1, b.1)
+        }) {
+            if width >= room {
                 break;
             }
             let (first, last) = (run[0].1, run[run.len() - 1].1);
@@ -35,13 +46,18 @@ pub fn hostlist<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
     }
     let list: String = printable(&joined(families, ","))
         .chars()
-        .take(3 * WIDTH)
+        .take(room.saturating_mul(3))
         .collect();
     if shown < hosts.len() {
         format!("{list} and {} more", hosts.len() - shown)
     } else {
         list
     }
+}
+
+/// Whether a range can hold both: `9-010` would stand for 9 and 10.
+fn same_padding(lower: &str, higher: &str) -> bool {
+    lower.len() == higher.len() || !(lower.starts_with('0') || higher.starts_with('0'))
 }
 
 /// `node07.example` is `node`, `07` and `.example`.
@@ -63,6 +79,7 @@ mod tests {
             ]),
             "gpu[9-10].x,login,n,n[01-03,07]"
         );
+        assert_eq!(hostlist(["n9", "n010"]), "n[9,010]");
     }
 
     #[test]
@@ -75,5 +92,7 @@ mod tests {
             list.starts_with("n[0000,0002,") && list.ends_with("] and 988 more"),
             "{list}"
         );
+        let whole = whole_hostlist(hosts.iter().map(String::as_str));
+        assert_eq!(whole.split(',').count(), 1000);
     }
 }

@@ -1,7 +1,7 @@
 //! One node's record, as it travels to the head. docs/formats.md describes it.
 
 use crate::node::{Link, Node, PortState, Subnet};
-use crate::place::{Rails, Verdict};
+use crate::rails::{Rails, Verdict};
 use crate::text::printable;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 pub const VERSION: u32 = 1;
 pub const MAX_RECORD_BYTES: usize = 1 << 20;
 
+/// The cards of one node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub version: u32,
@@ -16,6 +17,7 @@ pub struct Record {
     pub cards: Vec<CardRecord>,
 }
 
+/// One card of a node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CardRecord {
     pub name: String,
@@ -25,6 +27,7 @@ pub struct CardRecord {
     pub ports: Vec<PortRecord>,
 }
 
+/// One port of a card.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PortRecord {
     pub number: u32,
@@ -35,6 +38,7 @@ pub struct PortRecord {
     pub rail: bool,
 }
 
+/// Why a record, or a file of them, cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
     #[error("it is larger than {} MiB", MAX_RECORD_BYTES >> 20)]
@@ -48,10 +52,19 @@ pub enum RecordError {
 }
 
 impl Record {
+    /// Describes `node`, whose rails are `rails`.
     pub fn new(host: String, node: &Node, rails: &Rails) -> Self {
+        // Found once for each GPU: asking for each card would take time quadratic in the cards.
+        let best: Vec<_> = (node.gpus.iter().map(|gpu| &gpu.location))
+            .map(|gpu| {
+                let rails = rails.cards.iter().map(|&rail| &node.cards[rail].location);
+                (gpu, rails.map(|rail| gpu.nearness(rail)).max())
+            })
+            .collect();
         let cards = node.cards.iter().enumerate().map(|(index, card)| {
-            let mut nearest_gpus: Vec<_> = (rails.gpus_beside(node, index).into_iter())
-                .filter_map(|gpu| Some(node.gpus[gpu].location.address?.to_string()))
+            let mut nearest_gpus: Vec<_> = (best.iter())
+                .filter(|(gpu, best)| Some(gpu.nearness(&card.location)) >= *best)
+                .filter_map(|(gpu, _)| Some(gpu.address?.to_string()))
                 .collect();
             nearest_gpus.dedup();
             let ports = node
@@ -79,19 +92,31 @@ impl Record {
         }
     }
 
+    /// Returns the bytes that travel, unless the head would refuse that many.
+    pub fn encode_within_limit(&self) -> Result<Vec<u8>, RecordError> {
+        let bytes = Some(self.encode()).filter(|bytes| bytes.len() <= MAX_RECORD_BYTES);
+        bytes.ok_or(RecordError::TooLarge)
+    }
+
+    /// Returns the record as JSON.
     pub fn encode(&self) -> Vec<u8> {
         // Plain strings and numbers always serialise.
         serde_json::to_vec(self).unwrap_or_default()
     }
 
+    /// Reads a record of this release or any earlier one.
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
         if bytes.len() > MAX_RECORD_BYTES {
             return Err(RecordError::TooLarge);
         }
-        match serde_json::from_slice::<Self>(bytes)? {
-            record if record.version != VERSION => Err(RecordError::Version(record.version)),
-            record if record.host.is_empty() => Err(RecordError::NoHost),
-            record => Ok(record),
+        serde_json::from_slice::<Self>(bytes)?.checked()
+    }
+
+    pub(super) fn checked(self) -> Result<Self, RecordError> {
+        match self.version {
+            VERSION if self.host.is_empty() => Err(RecordError::NoHost),
+            VERSION => Ok(self),
+            other => Err(RecordError::Version(other)),
         }
     }
 
@@ -112,6 +137,7 @@ impl Record {
         }
     }
 
+    /// Lists the ports that jobs use now.
     pub fn rails(&self) -> impl Iterator<Item = &PortRecord> {
         self.cards
             .iter()

@@ -1,7 +1,7 @@
 //! Records, and the checks across nodes.
 
 use crate::rig::*;
-use nearnic_core::inventory::{Archive, Record};
+use nearnic_core::inventory::{Archive, Record, read_file};
 use nearnic_core::place::Rails;
 
 /// Version 1, which every later release must read.
@@ -21,6 +21,20 @@ fn the_format_is_stable() {
     let record = record("n1", "gpu ib:a");
     assert_eq!(String::from_utf8(record.encode()).unwrap(), STORED);
     assert_eq!(Record::decode(STORED.as_bytes()).unwrap(), record);
+}
+
+#[test]
+fn a_file_is_read_back_unless_it_is_of_another_version() {
+    let mut archive = Archive::default();
+    archive.insert(record("n1", "gpu ib:a"));
+    let file = String::from_utf8(archive.to_json()).unwrap();
+    assert_eq!(file, format!("{{\"version\":1,\"nodes\":[{STORED}]}}\n"));
+    assert_eq!(
+        read_file(file.as_bytes()).unwrap(),
+        [record("n1", "gpu ib:a")]
+    );
+    let error = read_file(file.replacen('1', "2", 1).as_bytes()).unwrap_err();
+    assert_eq!(error.to_string(), "its version is 2, not 1");
 }
 
 #[test]
