@@ -1,7 +1,8 @@
-//! PCI addresses and InfiniBand GIDs.
+//! PCI addresses, InfiniBand GIDs, and the subnets of both InfiniBand and IP.
 
+use serde::{Deserialize, Serialize};
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PciAddress {
@@ -38,15 +39,80 @@ impl fmt::Display for PciAddress {
     }
 }
 
-/// The first 64 bits of a GID.
+/// An IP address and the length of its subnet's prefix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct IpNetwork {
+    /// Any address on the subnet.
+    pub address: IpAddr,
+    /// How many leading bits the subnet's addresses share.
+    pub prefix: u8,
+}
+
+impl IpNetwork {
+    /// Reads `10.1.0.0/24`. An address alone is a subnet of one.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (address, prefix) = match text.split_once('/') {
+            Some((address, prefix)) => (address, Some(prefix.trim().parse().ok()?)),
+            None => (text, None),
+        };
+        let address = address.trim().parse().ok()?;
+        let prefix = prefix.unwrap_or(width(address));
+        (prefix <= width(address)).then_some(Self { address, prefix })
+    }
+
+    /// Returns the subnet's first address, so that equal subnets compare equal.
+    pub(crate) fn base(self) -> Self {
+        let kept = !u128::MAX.checked_shr(self.prefix.into()).unwrap_or(0);
+        let address = match self.address {
+            IpAddr::V4(v4) => Ipv4Addr::from_bits(v4.to_bits() & (kept >> 96) as u32).into(),
+            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() & kept).into(),
+        };
+        Self { address, ..self }
+    }
+
+    pub(crate) fn contains(self, address: IpAddr) -> bool {
+        Self { address, ..self }.base() == self.base()
+    }
+
+    pub(crate) fn includes(self, other: Self) -> bool {
+        self.prefix <= other.prefix && self.contains(other.address)
+    }
+
+    pub(crate) fn is_one_address(self) -> bool {
+        self.prefix == width(self.address)
+    }
+}
+
+fn width(address: IpAddr) -> u8 {
+    if address.is_ipv4() { 32 } else { 128 }
+}
+
+impl fmt::Display for IpNetwork {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.address, self.prefix)
+    }
+}
+
+/// The first 64 bits of a GID, or an IPv4 subnet.
+///
+/// An IPv4 subnet is packed as `0000ffPP` and its address, where `PP` is the prefix's length. IPv6
+/// reserves those prefixes, so no GID has one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Subnet(pub u64);
 
 impl Subnet {
+    /// The prefix of link-local GIDs, which is also InfiniBand's default.
     pub const LINK_LOCAL: Self = Self(0xfe80 << 48);
+    /// The first 64 bits of every GID that holds an IPv4 address.
+    pub(crate) const ANY_IPV4: Self = Self(0);
+    const IPV4_MARK: u64 = 0xff;
 
-    /// Reads a prefix (`fec0:0:0:1`, `fe80::`, `0xfe80000000000000`) or a whole GID.
+    /// Reads a prefix (`fec0:0:0:1`, `fe80::`, `0xfe80000000000000`), a whole GID, or an IPv4 subnet
+    /// or address (`10.1.0.0/24`).
     pub fn parse(text: &str) -> Option<Self> {
+        if let Some(subnet) = IpNetwork::parse(text).and_then(Self::of_ipv4) {
+            return Some(subnet);
+        }
         let text = text.strip_suffix("/64").unwrap_or(text);
         let digits = text
             .strip_prefix("0x")
@@ -56,28 +122,52 @@ impl Subnet {
             return u64::from_str_radix(digits, 16).ok().map(Self);
         }
         let prefix = || (text.split(':').count() == 4).then(|| format!("{text}::").parse().ok())?;
-        text.parse().ok().or_else(prefix).map(Self::of)
+        let gid: Ipv6Addr = text.parse().ok().or_else(prefix)?;
+        let own = IpNetwork {
+            address: gid.to_canonical(),
+            prefix: 32,
+        };
+        Self::of_ipv4(own).or(Some(Self::of(gid)))
     }
 
     fn of(gid: Ipv6Addr) -> Self {
         Self((gid.to_bits() >> 64) as u64)
     }
+
+    pub(crate) fn of_ipv4(network: IpNetwork) -> Option<Self> {
+        let IpAddr::V4(address) = network.base().address else {
+            return None;
+        };
+        let heading = (Self::IPV4_MARK << 8) | u64::from(network.prefix);
+        Some(Self((heading << 32) | u64::from(address.to_bits())))
+    }
+
+    pub(crate) fn ipv4(self) -> Option<IpNetwork> {
+        (self.0 >> 40 == Self::IPV4_MARK).then(|| IpNetwork {
+            address: Ipv4Addr::from_bits(self.0 as u32).into(),
+            prefix: (self.0 >> 32) as u8,
+        })
+    }
 }
 
 impl fmt::Display for Subnet {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(network) = self.ipv4() {
+            return network.fmt(f);
+        }
         let [a, b, c, d] = [48, 32, 16, 0].map(|shift| (self.0 >> shift) as u16);
         write!(f, "{a:x}:{b:x}:{c:x}:{d:x}")
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum RoceVersion {
     V1,
     V2,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gid {
     pub index: u32,
     pub value: Ipv6Addr,
@@ -138,5 +228,24 @@ mod tests {
             );
         }
         assert_eq!(Subnet::parse("fec0:0:1"), None);
+    }
+
+    #[test]
+    fn ipv4_subnets_show_as_they_are_typed() {
+        for (text, shown) in [
+            ("10.1.2.3/24", Some("10.1.2.0/24")),
+            ("10.1.2.3 / 9", Some("10.0.0.0/9")),
+            ("0.0.0.0/0", Some("0.0.0.0/0")),
+            ("10.1.2.3", Some("10.1.2.3/32")),
+            (
+                "0000:0000:0000:0000:0000:ffff:0a01:0203",
+                Some("10.1.2.3/32"),
+            ),
+            ("10.1.2.3/33", None),
+            ("10.1.2/24", None),
+        ] {
+            let parsed = Subnet::parse(text).map(|subnet| subnet.to_string());
+            assert_eq!(parsed.as_deref(), shown, "{text}");
+        }
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::ops::RangeInclusive;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PciId {
     pub vendor: u16,
     pub device: u16,
@@ -90,7 +90,8 @@ const CARDS: &[CardKind] = &[
     kind(&[], VERBS_CLASSES, ANY, None, &[]),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum GpuVendor {
     Nvidia,
     Amd,
@@ -106,6 +107,9 @@ pub const VGA: u16 = 0x0300;
 const GPU_CLASSES: &[u16] = &[VGA, 0x0302, 0x0380, 0x1200];
 /// ATI's Rage XL and ES1000, the consoles of older servers.
 const CONSOLES: &[(u16, u16)] = &[(0x1002, 0x4752), (0x1002, 0x515e)];
+
+/// Intel's Data Center GPU Max 1350, 1450 and 1550, which have two tiles behind one PCI function.
+const TWO_TILES: &[u16] = &[0x0b69, 0x0bd1, 0x0bd4, 0x0bd5, 0x0bd6, 0x0bd7, 0x0bd8];
 
 impl fmt::Display for GpuVendor {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -144,6 +148,11 @@ impl PciId {
     /// The cards that upstream's `pnet/nvd` claims.
     pub fn is_nvd_card(self) -> bool {
         MELLANOX.contains(&self.vendor) && self.class == INFINIBAND
+    }
+
+    /// Returns how many tiles a GPU has, which is 1 for most.
+    pub fn tiles(self) -> usize {
+        1 + usize::from(self.vendor == 0x8086 && TWO_TILES.contains(&self.device))
     }
 
     pub fn gpu_vendor(self) -> Option<GpuVendor> {

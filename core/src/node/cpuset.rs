@@ -40,6 +40,14 @@ impl CpuSet {
         Some(cpus.into_iter().collect())
     }
 
+    /// Adds the CPUs of `other`.
+    pub fn add(&mut self, other: &Self) {
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        for (own, added) in self.0.iter_mut().zip(&other.0) {
+            *own |= added;
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -1,8 +1,9 @@
 //! Where a device sits, and how near that is to another device or to some cores.
 
 use super::{CpuSet, PciAddress};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Location {
     pub address: Option<PciAddress>,
     /// The bridges above the device, host bridge first. The numbers mean nothing outside one node.

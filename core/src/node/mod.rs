@@ -5,17 +5,19 @@ pub mod catalog;
 mod cpuset;
 mod distance;
 pub mod nccl_layout;
+mod stored;
 
-pub use address::{Gid, PciAddress, RoceVersion, Subnet};
+pub use address::{Gid, IpNetwork, PciAddress, RoceVersion, Subnet};
 pub use catalog::{GpuVendor, Link, PciId};
 pub use cpuset::{CpuListError, CpuSet};
 pub use distance::{Location, Nearness, nearest};
 
 use crate::text::{is_plain_name, joined, printable};
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::Arc;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub cards: Vec<Card>,
     pub gpus: Vec<Gpu>,
@@ -28,14 +30,14 @@ pub struct Node {
     pub numa_nodes: Vec<Region>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Region {
     pub number: usize,
     pub cpus: CpuSet,
 }
 
 /// One RDMA device, which is what libraries call a card: a two-function adapter is two, a bond is one.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Card {
     pub name: String,
     /// What else a launcher may call it: its network interfaces and its GUID.
@@ -49,7 +51,7 @@ pub struct Card {
     pub openable: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
     pub number: u32,
     pub state: PortState,
@@ -58,7 +60,8 @@ pub struct Port {
     pub gids: Vec<Gid>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum PortState {
     Unrecorded,
     Active,
@@ -70,7 +73,7 @@ pub enum PortState {
 }
 
 /// One device as its runtime counts them: a partitioned GPU is several at one address.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
     pub vendor: GpuVendor,
     pub id: PciId,
@@ -102,6 +105,12 @@ impl Node {
             .for_each(|card| card.ports.sort_by_key(|port| port.number));
         self.gpus
             .sort_by_key(|gpu| (gpu.location.address, gpu.runtime_index));
+    }
+
+    /// Returns the places of the cards and then the GPUs.
+    pub(crate) fn locations(&mut self) -> impl Iterator<Item = &mut Location> {
+        let cards = self.cards.iter_mut().map(|card| &mut card.location);
+        cards.chain(self.gpus.iter_mut().map(|gpu| &mut gpu.location))
     }
 
     pub fn ports_of(&self, card: usize) -> impl Iterator<Item = PortId> + use<> {

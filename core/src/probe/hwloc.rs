@@ -1,7 +1,15 @@
-//! From an hwloc topology, the host's or our own, to a [`Node`].
+//! From an hwloc topology, the host's or our own, to [`Hardware`].
+//!
+//! The walk goes down the CPU side of the tree, and from each object there down its PCI bridges. A
+//! device's place is the CPU sets and the bridges that the walk passed on the way to it.
 
+#[doc(hidden)]
+pub use super::released::{discover, read, replay};
+
+use super::Hardware;
 use crate::node::catalog::{ETHERNET, INFINIBAND, VGA};
 use crate::node::*;
+use crate::snapshot::Snapshot;
 use crate::text::{number_after, printable};
 use hwlocality::Topology;
 use hwlocality::object::TopologyObject;
@@ -31,85 +39,97 @@ pub fn replay_requested() -> Option<PathBuf> {
         .map(PathBuf::from)
 }
 
+/// Why hwloc gives no topology. Each message but the first follows a file's name and a colon.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub enum TopologyError {
+    /// Discovery failed.
+    #[error("hwloc cannot read this machine")]
+    Undiscovered,
+    /// The file has nothing in it.
+    #[error("it is empty")]
+    Empty,
+    /// The file is something else.
+    #[error("it is not an hwloc file (make one with `lstopo --whole-io FILE.xml`)")]
+    Foreign,
+    /// The file ends early.
+    #[error("it is cut short")]
+    Cut,
+    /// hwloc 3 wrote it.
+    #[error("it is version 3 XML; export version 2 with `lstopo --export-xml-flags v2 FILE.xml`")]
+    Newer,
+    /// hwloc refused it.
+    #[error("hwloc cannot load it")]
+    Refused,
+}
+
 /// Probes this machine.
-pub fn discover() -> Result<Node, String> {
+pub fn discover_hardware() -> Result<Hardware, TopologyError> {
     let mut builder = Topology::builder();
     for backend in UNWANTED_BACKENDS {
         // A backend that this hwloc lacks is an error, which consumes the builder.
         if Topology::builder().without_component(backend).is_ok() {
             builder = builder
                 .without_component(backend)
-                .map_err(|error| error.to_string())?;
+                .map_err(|_| TopologyError::Undiscovered)?;
         }
     }
-    build(builder).ok_or_else(|| "hwloc cannot read this machine".into())
+    let hardware = build(builder).ok_or(TopologyError::Undiscovered)?;
+    let reads_a_file = std::env::var_os("HWLOC_XMLFILE").is_some_and(|path| !path.is_empty());
+    Ok(hardware.replayed(reads_a_file))
 }
 
-/// Replays the text of an hwloc XML file.
-pub fn replay(xml: &str) -> Result<Node, String> {
-    let Some(start) = xml.find("<topology") else {
-        return Err(match xml.trim() {
-            "" => "it is empty".into(),
-            _ => "it is not an hwloc file (make one with `lstopo --whole-io FILE.xml`)".into(),
-        });
-    };
-    let Some(length) = xml[start..].rfind("</topology>") else {
-        return Err("it is cut short".into());
-    };
-    let body = &xml[start..start + length];
-    if body
-        .split('>')
-        .next()
-        .is_some_and(|tag| tag.contains("version=\"3") || tag.contains("version='3"))
-    {
-        return Err(
-            "it is version 3 XML; export version 2 with `lstopo --export-xml-flags v2 FILE.xml`"
-                .into(),
-        );
+/// Replays the text of an hwloc XML file. hwloc crashes on some inconsistent files, so a caller
+/// that must survive one does this in a child process.
+pub fn replay_hardware(xml: &str) -> Result<Hardware, TopologyError> {
+    if xml.trim().is_empty() {
+        return Err(TopologyError::Empty);
+    }
+    let start = xml.find("<topology").ok_or(TopologyError::Foreign)?;
+    let length = xml[start..].rfind("</topology>");
+    let body = &xml[start..start + length.ok_or(TopologyError::Cut)?];
+    let tag = body.split('>').next().unwrap_or_default();
+    if tag.contains("version=\"3") || tag.contains("version='3") {
+        return Err(TopologyError::Newer);
     }
     // hwloc's own parser wants these exact first lines, and Unix line ends.
     let header =
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n";
     let xml = format!("{header}{}</topology>\n", body.replace('\r', "\n"));
-    Topology::builder()
-        .from_xml(&xml)
-        .ok()
-        .and_then(build)
-        .ok_or_else(|| "hwloc cannot load it".into())
+    let hardware = Topology::builder().from_xml(&xml).ok().and_then(build);
+    Ok(hardware.ok_or(TopologyError::Refused)?.replayed(true))
 }
 
-fn build(builder: TopologyBuilder) -> Option<Node> {
+fn build(builder: TopologyBuilder) -> Option<Hardware> {
     let builder = builder.with_flags(BuildFlags::INCLUDE_DISALLOWED).ok()?;
     let topology = builder
         .with_io_type_filter(TypeFilter::KeepImportant)
         .ok()?
         .build()
         .ok()?;
-    Some(read(topology.root_object()))
+    Some(hardware(topology.root_object()))
 }
 
-/// Reads the tree under `root`, and keeps no reference to it.
-pub fn read(root: &TopologyObject) -> Node {
+/// Reads the tree under `root`, and keeps no reference to it. If the tree may have come from a
+/// file, say so with [`Hardware::replayed`].
+pub fn hardware(root: &TopologyObject) -> Hardware {
     let allowed_cpus = root
         .cpuset()
         .map(|set| set.iter_set().map(usize::from).take(1 << 16).collect());
-    let mut node = Node {
+    let mut hardware = Hardware::from(Node {
         cpus: cpus_of(root),
         allowed_cpus: allowed_cpus.unwrap_or_default(),
         ..Node::default()
-    };
-    visit_cpu_side(root, &mut node);
+    });
+    visit_cpu_side(root, &mut hardware);
+    let node = &mut hardware.recorded.node;
     if node.cores.is_empty() {
-        node.cores = Arc::new(
-            node.cpus
-                .iter()
-                .map(|cpu| [cpu].into_iter().collect())
-                .collect(),
-        );
+        let alone = |cpu| CpuSet::from_iter([cpu]);
+        node.cores = Arc::new(node.cpus.iter().map(alone).collect());
     }
     drop_display_adapters(&mut node.gpus);
     node.sort();
-    node
+    hardware
 }
 
 fn cpus_of(object: &TopologyObject) -> CpuSet {
@@ -120,14 +140,22 @@ fn cpus_of(object: &TopologyObject) -> CpuSet {
         .unwrap_or_default()
 }
 
-fn visit_cpu_side(object: &TopologyObject, node: &mut Node) {
+fn visit_cpu_side(object: &TopologyObject, hardware: &mut Hardware) {
+    let node = &mut hardware.recorded.node;
     let region = || Region {
         number: object.os_index().unwrap_or(object.logical_index()),
         cpus: cpus_of(object),
     };
     match object.object_type() {
         ObjectType::Package => node.packages.push(region()),
-        ObjectType::NUMANode => node.numa_nodes.push(region()),
+        ObjectType::NUMANode => {
+            let (region, kinds) = (region(), &mut hardware.recorded.memory_kinds);
+            let kind = object
+                .subtype()
+                .map(|kind| printable(&kind.to_string_lossy()));
+            kinds.extend(kind.map(|kind| (region.number, kind)));
+            node.numa_nodes.push(region);
+        }
         ObjectType::Core => Arc::make_mut(&mut node.cores).push(cpus_of(object)),
         _ => {}
     }
@@ -145,25 +173,26 @@ fn visit_cpu_side(object: &TopologyObject, node: &mut Node) {
                 regions,
                 ..Location::default()
             },
-            node,
+            hardware,
         );
     }
     for child in object.memory_children().chain(object.normal_children()) {
-        visit_cpu_side(child, node);
+        visit_cpu_side(child, hardware);
     }
 }
 
-fn visit_io(parent: &TopologyObject, above: &Location, node: &mut Node) {
+fn visit_io(parent: &TopologyObject, above: &Location, hardware: &mut Hardware) {
     for object in parent.io_children() {
         match object.attributes() {
-            Some(ObjectAttributes::PCIDevice(pci)) => read_function(object, pci, above, node),
+            Some(ObjectAttributes::PCIDevice(pci)) => read_function(object, pci, above, hardware),
             Some(ObjectAttributes::Bridge(_)) => {
                 let mut below = above.clone();
                 below.bridges.push(object.global_persistent_index());
-                visit_io(object, &below, node);
+                visit_io(object, &below, hardware);
             }
             _ if is_a(object, OSDeviceType::OpenFabrics) => {
-                node.cards.push(card(object, None, Location::default()))
+                let card = card(object, None, Location::default());
+                hardware.recorded.node.cards.push(card);
             }
             _ => {}
         }
@@ -174,8 +203,9 @@ fn read_function(
     function: &TopologyObject,
     pci: &PCIDeviceAttributes,
     above: &Location,
-    node: &mut Node,
+    hardware: &mut Hardware,
 ) {
+    let Snapshot { node, cards, .. } = &mut hardware.recorded;
     let id = PciId {
         vendor: pci.vendor_id(),
         device: pci.device_id(),
@@ -196,6 +226,7 @@ fn read_function(
         node.gpus
             .extend(gpus(function, Gpu::new(vendor, id, location())));
     } else if let Some(kind) = id.card_kind() {
+        hardware.functions.insert(address, location());
         let interfaces = || {
             function
                 .io_children()
@@ -213,9 +244,19 @@ fn read_function(
             let mut card = card(device, Some(id), location());
             card.aliases.extend(interfaces().map(name_of));
             card.pci_mbps = Some((pci.link_speed() * 8000.0) as u32).filter(|&speed| speed > 0);
+            let details = cards.entry(card.name.clone()).or_default();
+            details.subsystem = Some((pci.subvendor_id(), pci.subdevice_id()));
+            for port in card.ports.iter().filter(|port| lacks_address(port)) {
+                details.ports.entry(port.number).or_default().lacks_address = true;
+            }
             node.cards.push(card);
         }
     }
+}
+
+/// hwloc records a port's GIDs together with its state, and leaves out the empty entries.
+fn lacks_address(port: &Port) -> bool {
+    port.link == Link::Roce && port.state != PortState::Unrecorded && port.gids.is_empty()
 }
 
 fn card(device: &TopologyObject, id: Option<PciId>, location: Location) -> Card {

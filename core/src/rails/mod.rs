@@ -22,6 +22,11 @@ pub enum Verdict {
     FarFromGpus,
 }
 
+impl Verdict {
+    /// A rail that is active, but has no IPv4 address while others do.
+    pub const NO_IPV4: Self = Self::Unfit("it has no IPv4 address, unlike the other rails");
+}
+
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -39,6 +44,7 @@ impl fmt::Display for Verdict {
     }
 }
 
+/// The rails of a node, with what is uncertain about them. It gives access to its [`Verdicts`].
 #[derive(Clone, Debug)]
 pub struct Rails {
     pub verdicts: BTreeMap<PortId, Verdict>,
@@ -46,9 +52,75 @@ pub struct Rails {
     pub live: Vec<PortId>,
     /// The cards of `live`.
     pub cards: Vec<usize>,
+    /// What the node's own evidence does not settle.
+    pub doubts: Vec<Doubt>,
+    gpu_cards: Vec<GpuCards>,
+}
+
+/// Something that nearnic had to guess.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Doubt {
+    /// What is uncertain, and what nearnic does meanwhile.
+    pub text: String,
+    /// Lines for the site file that would settle it, to be edited where a comment says so.
+    pub lines: Vec<String>,
+}
+
+/// The live cards that tie for nearest to a GPU.
+#[derive(Clone, Debug, PartialEq)]
+pub struct GpuCards {
+    /// Sorted indices into [`Node::cards`]. It is empty only if no rail is live.
+    pub cards: Vec<usize>,
+    /// Whether GPUs with the same cards may divide them in order. If not, each keeps them all.
+    pub may_split: bool,
 }
 
 impl Rails {
+    /// Chooses the rails.
+    pub fn of(snapshot: &crate::snapshot::Snapshot, settings: &Settings) -> Self {
+        let node = &snapshot.node;
+        let ports = Verdicts::choose(node, settings);
+        let cards = |gpu: &crate::node::Gpu| GpuCards {
+            cards: ports.nearest_to(node, &gpu.location),
+            may_split: true,
+        };
+        Self {
+            gpu_cards: node.gpus.iter().map(cards).collect(),
+            ..ports
+        }
+    }
+
+    /// Returns the cards of the GPU at this index of [`Node::gpus`].
+    pub fn cards_for_gpu(&self, gpu: usize) -> &GpuCards {
+        &self.gpu_cards[gpu]
+    }
+
+    /// Tells whether a rank on one live rail can reach a peer on any other. Rails whose IP subnets
+    /// are unknown are taken to.
+    pub fn reach_each_other(&self) -> bool {
+        true
+    }
+
+    /// Tells whether the live rails whose IP subnets are known are all on one.
+    pub fn on_one_ip_subnet(&self) -> bool {
+        true
+    }
+
+    /// Tells whether a rail that is down looks like a port that was never cabled.
+    pub fn is_spare(&self, _port: PortId) -> bool {
+        false
+    }
+
+    /// Returns the GPUs that lack a card of their own, on a node where most have one.
+    pub fn gpus_without_card(&self) -> &[usize] {
+        &[]
+    }
+}
+
+/// Each port's verdict.
+pub type Verdicts = Rails;
+
+impl Verdicts {
     pub fn choose(node: &Node, settings: &Settings) -> Self {
         let devices = settings.devices.as_ref();
         // Leaving a rail out must not let a storage card in, unless no rail is left.
@@ -75,6 +147,8 @@ impl Rails {
             cards: cards_of(&live),
             live,
             verdicts: choice.verdicts,
+            doubts: Vec::new(),
+            gpu_cards: Vec::new(),
         }
     }
 

@@ -1,0 +1,42 @@
+//! The part of a node that a daemon keeps between jobs.
+
+use crate::node::{Location, Node, PciAddress};
+use crate::snapshot::Snapshot;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// What hwloc says of a node: its devices and their places, in the states that they had then.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Hardware {
+    pub(super) recorded: Snapshot,
+    /// Where each network function is, so that an RDMA device that appears on one has a place.
+    pub(super) functions: BTreeMap<PciAddress, Location>,
+}
+
+impl Hardware {
+    /// Returns the node as hwloc recorded it.
+    pub fn node(&self) -> &Node {
+        &self.recorded.node
+    }
+
+    /// Tells whether it came from a file, so that sysfs may describe another machine.
+    pub fn is_replayed(&self) -> bool {
+        self.recorded.replayed
+    }
+
+    /// Says whether it came from a file, which only the owner of a topology knows.
+    #[must_use]
+    pub fn replayed(mut self, replayed: bool) -> Self {
+        self.recorded.replayed = replayed;
+        self
+    }
+}
+
+impl From<Node> for Hardware {
+    fn from(node: Node) -> Self {
+        Self {
+            recorded: node.into(),
+            ..Self::default()
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The node's IP network: its interfaces, its routes, and the subnets of its RoCE ports.
+//!
+//! A RoCE port is matched to an interface by the address in its GID. So the ports of a replayed
+//! machine match nothing, and their subnets are unknown.
+
+use super::Snapshot;
+use crate::node::{IpNetwork, Link, PortId, Subnet};
+use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
+
+/// A network interface that is running and has an address that is not link-local.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Interface {
+    /// Its name.
+    pub name: String,
+    /// Its addresses, each with the length of its subnet's prefix.
+    pub addresses: Vec<IpNetwork>,
+    /// Whether it is a bridge.
+    pub bridge: bool,
+}
+
+/// A route in any of the kernel's tables.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    /// The addresses that it leads to.
+    pub destination: IpNetwork,
+    /// The interface by which it leaves.
+    pub interface: String,
+}
+
+impl Interface {
+    fn is_loopback(&self) -> bool {
+        self.addresses.iter().any(|own| own.address.is_loopback())
+    }
+}
+
+impl Snapshot {
+    /// Returns the interfaces that UCX's TCP transport offers, with loopback last.
+    ///
+    /// UCX passes over bridges unless told otherwise, and warns of a listed device that it lacks. So
+    /// bridges are given only to a node that has no other way out.
+    pub fn tcp_interfaces(&self) -> impl Iterator<Item = &str> {
+        let all = || self.interfaces.iter();
+        let outward = move || all().filter(|interface| !interface.is_loopback());
+        let only_bridges = outward().all(|interface| interface.bridge);
+        outward()
+            .filter(move |interface| only_bridges || !interface.bridge)
+            .chain(all().filter(|interface| interface.is_loopback()))
+            .map(|interface| interface.name.as_str())
+    }
+
+    /// Returns the interface that has the address of a RoCE port, and that address with its prefix.
+    pub fn ip_network(&self, port: PortId) -> Option<(&Interface, IpNetwork)> {
+        let port = Some(self.node.port(port)).filter(|port| port.link == Link::Roce)?;
+        self.network_of(port.best_gid()?.value.to_canonical())
+    }
+
+    fn network_of(&self, address: IpAddr) -> Option<(&Interface, IpNetwork)> {
+        self.interfaces.iter().find_map(|interface| {
+            let own = interface.addresses.iter();
+            Some((interface, own.copied().find(|own| own.address == address)?))
+        })
+    }
+
+    /// Returns a port's subnet as the `subnet` setting takes it. It is `None` for an IPv4 address
+    /// that no interface has, since a GID does not say how long the prefix is.
+    pub fn subnet(&self, port: PortId) -> Option<Subnet> {
+        let prefix = self.node.port(port).subnet()?;
+        if prefix != Subnet::ANY_IPV4 {
+            return Some(prefix);
+        }
+        Subnet::of_ipv4(self.ip_network(port)?.1)
+    }
+
+    /// Returns whether any of a port's addresses is on `subnet`.
+    pub(crate) fn is_on(&self, port: PortId, subnet: Subnet) -> bool {
+        let mut gids = self.node.port(port).gids.iter();
+        let Some(wanted) = subnet.ipv4() else {
+            return gids.any(|gid| gid.subnet() == subnet);
+        };
+        gids.map(|gid| gid.value.to_canonical()).any(|address| {
+            // A single address, such as a whole GID gives, stands for the subnet that it is on.
+            let own = || Some(self.network_of(address)?.1);
+            wanted.contains(address)
+                || (wanted.is_one_address() && own().is_some_and(|own| own.includes(wanted)))
+        })
+    }
+}
