@@ -81,12 +81,17 @@ ends() {
     fi
 }
 
-# Installs `show NAME...`, which prints a rank's number and those variables, "-" for the unset.
+# Installs `show NAME...`, which prints a rank's number and those variables, "-" for the unset. Of a UCX list
+# that names ports it prints only those, since the interfaces after them are the test machine's.
 install_show() {
     cat >"$work/bin/show" <<'SCRIPT'
 #!/bin/sh
 line=${LOCAL_RANK:-${PMIX_RANK:-$SLURM_PROCID}}
-for name; do line="$line $(printenv "$name" || echo -)"; done
+for name; do
+    value=$(printenv "$name" || echo -)
+    case $name=$value in UCX_NET_DEVICES=*:*) value=$(echo "$value" | tr , '\n' | grep : | grep -v ^cuda | paste -sd ,) ;; esac
+    line="$line $value"
+done
 echo "$line"
 SCRIPT
     chmod 755 "$work/bin/show"
@@ -137,3 +142,55 @@ wait_for() {
     done
     return 1
 }
+
+# has_lines FILE COUNT PATTERN
+has_lines() { (($(grep -cE -- "$3" "$1") == $2)); }
+
+# stall PATH: until `unstall`, whoever touches PATH hangs and cannot be killed. $work/stall.log has "asked" for each.
+stall() {
+    [[ -x $work/bin/stall-server ]] || compile "$work/bin/stall-server" "$root/tests/launch/stall.c"
+    : >"$work/stall.log"
+    "$work/bin/stall-server" "$1" >>"$work/stall.log" &
+    stalling=$!
+    wait_for has_lines "$work/stall.log" 1 mounted
+}
+
+unstall() {
+    kill "$stalling"
+    wait "$stalling"
+}
+
+can_stall() { ((EUID == 0)) && [[ -w /dev/fuse ]]; }
+
+# Gives this namespace a /dev of its own, with a /dev/log whose messages go to $work/syslog.
+start_logger() {
+    local entry
+    mkdir "$work/own-dev"
+    mount -t tmpfs -o mode=755 tmpfs "$work/own-dev"
+    for entry in null zero full random urandom tty fuse; do
+        [[ -e /dev/$entry ]] && touch "$work/own-dev/$entry" && mount --bind "/dev/$entry" "$work/own-dev/$entry"
+    done
+    mkdir "$work/own-dev"/{pts,shm}
+    mount -t devpts -o newinstance,ptmxmode=666 devpts "$work/own-dev/pts"
+    mount -t tmpfs tmpfs "$work/own-dev/shm"
+    ln -s pts/ptmx /proc/self/fd "$work/own-dev"
+    ln -s fd/0 "$work/own-dev/stdin"
+    ln -s fd/1 "$work/own-dev/stdout"
+    ln -s fd/2 "$work/own-dev/stderr"
+    mount --rbind "$work/own-dev" /dev
+    compile "$work/bin/log-server" "$root/tests/launch/logger.c"
+    "$work/bin/log-server" /dev/log >>"$work/syslog" &
+    wait_for test -S /dev/log
+}
+
+# logged NAME COUNT FILTER: nearnic has logged so many lines since the last call, and jq's FILTER holds for each.
+logged() {
+    logger --socket /dev/log --tag suite end
+    wait_for has_lines "$work/syslog" 1 'suite: end$'
+    output=$(sed -n 's/^<14>nearnic\[[0-9]*\]: //p' "$work/syslog")
+    : >"$work/syslog"
+    if jq -es "length == $2 and all($3)" <<<"$output" >/dev/null; then pass "$1"; else fail "$1" "expected $2 of: $3"; fi
+}
+
+# Installs `placed NAME...`, which prints a rank's number, real CPUs, memory policy and threads, and those variables.
+install_placed() { compile "$work/bin/placed" -fopenmp "$root/tests/launch/placed.c"; }
