@@ -5,7 +5,7 @@
 //!
 //! - a process that is about to do either uses [`in_child`], which forks twice, so that the worker is
 //!   no child of ours, drops the worker's descriptors and session, and takes its answer from a pipe;
-//! - a daemon that lives on can use [`in_thread`], which costs no fork.
+//! - a daemon that lives on can use a [`Helper`](crate::Helper), which costs no fork.
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -19,7 +19,6 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
-use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 /// How long all the reading for one launch may take.
@@ -46,22 +45,6 @@ impl From<Errno> for Unfinished {
     fn from(errno: Errno) -> Self {
         Self::NotStarted(errno.into())
     }
-}
-
-/// Runs `work` on a thread that is abandoned at `deadline`. It takes none of the host's signals.
-pub fn in_thread<T: Send + 'static>(
-    deadline: Instant,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Unfinished> {
-    let (sender, receiver) = channel();
-    let thread = std::thread::Builder::new().name("nearnic".into());
-    without_signals(|| thread.spawn(move || drop(sender.send(work()))))?;
-    receiver
-        .recv_timeout(time_left(deadline))
-        .map_err(|error| match error {
-            RecvTimeoutError::Timeout => Unfinished::Late,
-            RecvTimeoutError::Disconnected => Unfinished::Crashed,
-        })
 }
 
 /// Runs `work` in a detached copy of this process, which is killed or abandoned at `deadline`.
@@ -108,7 +91,7 @@ fn time_left(deadline: Instant) -> Duration {
 }
 
 /// A thread or process made in `start` begins with every signal blocked, so it runs no handler of the host's.
-fn without_signals<T>(start: impl FnOnce() -> T) -> T {
+pub(crate) fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: `sigfillset` fills the first set, and `pthread_sigmask` the second.
     unsafe {
@@ -173,20 +156,32 @@ fn keep_only(answer: &OwnedFd) -> io::Result<File> {
         if libc::dup2(answer.as_raw_fd(), ANSWER) != ANSWER {
             return Err(io::Error::last_os_error());
         }
-        if libc::syscall(libc::SYS_close_range, ANSWER + 1, u32::MAX, 0) != 0 {
-            // Before Linux 5.9.
-            let names = std::fs::read_dir("/proc/self/fd")?.flatten();
-            let numbers = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-            for descriptor in numbers.filter(|&fd| fd > ANSWER).collect::<Vec<RawFd>>() {
-                libc::close(descriptor);
-            }
-        }
+        close_from(ANSWER + 1)?;
         let null = File::options().write(true).open("/dev/null")?.into_raw_fd();
         for standard in 0..ANSWER {
             libc::dup2(null, standard);
         }
         Ok(std::os::fd::FromRawFd::from_raw_fd(ANSWER))
     }
+}
+
+/// Closes every descriptor from `first` on.
+///
+/// # Safety
+/// This process must never return to the code that owns them.
+pub(crate) unsafe fn close_from(first: RawFd) -> io::Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if libc::syscall(libc::SYS_close_range, first, u32::MAX, 0) != 0 {
+            // Before Linux 5.9.
+            let names = std::fs::read_dir("/proc/self/fd")?.flatten();
+            let numbers = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+            for descriptor in numbers.filter(|&fd| fd >= first).collect::<Vec<RawFd>>() {
+                libc::close(descriptor);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Reads up to the newline, not the pipe's end, which a fork on another thread of the host could put off.
@@ -227,21 +222,17 @@ mod tests {
     fn an_answer_longer_than_a_pipe_comes_back() {
         let long = "line\n".repeat(100_000);
         assert_eq!(in_child(patient(), || long.clone()).unwrap(), long);
-        assert_eq!(in_thread(patient(), || 7).unwrap(), 7);
     }
 
     #[test]
     fn a_crash_is_survived() {
         let aborted = in_child::<()>(patient(), || std::process::abort());
         assert!(matches!(aborted, Err(Unfinished::Crashed)));
-        let panicked = in_thread::<()>(patient(), || std::panic::resume_unwind(Box::new(())));
-        assert!(matches!(panicked, Err(Unfinished::Crashed)));
     }
 
     #[test]
     fn a_hang_is_abandoned() {
         assert!(matches!(in_child(soon(), hang), Err(Unfinished::Late)));
-        assert!(matches!(in_thread(soon(), hang), Err(Unfinished::Late)));
     }
 
     #[test]
