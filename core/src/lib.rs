@@ -1,27 +1,46 @@
 //! The logic that nearnic's PMIx component, SPANK plugin and command share.
 //!
+//! Three plain values go in, one plan comes out, and nothing in between touches the system:
+//!
 //! ```text
-//! probe -> Node -> Rails -> Placement(rank) -> Edit
+//! probe::look ------> Snapshot   the node
+//! Layers::resolve --> Settings   every place that gives one, folded once
+//! the front end ----> Request    the job's ranks on this node
+//!
+//! plan(&Snapshot, &Settings, &Request) -> Plan
+//! render(&Plan, local_rank) -> Changes
 //! ```
 //!
-//! Only [`probe`] reads the system, and only [`machine`] and [`job`] call it. The rest is pure.
+//! The modules are listed here in the order in which they may import each other.
 #![forbid(unsafe_code)]
 
-pub mod audit;
-pub mod env;
-pub mod forward;
-pub mod inventory;
-pub mod job;
-pub mod library;
-pub mod machine;
+pub mod text;
+
 pub mod node;
-pub mod place;
+
+pub mod vars;
+
+pub mod library;
+pub mod wrote;
+
+pub mod settings;
+
+pub mod snapshot;
+
 pub mod probe;
 pub mod rails;
-mod released;
 pub mod request;
-pub mod settings;
-pub mod snapshot;
-pub mod text;
-pub mod vars;
-pub mod wrote;
+
+pub mod plan;
+
+pub mod render;
+
+pub mod forward;
+pub mod inventory;
+
+pub mod audit;
+
+mod released;
+
+#[doc(hidden)]
+pub use released::{env, job, machine, place};

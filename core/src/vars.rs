@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 const OUR_PREFIX: &str = "NEARNIC_";
 /// Tests hold this list to the tables of settings and libraries.
-const DECIDING: &[&str] = &[
+pub(crate) const DECIDING: &[&str] = &[
     OUR_PREFIX,
     "MPI_IB_CARD_ORDER",
     "MPI_IB_PORT_GID",
@@ -16,6 +16,9 @@ const DECIDING: &[&str] = &[
     "NCCL_CONF_FILE",
     "NCCL_TOPO_FILE",
     "UCX_CONFIG_DIR",
+    "PWD",
+    "LD_LIBRARY_PATH",
+    "CONDA_PREFIX",
     // Device lists, and what rules them out.
     "UCX_NET_DEVICES",
     "UCX_TLS",

@@ -1,16 +1,28 @@
-//! The record of what nearnic wrote, by which a nested launch tells those values from the user's.
+//! nearnic's own variables in a rank, and its record of what it wrote there.
+//!
+//! A launch inside another uses the record to tell the outer one's values from the user's. It
+//! takes those back, and then places its ranks afresh.
 
-use crate::env::{PORTS, Vars, visible};
-use crate::forward::carrier;
-use crate::library::DIALECTS;
+use crate::vars::Vars;
 
-/// `NAME:hash,NAME:hash`
+/// This holds the rank's ports, on every fabric.
+pub const PORTS: &str = "NEARNIC_PORTS";
+/// This holds `NAME:hash,NAME:hash` for all that was written.
 pub const WROTE: &str = "NEARNIC_WROTE";
-/// `NAME=value;NAME=value`: the GPU lists as they were before `assign_gpus` narrowed them.
+/// This holds `NAME=value;NAME=value`: the GPU lists as they were before `assign` narrowed them.
 pub const GPUS_WERE: &str = "NEARNIC_GPUS_WERE";
+/// This holds the binding that a daemon leaves for the exec agent to apply.
+pub const BINDING: &str = "NEARNIC_BINDING";
+/// This holds the binding that was applied, for `verify`.
+pub const BOUND: &str = "NEARNIC_BOUND";
+/// This holds the job that the component has planned, so that the exec agent does not.
+pub const PLACED: &str = "NEARNIC_PLACED";
+/// This carries the forwarded variables through `prun`.
+pub const FORWARD: &str = "NEARNIC_FORWARD";
 
+/// Tells whether a variable is one of those above.
 pub fn is_bookkeeping(name: &str) -> bool {
-    [PORTS, WROTE, GPUS_WERE, carrier::VARIABLE].contains(&name)
+    [PORTS, WROTE, GPUS_WERE, BINDING, BOUND, PLACED, FORWARD].contains(&name)
 }
 
 /// 32-bit FNV-1a, which is the same in every release.
@@ -20,66 +32,52 @@ fn hash(value: &str) -> u32 {
     })
 }
 
-/// The value of [`WROTE`]. Most forks make one, so it avoids the formatter.
-pub fn record(written: &[(&str, String)]) -> String {
-    let mut record = String::with_capacity(32 * written.len());
-    for (name, value) in written {
-        let hash = hash(value);
-        record.extend([name, ":"]);
-        record.extend(
-            (0..8)
-                .rev()
-                .filter_map(|digit| char::from_digit((hash >> (4 * digit)) & 0xf, 16))
-                .chain([',']),
-        );
-    }
-    record.pop();
-    record
+/// Adds a variable to a value of [`WROTE`]. Every fork does this, so it avoids the formatter.
+pub(crate) fn note(record: &mut String, name: &str, value: &str) {
+    let hash = hash(value);
+    let digits = (0..8).rev().map(|digit| (hash >> (4 * digit)) & 0xf);
+    record.extend([if record.is_empty() { "" } else { "," }, name, ":"]);
+    record.extend(digits.filter_map(|digit| char::from_digit(digit, 16)));
+}
+
+/// Each variable in the record, and whether it still holds what was written.
+fn recorded(vars: &Vars) -> impl Iterator<Item = (&str, bool)> {
+    /// Far more than any launch writes.
+    const MOST: usize = 1024;
+    let entries = vars.get(WROTE).unwrap_or_default().split(',').take(MOST);
+    entries.filter_map(|entry| {
+        let (name, written) = entry.split_once(':')?;
+        let written = u32::from_str_radix(written, 16).ok()?;
+        Some((name, vars.get(name).map(hash) == Some(written)))
+    })
+}
+
+/// Lists the variables that still hold what an outer launch wrote.
+pub fn unchanged(vars: &Vars) -> impl Iterator<Item = &str> {
+    recorded(vars).filter_map(|(name, unchanged)| unchanged.then_some(name))
+}
+
+/// Lists the variables that something has changed or removed since nearnic wrote them.
+pub fn changed(vars: &Vars) -> impl Iterator<Item = &str> {
+    recorded(vars).filter_map(|(name, unchanged)| (!unchanged).then_some(name))
 }
 
 /// Tells whether `name` still holds what an outer launch wrote.
 pub fn is_unchanged(vars: &Vars, name: &str) -> bool {
-    let entries = vars.get(WROTE).unwrap_or_default().split(',');
-    let mut entries = entries.filter_map(|entry| entry.split_once(':'));
-    let recorded = entries.find(|entry| entry.0 == name);
-    let recorded = recorded.and_then(|entry| u32::from_str_radix(entry.1, 16).ok());
-    recorded.is_some() && recorded == vars.get(name).map(hash)
+    unchanged(vars).any(|unchanged| unchanged == name)
 }
 
-/// The variables that still hold what an outer launch wrote.
-pub fn outer_writes(vars: &Vars) -> Vec<&'static str> {
-    let Some(record) = vars.get(WROTE) else {
-        return Vec::new();
-    };
-    let unchanged = |name: &&str| {
-        let hash = vars.get(name).map(hash);
-        let mut entries = record.split(',').filter_map(|entry| entry.split_once(':'));
-        hash.is_some()
-            && entries
-                .any(|entry| entry.0 == *name && u32::from_str_radix(entry.1, 16).ok() == hash)
-    };
-    let writable = DIALECTS
-        .iter()
-        .map(|dialect| dialect.variable)
-        .chain(visible::VARIABLES.iter().copied());
-    writable
-        .chain([PORTS, GPUS_WERE])
-        .filter(unchanged)
-        .chain([WROTE])
-        .collect()
-}
-
-/// `vars` as they were before any outer launch, and the names that differ.
-pub fn undo(vars: &Vars) -> (Vars, Vec<&'static str>) {
-    let names = outer_writes(vars);
+/// Returns `vars` as they were before any outer launch, and the names that differ. Variables that
+/// `keep` accepts stay as they are.
+pub fn take_back(vars: &Vars, keep: impl Fn(&str) -> bool) -> (Vars, Vec<String>) {
+    let own = [WROTE, BOUND].into_iter();
+    let names = unchanged(vars).chain(own.filter(|name| vars.get(name).is_some()));
+    let names: Vec<_> = names.filter(|name| !keep(name)).map(String::from).collect();
     let mut before = vars.clone();
     for name in &names {
-        let mut lists = vars
-            .get(GPUS_WERE)
-            .unwrap_or_default()
-            .split(';')
-            .filter_map(|entry| entry.split_once('='));
-        before.replace(name, lists.find(|list| list.0 == *name).map(|list| list.1));
+        let lists = vars.get(GPUS_WERE).unwrap_or_default().split(';');
+        let mut lists = lists.filter_map(|entry| entry.split_once('='));
+        before.replace(name, lists.find(|list| list.0 == name).map(|list| list.1));
     }
     (before, names)
 }

@@ -31,6 +31,9 @@ pub struct SiteArgs {
     /// Replay the bundled sample: 8 GPUs, 8 rails and 4 storage cards
     #[arg(long, conflicts_with = "topology")]
     pub sample: bool,
+    /// Replay what `nearnic capture` wrote, and read nothing of this machine
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["topology", "sample"])]
+    pub snapshot: Option<PathBuf>,
     #[command(flatten)]
     pub settings: SettingFlags,
 }

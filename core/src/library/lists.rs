@@ -1,107 +1,100 @@
 //! Reading a device list as its library would, to judge values that others wrote.
 
-use super::{Dialect, NCCL, UCX};
+use super::{CRAY_MAP, Dialect, MVAPICH, NCCL, UCX};
 use crate::node::{Node, PortId};
 use crate::text::quoted;
 
+/// What a library makes of a list.
 #[derive(Debug, Default, PartialEq)]
 pub struct Reading {
-    /// The ports that the library will consider, dead ones too.
+    /// The library will consider these ports, dead ones too.
     pub ports: Vec<PortId>,
-    /// What is likely not as the writer meant, each with its fix.
+    /// These are likely not as the writer meant, each with its fix.
     pub traps: Vec<(String, String)>,
 }
 
-impl Reading {
-    fn trap(&mut self, variable: &str, entry: &str, problem: &str, fix: String) {
-        self.traps
-            .push((format!("{variable}: {} {problem}", quoted(entry)), fix));
-    }
-}
-
+/// Reads the value of a library's variable.
 pub fn read(dialect: &Dialect, node: &Node, value: &str) -> Reading {
     let variable = dialect.variable;
     let driven = || node.port_ids().filter(|&port| dialect.drives(node, port));
+    let trap = |entry: &str, (problem, fix): (String, String)| {
+        (format!("{variable}: {} {problem}", quoted(entry)), fix)
+    };
     let mut reading = Reading::default();
     if value.is_empty() {
-        reading.trap(variable, value, "is empty", format!("unset {variable}"));
+        let empty = ("is empty".into(), format!("unset {variable}"));
+        reading.traps.push(trap(value, empty));
         return reading;
     }
-    let (excluding, list) = value
-        .strip_prefix('^')
-        .map_or((false, value), |list| (true, list));
-    let (by_prefix, list) = match list.strip_prefix('=') {
-        Some(list) if variable == NCCL => (false, list),
-        _ => (variable == NCCL, list),
-    };
-    let alternatives = list
-        .strip_prefix("@(")
-        .and_then(|list| list.strip_suffix(')'));
-    for entry in alternatives
-        .unwrap_or(list)
-        .split(if alternatives.is_some() { '|' } else { ',' })
-    {
+    if variable == CRAY_MAP {
+        reading.ports.extend(driven());
+        return reading;
+    }
+    let (excluding, list) = (value.starts_with('^'), value.trim_start_matches('^'));
+    let exact = list.strip_prefix('=').filter(|_| variable == NCCL);
+    let by_prefix = variable == NCCL && exact.is_none();
+    for entry in split(variable, exact.unwrap_or(list)) {
         let mut fields = entry.split(':');
         let (name, number) = (fields.next().unwrap_or_default(), fields.next());
-        let on_port = |port: &PortId| {
-            number.is_none_or(|number| number.parse() == Ok(node.port(*port).number))
-        };
-        let named = |port: &PortId| {
+        let is_named = |&port: &PortId| {
             let card = &node.cards[port.card].name;
-            card == name
+            let is_card = card == name
                 || (by_prefix && card.starts_with(name))
-                || dialect.value(node, &[*port]).as_deref() == Some(name)
+                || dialect.value(node, &[port]).as_deref() == Some(name);
+            let is_port = number.is_none_or(|number| number.parse() == Ok(node.port(port).number));
+            (variable == UCX && entry == "all") || (is_card && is_port)
         };
-        let everything = variable == UCX && entry == "all";
-        let matched: Vec<_> = driven()
-            .filter(|port| everything || (named(port) && on_port(port)))
-            .collect();
-        let exact = node.cards.iter().position(|card| card.name == name);
-        let others: Vec<_> = matched
-            .iter()
-            .copied()
-            .filter(|port| exact.is_some_and(|card| card != port.card))
-            .collect();
-        if variable == UCX && entry.contains(['*', '?']) {
-            let fix = "name each port exactly, as in mlx5_0:1".into();
-            reading.trap(
-                variable,
-                entry,
-                "matches nothing, since UCX does not expand patterns",
-                fix,
-            );
-        } else if !others.is_empty() {
-            let problem = format!("is a prefix that also admits {}", node.port_list(&others));
-            reading.trap(
-                variable,
-                entry,
-                &problem,
-                "put one = before the list to make its names exact".into(),
-            );
-        } else if variable == UCX && exact.is_some() && number.is_none() {
-            reading.trap(
-                variable,
-                entry,
-                "has no port, which only UCX 1.21 and later accept",
-                format!("write {name}:1"),
-            );
-        } else if matched.is_empty() && !excluding && !is_interface(variable, entry) {
-            reading.trap(
-                variable,
-                entry,
-                "is not on this node",
-                format!("its cards are {}", node.card_list()),
-            );
-        }
+        let matched: Vec<_> = driven().filter(is_named).collect();
+        let mistake = mistake(node, variable, entry, &matched, excluding);
+        reading.traps.extend(mistake.map(|it| trap(entry, it)));
         reading.ports.extend(matched);
     }
-    reading.ports = driven()
-        .filter(|port| reading.ports.contains(port) != excluding)
-        .collect();
+    let is_considered = |port: &PortId| reading.ports.contains(port) != excluding;
+    reading.ports = driven().filter(is_considered).collect();
     reading
 }
 
-/// UCX also takes TCP interfaces, which have no port.
-fn is_interface(variable: &str, entry: &str) -> bool {
-    variable == UCX && !entry.contains(':') && !entry.starts_with("mlx")
+fn split<'a>(variable: &str, list: &'a str) -> impl Iterator<Item = &'a str> + use<'a> {
+    match list.strip_prefix("@(").and_then(|it| it.strip_suffix(')')) {
+        Some(alternatives) => alternatives.split('|'),
+        None if variable == MVAPICH => list.split(':'),
+        None => list.split(','),
+    }
+}
+
+/// What is wrong with an entry that selects `matched`, and the fix.
+fn mistake(
+    node: &Node,
+    variable: &str,
+    entry: &str,
+    matched: &[PortId],
+    excluding: bool,
+) -> Option<(String, String)> {
+    let name = entry.split(':').next().unwrap_or_default();
+    let meant = node.cards.iter().position(|card| card.name == name);
+    let mut others = matched.to_vec();
+    others.retain(|port| meant.is_some_and(|card| card != port.card));
+    let is_ucx = variable == UCX;
+    if is_ucx && entry.contains(['*', '?']) {
+        let problem = "matches nothing, since UCX does not expand patterns";
+        let fix = "name each port exactly, as in mlx5_0:1";
+        Some((problem.into(), fix.into()))
+    } else if !others.is_empty() {
+        let problem = format!("is a prefix that also admits {}", node.port_list(&others));
+        let fix = "put one = before the list to make its names exact";
+        Some((problem, fix.into()))
+    } else if is_ucx && meant.is_some() && name == entry {
+        let problem = "has no port, which only UCX 1.21 and later accept";
+        Some((problem.into(), format!("write {name}:1")))
+    } else if matched.is_empty() && !excluding && !(is_ucx && is_other_transports(entry)) {
+        let fix = format!("its cards are {}", node.card_list());
+        Some(("is not on this node".into(), fix))
+    } else {
+        None
+    }
+}
+
+/// UCX also takes TCP interfaces, which have no port, and GPU-initiated devices.
+fn is_other_transports(entry: &str) -> bool {
+    (!entry.contains(':') && !entry.starts_with("mlx")) || entry.starts_with("cuda")
 }

@@ -1,28 +1,45 @@
-//! How each library wants its devices named. A new variable is one row.
+//! How each library wants its devices named. A new variable is one row of [`DIALECTS`].
+//!
+//! A row says which cards the library drives, how a list of them is written, and which other
+//! variables rule it out. [`lists`] reads such lists back, to judge those that others wrote.
 
+mod conflicts;
 pub mod lists;
 
-use crate::node::{Card, Link, Node, PortId};
-use crate::text::{entries, joined, number_after};
-use crate::vars::Vars;
+pub(crate) use conflicts::ucx_without_rdma;
 
+use crate::node::{Card, Link, Node, PortId};
+use crate::text::{joined, number_after};
+use crate::vars::Vars;
+use conflicts::Conflict;
+
+/// One library's variable for choosing devices.
 pub struct Dialect {
-    /// Its name in the `libraries` setting.
+    /// This is its name in the `libraries` setting.
     pub library: &'static str,
+    /// This variable holds the list.
     pub variable: &'static str,
+    /// It is written without being asked for.
     pub by_default: bool,
     /// The library needs all ranks of a node to see the same cards.
     pub node_wide: bool,
-    /// The most entries the library takes.
+    /// The library takes at most this many entries.
     pub limit: usize,
     drives: fn(&Card, Link) -> bool,
     form: fn(&Node, &[PortId]) -> Option<String>,
-    /// Why the job's environment rules the variable out, if it does.
+    conflicts: &'static [Conflict],
+    #[doc(hidden)]
     pub ruled_out: fn(&Vars) -> Option<&'static str>,
 }
 
+/// UCX reads its devices from this variable.
 pub const UCX: &str = "UCX_NET_DEVICES";
+/// NCCL and RCCL read their cards from this variable.
 pub const NCCL: &str = "NCCL_IB_HCA";
+pub(crate) const PSM3: &str = "PSM3_NIC";
+pub(crate) const CRAY_MAP: &str = "MPICH_OFI_NIC_MAPPING";
+pub(crate) const CRAY_POLICY: &str = "MPICH_OFI_NIC_POLICY";
+const MVAPICH: &str = "MV2_IBA_HCA";
 
 const VERBS: Dialect = Dialect {
     library: "",
@@ -32,73 +49,133 @@ const VERBS: Dialect = Dialect {
     limit: 64,
     drives: |_, link| matches!(link, Link::InfiniBand | Link::Roce),
     form: |node, ports| Some(node.port_list(ports)),
+    conflicts: &[],
     ruled_out: |_| None,
 };
-const HFI: Dialect = Dialect {
+const OMNI_PATH: Dialect = Dialect {
     drives: |_, link| link == Link::OmniPath,
     form: hfi_unit,
     ..VERBS
 };
-/// These also narrow what NCCL's libfabric plugin sees, so they are written only on request.
-const LIBFABRIC: Dialect = Dialect {
-    by_default: false,
-    ..VERBS
-};
 
-#[rustfmt::skip]
+/// Every library, in the order in which their variables are written.
 pub const DIALECTS: &[Dialect] = &[
-    Dialect { library: "ucx", variable: UCX, ruled_out: ucx_without_rdma, ..VERBS },
-    Dialect { library: "nccl", variable: NCCL, node_wide: true, limit: 32, form: exact_list, ..VERBS },
-    Dialect { library: "nvshmem", variable: "NVSHMEM_HCA_LIST", limit: 16, ruled_out: nvshmem_mapped, ..VERBS },
-    Dialect { library: "psm3", variable: "PSM3_NIC", drives: psm3_drives, form: extended_glob, ..VERBS },
-    Dialect { library: "opx", variable: "FI_OPX_HFI_SELECT", ..HFI },
-    Dialect { library: "psm2", variable: "HFI_UNIT", ..HFI },
-    Dialect { library: "cxi", variable: "FI_CXI_DEVICE_NAME", drives: |_, link| link == Link::Slingshot, form: cxi_list, ..LIBFABRIC },
-    Dialect { library: "efa", variable: "FI_EFA_IFACE", drives: |_, link| link == Link::Efa, form: card_list, ..LIBFABRIC },
+    Dialect {
+        library: "ucx",
+        variable: UCX,
+        conflicts: conflicts::UCX,
+        ruled_out: |vars| conflicts::first(conflicts::UCX, |name| vars.get(name)),
+        ..VERBS
+    },
+    Dialect {
+        library: "nccl",
+        variable: NCCL,
+        node_wide: true,
+        limit: 32,
+        // Without the `=`, `mlx5_1` also admits `mlx5_10`.
+        form: |node, ports| Some(["=", &node.port_list(ports)].concat()),
+        ..VERBS
+    },
+    Dialect {
+        library: "nvshmem",
+        variable: "NVSHMEM_HCA_LIST",
+        node_wide: true,
+        limit: 48,
+        conflicts: conflicts::NVSHMEM,
+        ruled_out: |vars| conflicts::first(conflicts::NVSHMEM, |name| vars.get(name)),
+        ..VERBS
+    },
+    Dialect {
+        library: "psm3",
+        variable: PSM3,
+        drives: psm3_drives,
+        form: extended_glob,
+        conflicts: conflicts::PSM3,
+        ruled_out: |vars| conflicts::first(conflicts::PSM3, |name| vars.get(name)),
+        ..VERBS
+    },
+    Dialect {
+        library: "opx",
+        variable: "FI_OPX_HFI_SELECT",
+        ..OMNI_PATH
+    },
+    Dialect {
+        library: "psm2",
+        variable: "HFI_UNIT",
+        ..OMNI_PATH
+    },
+    // These two also narrow what NCCL's libfabric plugin sees, so they are written only on request.
+    Dialect {
+        library: "cxi",
+        variable: "FI_CXI_DEVICE_NAME",
+        by_default: false,
+        drives: |_, link| link == Link::Slingshot,
+        form: cxi_list,
+        ..VERBS
+    },
+    Dialect {
+        library: "efa",
+        variable: "FI_EFA_IFACE",
+        by_default: false,
+        drives: |_, link| link == Link::Efa,
+        form: |node, ports| Some(card_names(node, ports).join(",")),
+        ..VERBS
+    },
+    // These two have never been seen to act, so they are written only on request.
+    Dialect {
+        library: "cray-mpich",
+        variable: CRAY_MAP,
+        by_default: false,
+        node_wide: true,
+        drives: |_, link| link == Link::Slingshot,
+        // It is a table of ranks, and no list of ports.
+        form: |_, _| None,
+        conflicts: conflicts::CRAY,
+        ..VERBS
+    },
+    Dialect {
+        library: "mvapich",
+        variable: MVAPICH,
+        by_default: false,
+        limit: 4,
+        form: |node, ports| Some(card_names(node, ports).join(":")),
+        ..VERBS
+    },
 ];
 
 impl Dialect {
+    /// Tells whether the library can use this port.
     pub fn drives(&self, node: &Node, port: PortId) -> bool {
         (self.drives)(&node.cards[port.card], node.port(port).link)
     }
 
-    /// `None` where the library drives none of `ports`, or has no way to name them.
+    /// Writes a list. There is none where the library drives none of `ports`, or cannot name them.
     pub fn value(&self, node: &Node, ports: &[PortId]) -> Option<String> {
-        let mut ports: Vec<_> = ports
-            .iter()
-            .copied()
-            .filter(|&port| self.drives(node, port))
-            .collect();
-        if ports.len() > self.limit {
-            // Evenly, so that every part of the machine keeps some.
-            ports = (0..self.limit)
-                .map(|index| ports[index * ports.len() / self.limit])
-                .collect();
+        match self.usable(node, ports, self.limit).as_slice() {
+            [] => None,
+            ports => (self.form)(node, ports),
         }
-        if ports.is_empty() {
-            None
-        } else {
-            (self.form)(node, &ports)
+    }
+
+    /// At most `room` of the ports that it drives, taken evenly so that every socket keeps some.
+    pub(crate) fn usable(&self, node: &Node, ports: &[PortId], room: usize) -> Vec<PortId> {
+        let mut ports = ports.to_vec();
+        ports.retain(|&port| self.drives(node, port));
+        match ports.len() {
+            count if count > room => (0..room).map(|it| ports[it * count / room]).collect(),
+            _ => ports,
         }
+    }
+
+    /// Says why the job's other variables, which `value` looks up, rule this one out, if they do.
+    pub fn conflict<'a>(&self, value: impl Fn(&str) -> Option<&'a str>) -> Option<&'static str> {
+        conflicts::first(self.conflicts, value)
     }
 }
 
-fn card_names<'a>(node: &'a Node, ports: &[PortId]) -> Vec<&'a str> {
-    ports
-        .chunk_by(|a, b| a.card == b.card)
-        .map(|ports| node.cards[ports[0].card].name.as_str())
-        .collect()
-}
-
-fn card_list(node: &Node, ports: &[PortId]) -> Option<String> {
-    Some(card_names(node, ports).join(","))
-}
-
-/// Without the `=`, `mlx5_1` also admits `mlx5_10`.
-fn exact_list(node: &Node, ports: &[PortId]) -> Option<String> {
-    let mut list = node.port_list(ports);
-    list.insert(0, '=');
-    Some(list)
+pub(crate) fn card_names<'a>(node: &'a Node, ports: &[PortId]) -> Vec<&'a str> {
+    let cards = ports.chunk_by(|a, b| a.card == b.card);
+    cards.map(|on| &*node.cards[on[0].card].name).collect()
 }
 
 fn extended_glob(node: &Node, ports: &[PortId]) -> Option<String> {
@@ -108,59 +185,26 @@ fn extended_glob(node: &Node, ports: &[PortId]) -> Option<String> {
     }
 }
 
-/// One unit number, which only the driver's own name tells. With several, the library's choice is the better.
+/// One unit number, which only the driver's own name tells. With several, the library chooses better.
 fn hfi_unit(node: &Node, ports: &[PortId]) -> Option<String> {
     let card = Some(ports[0].card).filter(|&card| ports.iter().all(|port| port.card == card))?;
-    Some(
-        node.cards[card]
-            .all_names()
-            .find_map(|name| number_after("hfi1_", name))?
-            .to_string(),
-    )
+    let mut names = node.cards[card].all_names();
+    let unit = names.find_map(|name| number_after("hfi1_", name))?;
+    Some(unit.to_string())
 }
 
 /// A replayed machine has only the interface's name, which carries the device's number.
+pub(crate) fn cxi_number(card: &Card) -> Option<u32> {
+    let digits = card.name.trim_start_matches(char::is_alphabetic);
+    digits.parse().ok()
+}
+
 fn cxi_list(node: &Node, ports: &[PortId]) -> Option<String> {
-    let number = |name: &str| {
-        name.trim_start_matches(char::is_alphabetic)
-            .parse::<u32>()
-            .ok()
-    };
-    let numbers: Option<Vec<_>> = card_names(node, ports).into_iter().map(number).collect();
-    Some(joined(
-        numbers?.iter().map(|number| format!("cxi{number}")),
-        ",",
-    ))
+    let name = |port: &PortId| Some(format!("cxi{}", cxi_number(&node.cards[port.card])?));
+    let names: Option<Vec<_>> = ports.iter().map(name).collect();
+    Some(joined(names?, ","))
 }
 
 fn psm3_drives(card: &Card, link: Link) -> bool {
     link == Link::OmniPath || (link == Link::Roce && card.id.is_some_and(|id| id.vendor == 0x8086))
-}
-
-fn nvshmem_mapped(vars: &Vars) -> Option<&'static str> {
-    vars.get("NVSHMEM_HCA_PE_MAPPING")
-        .map(|_| "NVSHMEM_HCA_PE_MAPPING is set")
-}
-
-/// Each RDMA transport of UCX, and the aliases that stand for it.
-const UCX_RDMA: &[&[&str]] = &[
-    &["rc_verbs", "rc_v", "rc", "ib"],
-    &["rc_mlx5", "rc_x", "rc", "ib"],
-    &["ud_verbs", "ud_v", "ud", "ib"],
-    &["ud_mlx5", "ud_x", "ud", "ib"],
-    &["dc_mlx5", "dc_x", "dc", "ib"],
-];
-
-/// Listing RDMA ports takes TCP's devices away, which would leave such a job with no network.
-fn ucx_without_rdma(vars: &Vars) -> Option<&'static str> {
-    let tls = vars.get("UCX_TLS")?.trim().to_ascii_lowercase();
-    let denied = tls.strip_prefix('^');
-    let listed = |names: &&[&str]| {
-        entries(denied.unwrap_or(&tls))
-            .any(|entry| entry == "all" || names.contains(&entry.trim_start_matches('\\')))
-    };
-    let admitted = UCX_RDMA
-        .iter()
-        .any(|names| listed(names) != denied.is_some());
-    (!admitted).then_some("UCX_TLS admits no RDMA transport")
 }

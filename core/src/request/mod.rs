@@ -1,31 +1,88 @@
-//! What a front end knows of a job.
+//! What a front end knows of a job on this node, and reading it from an environment.
+//!
+//! [`launcher`] tells who a process is, and [`visible`] which GPUs it can see. A front end puts
+//! what it has learnt into a [`Request`], and leaves the rest at its default, "not known".
 
 pub mod launcher;
+pub(crate) mod level_zero;
+mod slurm_gpus;
 pub mod visible;
 
 use crate::node::CpuSet;
+use crate::vars::Vars;
 
 /// PMIx counts local ranks in 16 bits.
 pub const MAX_LOCAL_RANKS: usize = 65_535;
 
+/// One job's ranks on one node.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    /// These are the ranks, as far as they are known.
+    pub ranks: Ranks,
+    /// This is what they start with.
+    pub environment: Environment,
+    /// The job may use these CPUs here. `None` stands for all that the node allows.
+    pub job_cpus: Option<CpuSet>,
+    /// The user asked the launcher for the ranks' CPUs, so they stay.
+    pub binding_is_chosen: bool,
+    /// The user asked the launcher for a memory policy, so it stays.
+    pub memory_is_chosen: bool,
+    /// The program takes the GPU of its local rank, as under torchrun, so the list stays whole.
+    pub keeps_gpu_list: bool,
+    /// This gives, by local rank, its place among the node's sorted ranks. It may be empty where
+    /// the two agree.
+    pub other_numbering: Vec<usize>,
+    /// Another job of this user holds these of the node's GPUs.
+    pub busy_gpus: Vec<usize>,
+    /// The ranks are known to be in no cgroup of Slurm's.
+    pub unconfined: bool,
+}
+
+/// What is known of the ranks' variables.
+#[derive(Clone, Debug, Default)]
+pub enum Environment {
+    /// They cannot be seen, as in Slurm's PMIx hook.
+    #[default]
+    Hidden,
+    /// Every rank has these.
+    Shared(Vars),
+    /// The rank that asks has these, and its peers may have other GPU lists.
+    Own(Vars),
+    /// Local ranks take these in turn.
+    ByRank(Vec<Vars>),
+}
+
 /// What the launcher says of one rank.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rank {
+    /// It is bound to these CPUs.
     pub cpus: Option<CpuSet>,
-    /// The names in its `PMIX_DEVICE_ID`.
+    /// These are the names in its `PMIX_DEVICE_ID`.
     pub assigned: Vec<String>,
 }
 
 /// What is known of a job's ranks on this node.
 #[derive(Clone, Debug)]
 pub enum Ranks {
-    /// By local rank.
+    /// All are known, by the launcher's local rank.
     All(Vec<Rank>),
-    /// Only the rank that asks, and perhaps how many there are.
-    Own { rank: Rank, count: Option<usize> },
+    /// Only the rank that asks is known.
+    Own {
+        /// This is that rank.
+        rank: Rank,
+        /// This is how many there are, where the launcher says.
+        count: Option<usize>,
+    },
+}
+
+impl Default for Ranks {
+    fn default() -> Self {
+        Self::All(Vec::new())
+    }
 }
 
 impl Ranks {
+    /// Returns how many ranks the node runs, if that is known.
     pub fn count(&self) -> Option<usize> {
         match self {
             Self::All(ranks) => Some(ranks.len()),
@@ -42,17 +99,16 @@ impl Ranks {
 
     /// Where `local_rank` is in [`Self::known`].
     pub(crate) fn position(&self, local_rank: usize) -> usize {
-        if matches!(self, Self::All(_)) {
-            local_rank
-        } else {
-            0
+        match self {
+            Self::All(_) => local_rank,
+            Self::Own { .. } => 0,
         }
     }
 
+    /// Returns a rank, or `None` if the job has no such local rank.
     pub fn get(&self, local_rank: usize) -> Option<&Rank> {
         let in_range = self.count().is_none_or(|count| local_rank < count);
-        self.known()
-            .get(self.position(local_rank))
-            .filter(|_| in_range)
+        let rank = self.known().get(self.position(local_rank));
+        rank.filter(|_| in_range)
     }
 }

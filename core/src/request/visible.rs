@@ -1,141 +1,131 @@
 //! Which GPUs a rank can see, by the rules of each vendor's runtime.
+//!
+//! The node's GPUs are put in the runtime's order, those that the rank cannot open are dropped,
+//! and its variables then select among the rest. Where that cannot be followed to the end, the
+//! answer is every GPU that it might be.
 
+use super::level_zero;
+use super::slurm_gpus::{self, Counted};
 use crate::node::{GpuVendor, Node};
-use crate::text::{entries, quoted};
+use crate::text::quoted;
 use crate::vars::Vars;
 
+/// CUDA reads its GPUs from this variable, and so does HIP.
 pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
-const CUDA_ORDER: &str = "CUDA_DEVICE_ORDER";
+pub(crate) const CUDA_ORDER: &str = "CUDA_DEVICE_ORDER";
+pub(crate) const HIP: &str = "HIP_VISIBLE_DEVICES";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
-const HIP: &str = "HIP_VISIBLE_DEVICES";
-const ZE: &str = "ZE_AFFINITY_MASK";
-const ZE_HIERARCHY: &str = "ZE_FLAT_DEVICE_HIERARCHY";
-const SLURM_JOB: &str = "SLURM_JOB_ID";
-const STEP_GPUS: &str = "SLURM_STEP_GPUS";
-const JOB_GPUS: &str = "SLURM_JOB_GPUS";
-const GPUS_ON_NODE: &str = "SLURM_GPUS_ON_NODE";
+/// These variables decide which GPUs a rank sees.
 pub const VARIABLES: &[&str] = &[
     CUDA,
     CUDA_ORDER,
     ROCR,
     HIP,
-    ZE,
-    ZE_HIERARCHY,
-    SLURM_JOB,
-    STEP_GPUS,
-    JOB_GPUS,
-    GPUS_ON_NODE,
+    level_zero::MASK,
+    level_zero::HIERARCHY,
+    slurm_gpus::JOB,
+    slurm_gpus::STEP_GPUS,
+    slurm_gpus::JOB_GPUS,
+    slurm_gpus::GPUS_ON_NODE,
 ];
 
+/// One device as a rank's runtime counts them. The tiles of one GPU can be several.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct VisibleGpu {
-    /// Into [`Node::gpus`].
+    /// This is its place in [`Node::gpus`].
     pub index: usize,
-    /// What the rank's own variable calls it.
+    /// This is what the rank's own variable calls it.
     pub token: String,
 }
 
+/// The GPUs that a rank sees.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Visibility {
-    /// In the runtime's order. `narrowed` if a variable or a cgroup had a say.
+    /// They are known.
     Known {
+        /// They are in the runtime's order.
         gpus: Vec<VisibleGpu>,
+        /// A variable or a cgroup had a say.
         narrowed: bool,
     },
-    /// Some of `among`; `named` if the rank asked for particular ones.
+    /// They cannot be identified.
     Unsure {
+        /// They are some of these.
         among: Vec<usize>,
+        /// This is what stands in the way.
         why: String,
+        /// The rank asked for particular ones.
         named: bool,
     },
 }
 
-/// The variable that chooses among a vendor's GPUs.
+/// Returns the variable that chooses among a vendor's GPUs.
 pub fn list_variable(vendor: GpuVendor) -> &'static str {
     match vendor {
         GpuVendor::Nvidia => CUDA,
         GpuVendor::Amd => ROCR,
-        GpuVendor::Intel => ZE,
+        GpuVendor::Intel => level_zero::MASK,
     }
 }
 
-/// `unconfined` when the rank is known to be in no cgroup of Slurm's.
+/// Finds a rank's GPUs. It is `unconfined` if it is known to be in no cgroup of Slurm's.
 pub fn visibility(node: &Node, vars: &Vars, unconfined: bool) -> Visibility {
     let Some(vendor) = vendor_in_use(node, vars) else {
-        return Visibility::Known {
-            gpus: Vec::new(),
-            narrowed: false,
-        };
+        let (gpus, narrowed) = (Vec::new(), false);
+        return Visibility::Known { gpus, narrowed };
     };
     let (all, in_order) = runtime_order(node, vendor, vars);
-    let allowed: Vec<_> = all
-        .iter()
-        .copied()
-        .filter(|&gpu| node.gpus[gpu].openable != Some(false))
-        .collect();
+    let mut allowed = all.clone();
+    allowed.retain(|&gpu| node.gpus[gpu].openable != Some(false));
     let variable = list_variable(vendor);
-    let inner = [HIP, CUDA]
-        .into_iter()
-        .find_map(|name| Some((name, vars.get(name)?)));
-    let inner = inner.filter(|_| vendor == GpuVendor::Amd);
+    let inner = [HIP, CUDA].into_iter().filter(|_| vendor == GpuVendor::Amd);
+    let inner = inner
+        .filter_map(|name| Some((name, vars.get(name)?)))
+        .next();
     // Level Zero, unlike the others, reads an empty list as all.
-    let outer = vars
-        .get(variable)
-        .filter(|list| vendor != GpuVendor::Intel || !list.trim().is_empty());
+    let is_list = |list: &&str| vendor != GpuVendor::Intel || !list.trim().is_empty();
+    let outer = vars.get(variable).filter(is_list);
     let narrowed = outer.is_some() || inner.is_some() || allowed.len() < all.len();
     let unsure = |among: &[usize], why| Visibility::Unsure {
         among: among.to_vec(),
         why,
         named: narrowed,
     };
+    let unknown = |entry, name| format!("{} in {name} is no GPU known here", quoted(entry));
 
-    let mut gpus = numbered(&allowed);
+    let mut gpus = numbered(&level_zero::devices(node, &allowed, vars));
     if let Some(list) = outer {
-        let cgroup_known = all.iter().all(|&gpu| node.gpus[gpu].openable.is_some());
-        let counted = match if cgroup_known {
-            Ok(allowed.clone())
-        } else {
-            slurm_counting(&all, list, vars, unconfined)
-        } {
-            Ok(counted) => counted,
-            Err(among) => {
-                return unsure(
-                    &among,
-                    format!("Slurm may have renumbered the GPUs in {variable}"),
-                );
-            }
+        let counted = match all.iter().all(|&gpu| node.gpus[gpu].openable.is_some()) {
+            true => Counted::Exactly(allowed.clone()),
+            false => slurm_gpus::counted(&all, list, vars, unconfined),
         };
-        gpus = match select(node, vendor, &counted, list, vars) {
-            Ok(gpus) => gpus,
-            Err(entry) => {
-                return unsure(
-                    &allowed,
-                    format!("{} in {variable} is no GPU known here", quoted(entry)),
-                );
+        gpus = match counted {
+            Counted::Among(among) => {
+                let why = format!("Slurm may have renumbered the GPUs in {variable}");
+                return unsure(&among, why);
             }
+            Counted::Exactly(cards) if vendor == GpuVendor::Intel => {
+                level_zero::select(&level_zero::devices(node, &cards, vars), list, vars)
+            }
+            Counted::Exactly(counted) => match select(node, &counted, list) {
+                Ok(gpus) => gpus,
+                Err(entry) => return unsure(&allowed, unknown(entry, variable)),
+            },
         };
     }
     // Slurm gives both variables the same list, which HIP would apply twice.
     if let Some((name, list)) = inner.filter(|&(name, list)| name == HIP || Some(list) != outer) {
         let left: Vec<_> = gpus.iter().map(|gpu| gpu.index).collect();
-        gpus = match select(node, vendor, &left, list, vars) {
-            Ok(chosen) => chosen
-                .iter()
-                .filter_map(|c| gpus.iter().find(|gpu| gpu.index == c.index).cloned())
-                .collect(),
-            Err(entry) => {
-                return unsure(
-                    &left,
-                    format!("{} in {name} is no GPU known here", quoted(entry)),
-                );
-            }
+        let as_outer = |it: &VisibleGpu| gpus.iter().find(|gpu| gpu.index == it.index).cloned();
+        gpus = match select(node, &left, list) {
+            Ok(chosen) => chosen.iter().filter_map(as_outer).collect(),
+            Err(entry) => return unsure(&left, unknown(entry, name)),
         };
     }
-    if !in_order && allowed.len() > 1 && gpus.iter().any(|gpu| gpu.token.parse::<usize>().is_ok()) {
-        return unsure(
-            &allowed,
-            format!("the GPUs differ, so their order is unknown without {CUDA_ORDER}=PCI_BUS_ID"),
-        );
+    let has_ordinals = || gpus.iter().any(|gpu| gpu.token.parse::<usize>().is_ok());
+    if !in_order && allowed.len() > 1 && has_ordinals() {
+        let why = "the GPUs differ, so their order is unknown without";
+        return unsure(&allowed, format!("{why} {CUDA_ORDER}=PCI_BUS_ID"));
     }
     Visibility::Known { gpus, narrowed }
 }
@@ -143,129 +133,77 @@ pub fn visibility(node: &Node, vars: &Vars, unconfined: bool) -> Visibility {
 /// On a node with several makes: the one the rank has a list for, else the most numerous.
 fn vendor_in_use(node: &Node, vars: &Vars) -> Option<GpuVendor> {
     let claim = |&vendor: &GpuVendor| {
-        let listed = |name| vars.get(name).is_some_and(|list| !list.is_empty());
+        let has = |name| vars.get(name).is_some_and(|list| !list.is_empty());
+        let has_list = has(list_variable(vendor)) || (vendor == GpuVendor::Amd && has(HIP));
         let count = node.gpus.iter().filter(|gpu| gpu.vendor == vendor).count();
-        (
-            listed(list_variable(vendor)) || (vendor == GpuVendor::Amd && listed(HIP)),
-            count,
-            std::cmp::Reverse(vendor),
-        )
+        (has_list, count, std::cmp::Reverse(vendor))
     };
-    let mut vendors: Vec<_> = node.gpus.iter().map(|gpu| gpu.vendor).collect();
-    vendors.dedup();
-    vendors.into_iter().max_by_key(claim)
+    vendors(node).into_iter().max_by_key(claim)
 }
 
-/// The vendor's GPUs as its runtime counts them, and whether that order is certain.
+fn vendors(node: &Node) -> Vec<GpuVendor> {
+    let mut vendors: Vec<_> = node.gpus.iter().map(|gpu| gpu.vendor).collect();
+    vendors.sort_unstable();
+    vendors.dedup();
+    vendors
+}
+
+/// Returns a vendor's GPUs as its runtime counts them, and whether that order is certain.
 pub fn runtime_order(node: &Node, vendor: GpuVendor, vars: &Vars) -> (Vec<usize>, bool) {
-    let mut all: Vec<_> = (0..node.gpus.len())
-        .filter(|&gpu| node.gpus[gpu].vendor == vendor)
-        .collect();
+    let is_theirs = |&gpu: &usize| node.gpus[gpu].vendor == vendor;
+    let mut all: Vec<_> = (0..node.gpus.len()).filter(is_theirs).collect();
     if vendor == GpuVendor::Nvidia && cuda_counts_by_pci(node, vars) {
         return (all, true);
     }
-    let recorded = all
-        .iter()
-        .all(|&gpu| node.gpus[gpu].runtime_index.is_some());
-    if recorded {
-        all.sort_by_key(|&gpu| node.gpus[gpu].runtime_index);
+    let index = |&gpu: &usize| node.gpus[gpu].runtime_index;
+    let is_recorded = all.iter().all(|gpu| index(gpu).is_some());
+    if is_recorded {
+        all.sort_by_key(index);
     }
-    (all, recorded || vendor != GpuVendor::Nvidia)
+    (all, is_recorded || vendor != GpuVendor::Nvidia)
+}
+
+/// Returns the number that each of the node's GPUs has in its runtime when all are visible.
+pub fn gpu_numbers(node: &Node) -> Vec<usize> {
+    let mut numbers = vec![0; node.gpus.len()];
+    for vendor in vendors(node) {
+        let (order, _) = runtime_order(node, vendor, &Vars::default());
+        for (number, gpu) in order.into_iter().enumerate() {
+            numbers[gpu] = number;
+        }
+    }
+    numbers
+}
+
+/// All the node's GPUs of the make of `own`, as if nothing were hidden.
+pub(crate) fn with_peers(node: &Node, own: &[VisibleGpu]) -> Vec<VisibleGpu> {
+    let order =
+        |gpu: &VisibleGpu| runtime_order(node, node.gpus[gpu.index].vendor, &Vars::default());
+    own.first()
+        .map_or(Vec::new(), |gpu| numbered(&order(gpu).0))
 }
 
 /// CUDA puts the fastest first, which among equal GPUs is PCI order.
-fn cuda_counts_by_pci(node: &Node, vars: &Vars) -> bool {
-    let mut models = node
-        .gpus
-        .iter()
-        .filter(|gpu| gpu.vendor == GpuVendor::Nvidia)
-        .map(|gpu| gpu.id.device);
+pub(crate) fn cuda_counts_by_pci(node: &Node, vars: &Vars) -> bool {
+    let nvidia = node.gpus.iter().filter(|it| it.vendor == GpuVendor::Nvidia);
+    let mut models = nvidia.map(|gpu| gpu.id.device);
     let first = models.next();
     vars.get(CUDA_ORDER) == Some("PCI_BUS_ID") || models.all(|model| Some(model) == first)
 }
 
 fn numbered(gpus: &[usize]) -> Vec<VisibleGpu> {
-    gpus.iter()
-        .enumerate()
-        .map(|(ordinal, &index)| VisibleGpu {
-            index,
-            token: ordinal.to_string(),
-        })
-        .collect()
-}
-
-/// The GPUs that the ordinals of `list` count, where the device cgroup cannot be seen. Slurm counts from 0 within
-/// the GPUs it gave if it constrains devices, and across the node if not. `Err` holds the possible GPUs.
-fn slurm_counting(
-    all: &[usize],
-    list: &str,
-    vars: &Vars,
-    unconfined: bool,
-) -> Result<Vec<usize>, Vec<usize>> {
-    let numbers = |list| {
-        entries(list)
-            .map(|entry| entry.parse().ok())
-            .collect::<Option<Vec<usize>>>()
+    let device = |(ordinal, &index): (usize, _)| VisibleGpu {
+        index,
+        token: ordinal.to_string(),
     };
-    let Some(ordinals) = numbers(list).filter(|ordinals| !ordinals.is_empty()) else {
-        return Ok(all.to_vec());
-    };
-    let from_zero = ordinals.iter().all(|&ordinal| ordinal < ordinals.len());
-    let Some(mut given) = vars.get(STEP_GPUS).or(vars.get(JOB_GPUS)).and_then(numbers) else {
-        let doubtful =
-            !unconfined && vars.get(SLURM_JOB).is_some() && from_zero && ordinals.len() < all.len();
-        return if doubtful {
-            Err(all.to_vec())
-        } else {
-            Ok(all.to_vec())
-        };
-    };
-    given.sort_unstable();
-    // Where each task has a cgroup of its own, Slurm gives them all the step's first GPUs as SLURM_STEP_GPUS.
-    let on_node = vars.get(GPUS_ON_NODE).and_then(|count| count.parse().ok());
-    if from_zero && !unconfined && on_node > Some(given.len()) {
-        return Err(all.to_vec());
-    }
-    let Some(given_gpus) = given
-        .iter()
-        .map(|&gpu| all.get(gpu).copied())
-        .collect::<Option<Vec<_>>>()
-    else {
-        return Err(all.to_vec());
-    };
-    let may_be_constrained = ordinals.iter().all(|&ordinal| ordinal < given.len());
-    let may_be_global = ordinals.iter().all(|ordinal| given.contains(ordinal));
-    match (may_be_constrained, may_be_global) {
-        (false, _) => Ok(all.to_vec()),
-        // A task may be constrained further than the step or job that the list describes.
-        _ if from_zero && ordinals.len() < given.len() => Err(given_gpus),
-        (true, true) if ordinals.iter().any(|&ordinal| given[ordinal] != ordinal) => {
-            Err(given_gpus)
-        }
-        (true, _) => Ok(given_gpus),
-    }
+    gpus.iter().enumerate().map(device).collect()
 }
 
 /// The GPUs that `list` picks out of `counted`. `Err` is an entry that names one we cannot find.
-fn select<'a>(
-    node: &Node,
-    vendor: GpuVendor,
-    counted: &[usize],
-    list: &'a str,
-    vars: &Vars,
-) -> Result<Vec<VisibleGpu>, &'a str> {
-    let counts_tiles = vars
-        .get(ZE_HIERARCHY)
-        .is_some_and(|hierarchy| !hierarchy.eq_ignore_ascii_case("composite"));
+fn select<'a>(node: &Node, counted: &[usize], list: &'a str) -> Result<Vec<VisibleGpu>, &'a str> {
     let mut gpus: Vec<VisibleGpu> = Vec::new();
     for entry in list.split(',').map(str::trim) {
-        let ordinal = if vendor == GpuVendor::Intel {
-            entry.split('.').next().unwrap_or(entry)
-        } else {
-            entry
-        };
-        let index = match ordinal.parse::<usize>() {
-            Ok(_) if vendor == GpuVendor::Intel && counts_tiles => return Err(entry),
+        let index = match entry.parse::<usize>() {
             Ok(ordinal) if ordinal < counted.len() => counted[ordinal],
             Ok(_) if gpus.is_empty() => return Err(entry),
             Err(_) if entry.starts_with("GPU-") || entry.starts_with("MIG-") => {
@@ -275,55 +213,25 @@ fn select<'a>(
             _ => break,
         };
         if gpus.iter().all(|gpu| gpu.index != index) {
-            gpus.push(VisibleGpu {
-                index,
-                token: entry.into(),
-            });
+            let token = entry.into();
+            gpus.push(VisibleGpu { index, token });
         }
-    }
-    if vendor == GpuVendor::Intel {
-        gpus.sort_by_key(|gpu| counted.iter().position(|&index| index == gpu.index));
     }
     Ok(gpus)
 }
 
-/// The one GPU whose UUID starts so. The older MIG form, `MIG-GPU-uuid/1/0`, names its parent.
+/// Finds the one GPU whose UUID starts so. The older MIG form, `MIG-GPU-uuid/1/0`, names its parent.
 pub fn by_uuid(node: &Node, entry: &str) -> Option<usize> {
-    let prefix = entry
-        .strip_prefix("MIG-")
-        .unwrap_or(entry)
-        .split('/')
-        .next()?;
-    let starts_so = |uuid: &String| {
-        uuid.get(..prefix.len())
-            .is_some_and(|head| head.eq_ignore_ascii_case(prefix))
+    let uuid = entry.strip_prefix("MIG-").unwrap_or(entry);
+    let prefix = uuid.split('/').next()?;
+    let starts_so = |&gpu: &usize| {
+        let uuid = node.gpus[gpu].uuid.as_ref();
+        let head = uuid.and_then(|uuid| uuid.get(..prefix.len()));
+        head.is_some_and(|head| head.eq_ignore_ascii_case(prefix))
     };
-    let mut matches =
-        (0..node.gpus.len()).filter(|&gpu| node.gpus[gpu].uuid.as_ref().is_some_and(starts_so));
+    let mut matches = (0..node.gpus.len()).filter(starts_so);
     let first = matches.next()?;
     // Partitions may share a UUID, and then share their place too.
-    matches
-        .all(|gpu| node.gpus[gpu].location == node.gpus[first].location)
-        .then_some(first)
-}
-
-/// The variables that leave a rank with only `gpu`.
-pub fn narrow_to(node: &Node, gpu: &VisibleGpu, vars: &Vars) -> Vec<(&'static str, String)> {
-    let vendor = node.gpus[gpu.index].vendor;
-    let mut narrowed = vec![(list_variable(vendor), gpu.token.clone())];
-    match vendor {
-        GpuVendor::Nvidia if cuda_counts_by_pci(node, vars) => {
-            narrowed.push((CUDA_ORDER, "PCI_BUS_ID".into()))
-        }
-        GpuVendor::Amd => {
-            narrowed.extend(
-                [HIP, CUDA]
-                    .into_iter()
-                    .filter(|name| vars.get(name).is_some())
-                    .map(|name| (name, "0".into())),
-            );
-        }
-        _ => {}
-    }
-    narrowed
+    let is_there = |gpu: usize| node.gpus[gpu].location == node.gpus[first].location;
+    matches.all(is_there).then_some(first)
 }

@@ -4,6 +4,7 @@ use super::{Kind, PARAMETER_PREFIX, Setting, TABLE};
 use crate::text::{quoted, trimmed};
 use crate::vars::Vars;
 use crate::wrote;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -20,7 +21,7 @@ const CANCELS: [(&str, &str); 3] = [
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layer(pub(super) BTreeMap<&'static str, Arc<Entry>>);
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Entry {
     /// What a message puts before the `=`, such as `NEARNIC_POLICY` or `--policy`.
     pub origin: String,
@@ -128,5 +129,20 @@ impl Layer {
             }
         }
         self.0.extend(above.0);
+    }
+}
+
+/// A layer is read in a child process where reading may hang.
+impl Serialize for Layer {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Layer {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let entries = BTreeMap::<String, Arc<Entry>>::deserialize(deserializer)?;
+        let known = |(name, entry): (String, _)| Some((Setting::named(&name)?.name, entry));
+        Ok(Self(entries.into_iter().filter_map(known).collect()))
     }
 }

@@ -2,10 +2,10 @@
 
 use super::{Layer, Setting, Settings, TABLE};
 use crate::text::{quoted, trimmed};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Every place where settings can be given, lowest first. Defaults lie under them all.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layers {
     /// This is the site file: its top level, then its sections for this host.
     pub site: Layer,

@@ -1,8 +1,8 @@
 //! Devices that the launcher or `card_order` asked for by name.
 
-use super::Rails;
-use crate::env::visible::by_uuid;
 use crate::node::{Node, PciAddress, PortId};
+use crate::rails::Rails;
+use crate::request::visible::by_uuid;
 use crate::text::quoted;
 
 #[derive(Clone, Debug, Default)]

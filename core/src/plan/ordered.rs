@@ -1,9 +1,9 @@
 //! The policies that go by a rank's number alone: `card_order`, round-robin and block.
 
 use super::spread::share;
-use super::{Rails, Refusal};
 use crate::node::{Node, PortId};
 use crate::rails::cards_of;
+use crate::rails::{Rails, Refusal};
 use crate::settings::{CardEntry, CardRef};
 use crate::text::joined;
 

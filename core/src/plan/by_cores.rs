@@ -1,8 +1,8 @@
 //! Placing ranks by their cores.
 
-use super::Rails;
 use super::spread::{share, spread};
 use crate::node::{CpuSet, Node, PortId, nearest};
+use crate::rails::Rails;
 use std::collections::HashMap;
 
 /// The live cards that tie for nearest to `cpus`; all of them for an unbound rank.
@@ -96,7 +96,7 @@ pub fn by_own_cores(node: &Node, rails: &Rails, cpus: &CpuSet) -> Vec<PortId> {
 }
 
 /// If `cores` were cut into runs as long as `cpus`: which run it is, and how many there are.
-pub fn slot_among(cores: &[&CpuSet], cpus: &CpuSet) -> Option<(usize, usize)> {
+fn slot_among(cores: &[&CpuSet], cpus: &CpuSet) -> Option<(usize, usize)> {
     let first = cores.iter().position(|core| core.intersects(cpus))?;
     let width = cores.iter().filter(|core| core.intersects(cpus)).count();
     Some((first / width, cores.len() / width))

@@ -1,0 +1,200 @@
+//! Dividing a job's cores into equal shares, each beside its rank's GPUs as far as they go.
+//!
+//! The cores nearest a GPU are divided among its ranks first. Ever wider regions then fill the
+//! shares, so that the job loses no core.
+
+use crate::node::{CpuSet, Node};
+use crate::plan::spread::share;
+use crate::request::Rank;
+use std::collections::HashMap;
+
+/// The cores that a job may use, each with those of its hardware threads that the job has.
+pub struct Cores {
+    cores: Vec<CpuSet>,
+    all: CpuSet,
+    /// By CPU, its place in `cores`.
+    core_of: Vec<Option<usize>>,
+}
+
+/// Some of the job's cores, by their places, and the ranks that should have them.
+struct Claim {
+    cores: Vec<usize>,
+    ranks: Vec<usize>,
+}
+
+impl Cores {
+    pub fn of(node: &Node, job: Option<&CpuSet>) -> Self {
+        let allowed = job.unwrap_or(&node.allowed_cpus);
+        let within = |core: &CpuSet| core.iter().filter(|&cpu| allowed.contains(cpu)).collect();
+        let cores = node.cores.iter().filter(|core| core.intersects(allowed));
+        let cores: Vec<CpuSet> = cores.map(within).collect();
+        let all = union(&cores);
+        let mut core_of = vec![None; all.iter().last().map_or(0, |last| last + 1)];
+        for (index, core) in cores.iter().enumerate() {
+            core.iter().for_each(|cpu| core_of[cpu] = Some(index));
+        }
+        Self {
+            cores,
+            all,
+            core_of,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.cores.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cores.is_empty()
+    }
+
+    /// The CPUs that hold a rank to a part of the job's, if any do.
+    pub fn binding<'a>(&self, rank: &'a Rank) -> Option<&'a CpuSet> {
+        rank.cpus.as_ref().filter(|cpus| !cpus.includes(&self.all))
+    }
+
+    /// How many of the job's cores have one of `cpus`.
+    pub fn count_in(&self, cpus: &CpuSet) -> usize {
+        let mut cores: Vec<_> = cpus
+            .iter()
+            .filter_map(|cpu| *self.core_of.get(cpu)?)
+            .collect();
+        cores.sort_unstable();
+        cores.dedup();
+        cores.len()
+    }
+
+    /// The bindings of `count` ranks that fill the job's cores evenly and in order, if they can.
+    pub fn equal_blocks(&self, count: usize) -> Option<Vec<CpuSet>> {
+        let width = self.len() / count;
+        let fills = width > 0 && width * count == self.len();
+        fills.then(|| self.cores.chunks(width).map(union).collect())
+    }
+
+    /// Each rank's CPUs, given each rank's GPUs.
+    pub fn divide(&self, node: &Node, gpus: &[Vec<usize>]) -> Vec<CpuSet> {
+        let count = gpus.len();
+        let threads: Vec<CpuSet>;
+        let mut units = &self.cores;
+        if count > units.len() {
+            // Ranks must share cores, but may yet have a hardware thread each.
+            let cpus = self.cores.iter().flat_map(CpuSet::iter);
+            threads = cpus.map(|cpu| CpuSet::from_iter([cpu])).collect();
+            units = &threads;
+        }
+        if count > units.len() {
+            return gpus.iter().map(|gpus| self.beside(node, gpus)).collect();
+        }
+        if gpus.iter().all(Vec::is_empty) {
+            return (0..count)
+                .map(|rank| union(share(units, rank, count)))
+                .collect();
+        }
+        let held = deal(&claims(node, units, gpus), units.len(), count);
+        let cpus = |held: &Vec<usize>| union(held.iter().map(|&unit| &units[unit]));
+        held.iter().map(cpus).collect()
+    }
+
+    /// With more ranks than CPUs, the kernel divides those beside a GPU better than we can.
+    fn beside(&self, node: &Node, gpus: &[usize]) -> CpuSet {
+        let near = union(
+            gpus.iter()
+                .filter_map(|&gpu| node.gpus[gpu].location.cpus()),
+        );
+        match near.intersects(&self.all) {
+            true => near.iter().filter(|&cpu| self.all.contains(cpu)).collect(),
+            false => self.all.clone(),
+        }
+    }
+}
+
+fn union<'a>(sets: impl IntoIterator<Item = &'a CpuSet>) -> CpuSet {
+    sets.into_iter().flat_map(CpuSet::iter).collect()
+}
+
+/// Nearest first, and at one distance the narrowest first. The last is everyone's, on all cores.
+fn claims(node: &Node, cores: &[CpuSet], gpus: &[Vec<usize>]) -> Vec<Claim> {
+    let mut by_gpus: HashMap<&[usize], Vec<usize>> = HashMap::new();
+    for (rank, gpus) in gpus.iter().enumerate() {
+        by_gpus.entry(gpus).or_default().push(rank);
+    }
+    let mut claims = Vec::new();
+    for distance in 0.. {
+        let mut by_region: HashMap<Vec<&CpuSet>, Vec<usize>> = HashMap::new();
+        for (gpus, ranks) in &by_gpus {
+            let around = |&gpu: &usize| node.gpus[gpu].location.regions.iter().nth_back(distance);
+            let mut regions: Vec<_> = gpus.iter().filter_map(around).collect();
+            regions.dedup();
+            if !regions.is_empty() {
+                by_region.entry(regions).or_default().extend(ranks);
+            }
+        }
+        if by_region.is_empty() {
+            break;
+        }
+        let first = claims.len();
+        claims.extend(by_region.into_iter().map(|(regions, mut ranks)| {
+            let is_inside = |&core: &usize| regions.iter().any(|it| it.intersects(&cores[core]));
+            ranks.sort_unstable();
+            let cores = (0..cores.len()).filter(is_inside).collect();
+            Claim { cores, ranks }
+        }));
+        claims[first..].sort_by_key(|claim| (claim.cores.len(), claim.ranks[0]));
+    }
+    claims.push(Claim {
+        cores: (0..cores.len()).collect(),
+        ranks: (0..gpus.len()).collect(),
+    });
+    claims
+}
+
+/// Each rank's cores. Shares differ by one where the cores do not divide evenly.
+fn deal(claims: &[Claim], cores: usize, ranks: usize) -> Vec<Vec<usize>> {
+    let fresh = || (vec![Vec::new(); ranks], vec![false; cores]);
+    let (mut held, mut taken) = fresh();
+    fill(claims, &vec![cores / ranks; ranks], &mut held, &mut taken);
+    if cores % ranks > 0 {
+        // The rest show who is beside a spare core. Dealing again keeps each share in one piece.
+        let one_more = vec![cores / ranks + 1; ranks];
+        fill(claims, &one_more, &mut held, &mut taken);
+        let shares: Vec<_> = held.iter().map(Vec::len).collect();
+        (held, taken) = fresh();
+        fill(claims, &shares, &mut held, &mut taken);
+    }
+    held
+}
+
+fn fill(claims: &[Claim], shares: &[usize], held: &mut [Vec<usize>], taken: &mut [bool]) {
+    for claim in claims {
+        let is_short = |&&rank: &&usize| held[rank].len() < shares[rank];
+        let mut ranks: Vec<_> = claim.ranks.iter().filter(is_short).copied().collect();
+        // Ranks then get the free cores next to those they have.
+        ranks.sort_by_key(|&rank| held[rank].first().copied());
+        let needs: Vec<_> = ranks
+            .iter()
+            .map(|&it| shares[it] - held[it].len())
+            .collect();
+        let free: Vec<_> = claim
+            .cores
+            .iter()
+            .copied()
+            .filter(|&it| !taken[it])
+            .collect();
+        let mut next = free.iter().copied();
+        for (rank, count) in ranks.into_iter().zip(level(&needs, free.len())) {
+            for core in next.by_ref().take(count) {
+                taken[core] = true;
+                held[rank].push(core);
+            }
+        }
+    }
+}
+
+/// Divides `supply` as evenly as `needs` allow.
+fn level(needs: &[usize], supply: usize) -> Vec<usize> {
+    let mut counts = vec![0; needs.len()];
+    let rounds = 0..needs.iter().copied().max().unwrap_or(0);
+    let turns = rounds.flat_map(|round| (0..needs.len()).filter(move |&it| needs[it] > round));
+    turns.take(supply).for_each(|taker| counts[taker] += 1);
+    counts
+}

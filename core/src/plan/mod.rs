@@ -1,0 +1,240 @@
+//! What every rank of one job gets on one node, and why. docs/ranks.md has the rules.
+//!
+//! [`plan`] is a pure function of the node, the settings and the job. It chooses the rails, reads
+//! the ranks' environments, divides GPUs and cores if `assign` asks, and divides the cards. From
+//! those tables [`Plan::rank`] then reads one rank's [`Share`]: it locates the rank, looks up its
+//! ports, and adds the rails that no other rank needs.
+
+mod assign;
+mod by_cores;
+mod cards;
+mod locate;
+mod named;
+mod ordered;
+mod reason;
+mod sight;
+mod spare;
+pub(crate) mod spread;
+
+pub use assign::{MemoryPolicy, Threads};
+pub use reason::{Basis, GpuEvidence};
+
+pub(crate) use reason::reason;
+pub(crate) use sight::Sight;
+
+use crate::node::{CpuSet, Node, PortId};
+use crate::rails::{Rails, Refusal};
+use crate::request::Request;
+use crate::request::visible::VisibleGpu;
+use crate::settings::Settings;
+use crate::snapshot::Snapshot;
+use crate::text::quoted;
+use crate::vars::Vars;
+use assign::Division;
+use cards::Cards;
+use spare::Spare;
+
+/// One job's plan on one node.
+#[derive(Clone)]
+pub struct Plan {
+    /// This is the node that was planned for.
+    pub snapshot: Snapshot,
+    /// These are the settings that it was planned under.
+    pub settings: Settings,
+    /// This is the job.
+    pub request: Request,
+    /// These are the ports that jobs should use.
+    pub rails: Rails,
+    /// This says why no rank gets a card, if none does.
+    pub no_cards: Option<NoCards>,
+    /// The user is to be told these, once for the job.
+    pub complaints: Vec<String>,
+    /// A library that needs one list for the whole node gets these ports.
+    pub node_ports: Vec<PortId>,
+    /// The launcher assigned cards, and no policy overrules it.
+    pub follows_launcher: bool,
+    /// Local ranks take these in turn.
+    sights: Vec<Sight>,
+    division: Option<Division>,
+    cards: Cards,
+    spare: Spare,
+}
+
+/// Why no rank gets a card.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum NoCards {
+    /// nearnic is switched off.
+    #[error("policy is off")]
+    Off,
+    /// Only what the launcher assigned is written, in upstream's form.
+    #[error("compat is nvd")]
+    Nvd,
+    /// There is no good answer.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+/// What one rank gets.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Share {
+    /// These are its nearest live ports, sorted. There are none only if the plan has no cards.
+    pub ports: Vec<PortId>,
+    /// UCX gets these: its ports, and the rails that it should keep besides.
+    pub wide_ports: Vec<PortId>,
+    /// This is the evidence that chose its ports.
+    pub basis: Basis,
+    /// It was given or placed by these GPUs, as indices into the node's.
+    pub gpus: Vec<usize>,
+    /// Its list of GPUs is narrowed to these, if there are any.
+    pub handed_out: Vec<VisibleGpu>,
+    /// It will run on these CPUs, if it is bound.
+    pub cpus: Option<CpuSet>,
+    /// Those CPUs are nearnic's choice, and yet to be applied.
+    pub rebinds: bool,
+    /// It gets this memory policy.
+    pub memory: Option<MemoryPolicy>,
+    /// OpenMP gets these threads.
+    pub threads: Option<Threads>,
+    /// The user is to be told these.
+    pub warnings: Vec<String>,
+}
+
+/// Plans a job. Where there is no good answer, the plan says why and gives no card.
+pub fn plan(snapshot: &Snapshot, settings: &Settings, request: &Request) -> Plan {
+    let sights = Sight::all(&snapshot.node, request);
+    Plan::seeing(snapshot, settings, request, sights)
+}
+
+impl Plan {
+    pub(crate) fn seeing(
+        snapshot: &Snapshot,
+        settings: &Settings,
+        request: &Request,
+        sights: Vec<Sight>,
+    ) -> Self {
+        let mut plan = Self {
+            snapshot: snapshot.clone(),
+            settings: settings.clone(),
+            request: request.clone(),
+            rails: Rails::of(snapshot, settings),
+            no_cards: None,
+            complaints: Vec::new(),
+            node_ports: Vec::new(),
+            follows_launcher: false,
+            sights,
+            division: None,
+            cards: Cards::default(),
+            spare: Spare::None,
+        };
+        if settings.is_off() || settings.compat_nvd {
+            let off = settings.is_off();
+            plan.no_cards = Some(if off { NoCards::Off } else { NoCards::Nvd });
+            return plan;
+        }
+        for name in &snapshot.ignored_paths {
+            let why = "since a process running as root takes no path from a job";
+            plan.complain(format!("{name} is ignored, {why}"));
+        }
+        let named = plan.resolve_names();
+        plan.division = Division::of(&plan);
+        match named {
+            Ok(()) => {
+                plan.divide_cards();
+                plan.spare = Spare::of(&plan);
+                plan.complain_of_unmatched_devices();
+            }
+            Err(refusal) => plan.refuse(refusal),
+        }
+        plan
+    }
+
+    fn refuse(&mut self, refusal: Refusal) {
+        if refusal != Refusal::NoFabric {
+            self.complain(format!("{refusal}; no card is chosen for this job"));
+        }
+        self.no_cards = Some(refusal.into());
+    }
+
+    fn complain_of_unmatched_devices(&mut self) {
+        let Some(filter) = &self.settings.devices else {
+            return;
+        };
+        // A glob that leaves cards out is often meant for the nodes that have them.
+        let is_suspect = |entry: &&str| !filter.excluding || !entry.contains(['*', '?']);
+        let unmatched = filter.unmatched(self.node()).into_iter().filter(is_suspect);
+        let unmatched: Vec<_> = unmatched.collect();
+        if !unmatched.is_empty() {
+            let (names, cards) = (quoted(&unmatched.join(",")), self.node().card_list());
+            self.complain(format!(
+                "{names} in devices matches no port; the cards here are {cards}"
+            ));
+        }
+    }
+
+    fn complain(&mut self, message: String) {
+        let complaint = format!("{}: {message}", self.snapshot.host);
+        self.complaints.push(complaint);
+    }
+
+    /// Returns the node's hardware.
+    pub fn node(&self) -> &Node {
+        &self.snapshot.node
+    }
+
+    /// Returns what a rank gets, or `None` if the job has no such local rank.
+    pub fn rank(&self, local_rank: usize) -> Option<Share> {
+        self.request.ranks.get(local_rank)?;
+        let mut warnings = Vec::new();
+        let basis = self.locate(local_rank, &mut warnings);
+        let ports = self.ports(local_rank, &basis, &mut warnings);
+        let slot = self.slot(local_rank);
+        let gpus = match (slot, &basis) {
+            (Some(slot), _) if slot.narrows => sight::distinct(&slot.gpus),
+            (_, Basis::Gpus(gpus, _)) => gpus.clone(),
+            _ => Vec::new(),
+        };
+        let new_cpus = slot.and_then(|slot| slot.cpus.as_ref());
+        let own_cpus = self.request.ranks.get(local_rank)?.cpus.as_ref();
+        let narrowing = slot.filter(|slot| slot.narrows);
+        Some(Share {
+            wide_ports: self.spare.widen(self, local_rank, &basis, &ports),
+            ports,
+            basis,
+            gpus,
+            handed_out: narrowing.map_or(Vec::new(), |slot| slot.gpus.clone()),
+            cpus: new_cpus.or(own_cpus).cloned(),
+            rebinds: new_cpus.is_some(),
+            memory: slot.and_then(|_| assign::memory(self, new_cpus.or(own_cpus)?)),
+            threads: slot.and_then(|slot| slot.threads),
+            warnings,
+        })
+    }
+
+    /// Says in words why a rank got its ports, or none.
+    pub fn reason(&self, share: &Share) -> String {
+        match &self.no_cards {
+            Some(why) => why.to_string(),
+            None => reason(self.node(), &share.basis, &share.ports),
+        }
+    }
+
+    /// Returns a rank's variables without those that nearnic wrote, unless they are hidden.
+    pub fn vars(&self, local_rank: usize) -> Option<&Vars> {
+        self.sight(local_rank).vars.as_ref()
+    }
+
+    pub(crate) fn sight(&self, local_rank: usize) -> &Sight {
+        &self.sights[local_rank % self.sights.len()]
+    }
+
+    fn slot(&self, local_rank: usize) -> Option<&assign::Slot> {
+        Some(self.division.as_ref()?.slot(local_rank))
+    }
+
+    /// The CPUs that will hold a rank to a part of the machine, if any do.
+    fn binding(&self, local_rank: usize) -> Option<&CpuSet> {
+        let new = self.slot(local_rank).and_then(|slot| slot.cpus.as_ref());
+        let own = self.request.ranks.get(local_rank)?.cpus.as_ref();
+        self.node().binding(new.or(own))
+    }
+}

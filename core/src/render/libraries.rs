@@ -1,0 +1,102 @@
+//! Each library's list of devices, unless the user has chosen or the job rules it out.
+
+use super::{Changes, ucx};
+use crate::library::{CRAY_MAP, CRAY_POLICY, DIALECTS, Dialect, NCCL, PSM3, UCX, cxi_number};
+use crate::node::{Node, PortId};
+use crate::plan::{Basis, Plan, Share};
+use crate::text::joined;
+use crate::wrote::PORTS;
+use std::collections::BTreeMap;
+
+pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Share) {
+    let (node, settings) = (plan.node(), &plan.settings);
+    changes.set.reserve(8);
+    changes.put(PORTS, node.port_list(&share.ports));
+    for dialect in DIALECTS.iter().filter(|it| settings.libraries.wants(it)) {
+        let is_per_rank =
+            !dialect.node_wide || (dialect.variable == NCCL && settings.nccl_per_rank);
+        let (ports, is_assigned) = match is_per_rank {
+            true => (&share.ports, share.basis == Basis::Assigned),
+            false => (&plan.node_ports, plan.follows_launcher),
+        };
+        if !ports.iter().any(|&port| dialect.drives(node, port)) {
+            continue;
+        }
+        let overwrite = settings.overwrite || is_assigned;
+        if let Some(why) = objection(plan, local_rank, dialect, overwrite) {
+            changes.leave(dialect.variable, why);
+            continue;
+        }
+        let ports = match dialect.variable {
+            UCX => {
+                ucx::write(changes, plan, local_rank, share, dialect);
+                continue;
+            }
+            CRAY_MAP => {
+                write_cray_map(changes, plan);
+                continue;
+            }
+            PSM3 if !plan.rails_meet() => &share.wide_ports,
+            _ => ports,
+        };
+        if let Some(value) = dialect.value(node, ports) {
+            changes.put(dialect.variable, value);
+        }
+    }
+}
+
+fn objection(plan: &Plan, local_rank: usize, dialect: &Dialect, overwrite: bool) -> Option<String> {
+    let value = |name: &str| plan.library_value(local_rank, name);
+    let sight = plan.sight(local_rank);
+    if let Some(why) = dialect.conflict(value) {
+        Some(why.into())
+    } else if overwrite {
+        None
+    } else if sight.vars.is_none() {
+        Some("the job's environment is hidden here; see the SPANK plugin or overwrite".into())
+    } else if sight.get(dialect.variable).is_some() {
+        Some("already set".into())
+    } else if dialect.variable == CRAY_MAP && sight.get(CRAY_POLICY).is_some() {
+        Some(format!("{CRAY_POLICY} is set"))
+    } else {
+        Some(plan.snapshot.configured(dialect.variable)?.to_string())
+    }
+}
+
+/// Cray MPICH takes one card for each rank, from a table of all the node's ranks.
+fn write_cray_map(changes: &mut Changes, plan: &Plan) {
+    if !plan.knows_peers() {
+        return changes.leave(CRAY_MAP, "the other ranks' cards are unknown here");
+    }
+    if plan.rails.all() != plan.rails.live {
+        return changes.leave(CRAY_MAP, "a dead card may shift the numbers");
+    }
+    let mut ranks: BTreeMap<u32, Vec<usize>> = BTreeMap::new();
+    let shares = (0..).map_while(|local_rank| Some((local_rank, plan.rank(local_rank)?)));
+    for (local_rank, share) in shares {
+        let number = |port: &PortId| cxi_number(&plan.node().cards[port.card]);
+        let numbers = share.ports.iter().filter_map(number);
+        let Some(card) = numbers.min_by_key(|card| ranks.get(card).map_or(0, Vec::len)) else {
+            return changes.leave(CRAY_MAP, "a card's number is unknown");
+        };
+        ranks.entry(card).or_default().push(local_rank);
+    }
+    let entry = |(card, ranks): (u32, Vec<usize>)| format!("{card}:{}", joined(ranks, ","));
+    changes.put(CRAY_POLICY, "USER".into());
+    changes.put(CRAY_MAP, joined(ranks.into_iter().map(entry), ";"));
+}
+
+/// What upstream's `pnet/nvd` writes for the devices that the launcher assigned.
+pub fn nvd(node: &Node, assigned: &[String]) -> Changes {
+    let cards = assigned.iter().filter_map(|name| node.card_named(name));
+    let cards = cards.map(|card| &node.cards[card]);
+    let claimed =
+        cards.filter(|it| it.id.is_some_and(|id| id.is_nvd_card()) && it.has_plain_name());
+    let names: Vec<_> = claimed.map(|card| card.name.as_str()).collect();
+    let mut changes = Changes::default();
+    if !names.is_empty() {
+        changes.put(NCCL, names.join(","));
+        changes.put(UCX, joined(names.iter().map(|it| format!("{it}:*")), ","));
+    }
+    changes
+}

@@ -1,0 +1,91 @@
+//! From a plan to what changes in one rank: its variables, its CPU mask and its memory policy.
+//!
+//! [`render`] writes nearnic's own variable, then each library's list, the GPU lists, OpenMP's
+//! variables and the site's templates. It records all that it wrote, and takes back what a launch
+//! around this one wrote. A front end only applies the [`Changes`].
+
+mod binding;
+mod changes;
+mod libraries;
+mod observe;
+mod ucx;
+mod wrapper;
+
+pub use binding::{Binding, BindingError};
+pub use changes::{Changes, Name};
+pub use observe::observation;
+
+pub(crate) use libraries::nvd;
+pub(crate) use wrapper::narrow_gpus;
+
+use crate::plan::{NoCards, Plan, Share};
+use crate::text::joined;
+
+/// Returns what to change in a rank, which is nothing if the job has no such rank.
+pub fn render(plan: &Plan, local_rank: usize) -> Changes {
+    let Some(share) = plan.rank(local_rank) else {
+        return Changes::default();
+    };
+    let mut changes = render_share(plan, local_rank, &share);
+    let (host, observe) = (&plan.snapshot.host, plan.settings.observe);
+    let report = plan.settings.report.then(|| {
+        let mood = if observe { " would get" } else { "" };
+        let summary = summary(plan, &share, &changes);
+        format!("{host} local rank {local_rank}{mood}: {summary}")
+    });
+    if observe {
+        changes = Changes::default();
+        changes.only_observes = true;
+    } else {
+        let warnings = share.warnings.iter();
+        changes.notes = warnings.map(|note| format!("{host}: {note}")).collect();
+        changes.take_back(plan.sight(local_rank));
+    }
+    changes.report = report;
+    changes
+}
+
+/// Returns what a rank with this share is given, whether or not the plan only observes.
+pub fn render_share(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
+    let sight = plan.sight(local_rank);
+    let mut changes = Changes::default();
+    match (&plan.no_cards, plan.request.ranks.get(local_rank)) {
+        (Some(NoCards::Off), _) | (_, None) => return changes,
+        (Some(NoCards::Nvd), Some(rank)) => return nvd(plan.node(), &rank.assigned),
+        (Some(NoCards::Refused(_)), _) => {}
+        (None, _) => libraries::write(&mut changes, plan, local_rank, share),
+    }
+    if let Some(vars) = &sight.vars {
+        wrapper::write(&mut changes, plan, local_rank, share, vars);
+    }
+    // Unseen, an outer launch's record may be there, and is worth more than one that lists no library.
+    if changes.set.len() > usize::from(sight.vars.is_none()) {
+        changes.record();
+    }
+    changes
+}
+
+/// Says on one line what a rank got and why.
+pub fn summary(plan: &Plan, share: &Share, changes: &Changes) -> String {
+    let reason = plan.reason(share);
+    let mut line = match &plan.no_cards {
+        None => format!("{} ({reason})", plan.node().port_list(&share.ports)),
+        Some(NoCards::Nvd) if !changes.set.is_empty() => {
+            let set = changes.set.iter().map(|it| format!("{}={}", it.0, it.1));
+            format!("{} ({reason})", joined(set, " "))
+        }
+        Some(_) if changes.set.is_empty() => format!("nothing written ({reason})"),
+        Some(_) => format!("no card ({reason})"),
+    };
+    if !share.handed_out.is_empty() {
+        let tokens = share.handed_out.iter().map(|gpu| &gpu.token);
+        line += &format!("; GPUs {}", joined(tokens, ","));
+    }
+    if let Some(cpus) = &changes.cpus {
+        line += &format!("; cores {cpus}");
+    }
+    if let Some(memory) = &changes.memory {
+        line += &format!("; memory {}", memory.nodes);
+    }
+    line + &changes.left_alone()
+}
