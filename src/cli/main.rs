@@ -4,12 +4,14 @@ mod args;
 mod child;
 mod doctor;
 mod exec;
+mod inputs;
 mod libraries;
 mod man;
 mod output;
 mod plan;
 #[path = "../pmix/mod.rs"]
 mod pmix;
+mod settings;
 mod site;
 mod svg;
 mod topo;
@@ -49,6 +51,7 @@ enum Command {
     Exec(exec::Args),
     Verify(verify::Args),
     Doctor(doctor::Args),
+    Settings(settings::Args),
     /// Print a completion script for a shell
     Completions {
         /// The shell to complete for
@@ -113,6 +116,7 @@ fn run(command: Command) -> Outcome {
         Command::Exec(args) => exec::run(&args),
         Command::Verify(args) => verify::run(&args),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Settings(args) => settings::run(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "nearnic", &mut script);
