@@ -1,7 +1,10 @@
 //! The `nearnic` command. It gathers input and prints; the rules are in `nearnic-core`.
 
 mod args;
+mod capture;
+mod card;
 mod child;
+mod compare;
 mod doctor;
 mod exec;
 mod inputs;
@@ -15,7 +18,9 @@ mod settings;
 mod site;
 mod svg;
 mod topo;
+mod traffic;
 mod verify;
+mod view;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -52,6 +57,10 @@ enum Command {
     Verify(verify::Args),
     Doctor(doctor::Args),
     Settings(settings::Args),
+    Capture(capture::Args),
+    Compare(compare::Args),
+    Traffic(traffic::Args),
+    Card(card::Args),
     /// Print a completion script for a shell
     Completions {
         /// The shell to complete for
@@ -117,13 +126,18 @@ fn run(command: Command) -> Outcome {
         Command::Verify(args) => verify::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Settings(args) => settings::run(&args),
+        Command::Capture(args) => capture::run(&args),
+        Command::Compare(args) => compare::run(&args),
+        Command::Traffic(args) => traffic::run(&args),
+        Command::Card(args) => card::run(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "nearnic", &mut script);
             output::print(&String::from_utf8_lossy(&script)).map(|()| true)
         }
         Command::Man => {
-            output::print(&man::page(&Cli::command()).map_err(|error| error.to_string())?).map(|()| true)
+            output::print(&man::page(&Cli::command()).map_err(|error| error.to_string())?)
+                .map(|()| true)
         }
         Command::Probe(Probe::Topology) => site::probe_topology(),
         Command::Probe(Probe::Pmix { library }) => doctor::pmix::probe(library.as_deref()),

@@ -1,7 +1,7 @@
 //! Tables, CSV and JSON on standard output.
 
 use crate::Failure;
-use nearnic_core::audit::Severity;
+use nearnic_core::audit::{Finding, Severity};
 use nearnic_core::text::printable;
 use std::io::{ErrorKind, Write};
 
@@ -29,6 +29,32 @@ pub fn painted(severity: Severity, text: &str) -> String {
         Severity::Problem => 31,
     };
     format!("\x1b[{colour}m{text}\x1b[0m")
+}
+
+pub fn word(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Ok => "ok",
+        Severity::Note => "note",
+        Severity::Problem => "problem",
+    }
+}
+
+/// A line for each finding, and under it the lines of its fix.
+pub fn findings(findings: &[Finding]) -> String {
+    let mut text = String::new();
+    for finding in findings {
+        let label = painted(finding.severity, &format!("{:7}", word(finding.severity)));
+        text += &format!(
+            "{label}  {:9}  {}\n",
+            finding.check,
+            printable(&finding.message)
+        );
+        for (index, line) in finding.fix.iter().flat_map(|fix| fix.lines()).enumerate() {
+            let lead = if index == 0 { "fix:" } else { "" };
+            text += &format!("{lead:>24} {}\n", printable(line));
+        }
+    }
+    text
 }
 
 pub fn or_empty(value: Option<impl ToString>) -> String {

@@ -1,45 +1,52 @@
-//! `nearnic plan`
+//! `nearnic plan`: turns its flags into the job that a launcher would describe, and prints that job's plan.
 
-use crate::args::{self, Format, PerRank};
+use crate::args::{self, DrawnFormat, PerRank};
 use crate::output::{self, JSON_VERSION, Table, or_empty};
-use crate::site::{NO_FABRIC, Site, SiteArgs, View};
-use crate::topo::gpu_numbers;
+use crate::site::{NO_FABRIC, SiteArgs};
+use crate::svg::{self, Placed};
+use crate::view::View;
 use crate::{Failure, Outcome};
 use nearnic_core::audit::card_loads;
-use nearnic_core::job::Job;
-use nearnic_core::machine::Vantage;
 use nearnic_core::node::{CpuSet, Node, Region};
-use nearnic_core::place::{Basis, MAX_LOCAL_RANKS, Rank, Ranks};
+use nearnic_core::plan::{NoCards, Plan, Share, plan};
+use nearnic_core::probe::Depth;
 use nearnic_core::probe::process::say;
+use nearnic_core::rails::Refusal;
+use nearnic_core::render::{render, render_share};
+use nearnic_core::request::visible::gpu_numbers;
+use nearnic_core::request::{Environment, MAX_LOCAL_RANKS, Rank, Ranks, Request};
 use nearnic_core::text::{joined, printable};
 use serde::Serialize;
 use serde_json::json;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Preview what each rank of a job would get
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   nearnic plan --ranks 8
+  nearnic plan --ranks 8 --assign all --format svg > ranks.svg
   nearnic plan --ranks 4 --bind package --policy cpu --format json
   nearnic plan --cpus 0-7:16-23 --gpus 0:4")]
 pub struct Args {
     /// How many ranks the node runs
-    #[arg(short = 'n', long, value_name = "N", value_parser = rank_count, required_unless_present_any = ["cpus", "gpus"], allow_negative_numbers = true)]
-    pub ranks: Option<usize>,
-    /// Bind ranks in turn to each core, numa or package; none; or CPU lists as for --cpus
-    #[arg(long, value_parser = binding, default_value = "core", conflicts_with = "cpus")]
-    pub bind: Binding,
+    #[arg(short = 'n', long, value_name = "N", value_parser = rank_count)]
+    #[arg(required_unless_present_any = ["cpus", "gpus"], allow_negative_numbers = true)]
+    ranks: Option<usize>,
+    /// Bind ranks in turn to each core, numa or package; none; or CPU lists as for --cpus [default: core, unless
+    /// --assign has cores]
+    #[arg(long, value_parser = binding, conflicts_with = "cpus")]
+    bind: Option<Binding>,
     #[command(flatten)]
-    pub per_rank: PerRank,
+    per_rank: PerRank,
     /// How to print
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    pub format: Format,
+    format: DrawnFormat,
     #[command(flatten)]
-    pub site: SiteArgs,
+    site: SiteArgs,
 }
 
 #[derive(Clone)]
-pub enum Binding {
+enum Binding {
     Core,
     Numa,
     Package,
@@ -47,7 +54,7 @@ pub enum Binding {
     Lists(Vec<CpuSet>),
 }
 
-fn binding(text: &str) -> Result<Binding, String> {
+fn binding(text: &str) -> Result<Binding, &'static str> {
     Ok(match text.trim().to_ascii_lowercase().as_str() {
         "core" | "cores" => Binding::Core,
         "numa" => Binding::Numa,
@@ -55,19 +62,15 @@ fn binding(text: &str) -> Result<Binding, String> {
         "none" => Binding::None,
         lists => {
             let lists: Result<_, _> = lists.split(':').map(str::parse).collect();
-            Binding::Lists(
-                lists.map_err(|_| "use core, numa, package, none, or CPU lists such as 0-3:4-7")?,
-            )
+            let advice = "use core, numa, package, none, or CPU lists such as 0-3:4-7";
+            Binding::Lists(lists.map_err(|_| advice)?)
         }
     })
 }
 
 fn rank_count(text: &str) -> Result<usize, String> {
-    let count = text
-        .trim()
-        .parse()
-        .ok()
-        .filter(|count| (1..=MAX_LOCAL_RANKS).contains(count));
+    let count = text.trim().parse().ok();
+    let count = count.filter(|count| (1..=MAX_LOCAL_RANKS).contains(count));
     count.ok_or(format!("use a number from 1 to {MAX_LOCAL_RANKS}"))
 }
 
@@ -76,76 +79,72 @@ struct Row {
     local_rank: usize,
     gpus: Vec<usize>,
     cores: Option<String>,
+    memory: Option<String>,
+    threads: Option<usize>,
     ports: Vec<String>,
-    env: BTreeMap<&'static str, String>,
+    env: BTreeMap<String, String>,
     reason: String,
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let site = Site::load(&args.site)?;
-    let view = site.view()?;
-    let count = args
-        .ranks
-        .unwrap_or(args.per_rank.cpus.len().max(args.per_rank.gpus.len()));
-    let places = places(&view.node, args)?;
-    let cpus = |local_rank| args::entry_for(&places, local_rank);
-    let ranks = (0..count).map(|local_rank| Rank {
-        cpus: cpus(local_rank).cloned(),
-        assigned: Vec::new(),
-    });
-    let mut job = Job::new(
-        site.machine.clone(),
-        Ranks::All(ranks.collect()),
-        Vantage::Daemon,
-    );
-
-    let numbers = gpu_numbers(&view.node);
-    let mut rows = Vec::new();
-    let mut refusal =
-        (!view.node.has_fabric() && view.rails.live.is_empty()).then(|| NO_FABRIC.to_owned());
-    for local_rank in 0..count {
-        let own = site.with_gpus(&args.per_rank.gpus, local_rank)?;
-        let Some(launch) = job.launch(local_rank, own.as_ref().unwrap_or(&site.environment)) else {
-            continue;
-        };
-        launch.notes.iter().for_each(|note| say(note));
-        let (gpus, ports, reason) = match &launch.placement {
-            Ok((plan, placement)) => {
-                let gpus = match (&placement.handed_out, &placement.basis) {
-                    (Some(gpu), _) => vec![numbers[gpu.index]],
-                    (None, Basis::Gpus(gpus, _)) => gpus.iter().map(|&gpu| numbers[gpu]).collect(),
-                    _ => Vec::new(),
-                };
-                (
-                    gpus,
-                    placement
-                        .ports
-                        .iter()
-                        .map(|&port| plan.node.port_name(port))
-                        .collect(),
-                    placement.reason(&plan.node),
-                )
-            }
-            Err(why) => (Vec::new(), Vec::new(), (*why).to_owned()),
-        };
-        if !launch.complaints.is_empty() {
-            refusal = Some(reason.clone());
-        }
-        let env = launch.edit.set.iter().cloned().collect();
-        rows.push(Row {
-            local_rank,
-            gpus,
-            cores: cpus(local_rank).map(CpuSet::to_string),
-            ports,
-            env,
-            reason: reason + &launch.left_alone(),
-        });
+    let mut view = View::load(&args.site, Depth::Launch)?;
+    if std::mem::take(&mut view.settings.observe) {
+        say("observe is on, so jobs are left as they are; this is what they would get");
     }
-    // A script still gets its rows; a person needs only the cause.
-    if refusal.is_none() || args.format != Format::Table {
-        output::print(&render(&view, &rows, args.format))?;
+    let plan = plan(&view.snapshot, &view.settings, &request(args, &view)?);
+    let refusal = match &plan.no_cards {
+        // GPUs and cores are worth planning without a card too.
+        Some(NoCards::Refused(Refusal::NoFabric)) if view.settings.assign.any() => None,
+        Some(NoCards::Refused(Refusal::NoFabric)) => Some(NO_FABRIC.to_owned()),
+        Some(NoCards::Refused(refusal)) => Some(refusal.to_string()),
+        _ => None,
+    };
+    let shares: Vec<_> = (0..)
+        .map_while(|local_rank| plan.rank(local_rank))
+        .collect();
+    if refusal.is_none() {
+        say_what_a_launch_would(&plan, shares.len());
+    }
+    let rows = || rows(&plan, &shares);
+    match args.format {
+        // A script still gets its rows; a person needs only the cause.
+        DrawnFormat::Table if refusal.is_some() => {}
+        DrawnFormat::Table => output::print(&tables(&plan, &rows()))?,
+        DrawnFormat::Csv => output::print(&csv(&plan, &rows()))?,
+        DrawnFormat::Json => output::print(&json(&plan, &rows()))?,
+        DrawnFormat::Svg => {
+            let ranks: Vec<_> = shares.into_iter().map(placed).collect();
+            output::print(&svg::draw(&view, &ranks))?;
+        }
     }
     refusal.map_or(Ok(true), |cause| Err(cause.into()))
+}
+
+fn request(args: &Args, view: &View) -> Result<Request, Failure> {
+    let PerRank { cpus, gpus } = &args.per_rank;
+    let count = args.ranks.unwrap_or(cpus.len().max(gpus.len()));
+    let places = places(&view.snapshot.node, args)?;
+    // One list that all ranks have is the job's, as a batch system would give it.
+    let job_cpus = match cpus.as_slice() {
+        [only] if view.settings.assign.cores => Some(only.clone()),
+        _ => None,
+    };
+    let rank = |local_rank| Rank {
+        cpus: args::entry_for(&places, local_rank).cloned(),
+        assigned: Vec::new(),
+    };
+    let is_chosen = match args.bind {
+        Some(Binding::None) => false,
+        Some(_) => true,
+        None => !cpus.is_empty() && job_cpus.is_none(),
+    };
+    Ok(Request {
+        ranks: Ranks::All((0..count).map(rank).collect()),
+        environment: environment(view, gpus)?,
+        job_cpus,
+        binding_is_chosen: is_chosen,
+        ..Request::default()
+    })
 }
 
 /// The bindings that ranks take in turn.
@@ -162,11 +161,11 @@ fn places(node: &Node, args: &Args) -> Result<Vec<CpuSet>, Failure> {
     };
     let places = match &args.bind {
         _ if !args.per_rank.cpus.is_empty() => args.per_rank.cpus.clone(),
-        Binding::Lists(lists) => lists.clone(),
-        Binding::Core => node.cores.to_vec(),
-        Binding::Numa => regions(&node.numa_nodes),
-        Binding::Package => regions(&node.packages),
-        Binding::None => Vec::new(),
+        Some(Binding::Lists(lists)) => lists.clone(),
+        None | Some(Binding::Core) => node.cores.to_vec(),
+        Some(Binding::Numa) => regions(&node.numa_nodes),
+        Some(Binding::Package) => regions(&node.packages),
+        Some(Binding::None) => Vec::new(),
     };
     match places.iter().find(|cpus| !node.cpus.includes(cpus)) {
         Some(cpus) => Err(Failure::Usage(format!(
@@ -177,53 +176,133 @@ fn places(node: &Node, args: &Args) -> Result<Vec<CpuSet>, Failure> {
     }
 }
 
-fn render(View { node, rails, .. }: &View, rows: &[Row], format: Format) -> String {
-    let loads = card_loads(rows.iter().map(|row| row.ports.as_slice()));
-    let used = node.cards.iter().enumerate().filter(|(index, card)| {
-        rails.cards.contains(index) || loads.contains_key(card.name.as_str())
+/// This process's variables, with each of `lists` as a rank's GPUs.
+fn environment(view: &View, lists: &[String]) -> Result<Environment, Failure> {
+    let with = |list: &String| view.inputs.with_gpus(&view.snapshot, list);
+    Ok(match lists {
+        [] => Environment::Shared(view.inputs.vars.clone()),
+        [only] => Environment::Shared(with(only)?),
+        several => Environment::ByRank(several.iter().map(with).collect::<Result<_, _>>()?),
+    })
+}
+
+fn say_what_a_launch_would(plan: &Plan, count: usize) {
+    let mut said = BTreeSet::new();
+    let of_ranks = (0..count).flat_map(|local_rank| {
+        let changes = render(plan, local_rank);
+        changes.notes.into_iter().chain(changes.report)
     });
-    let load = |name: &str| (loads.get(name).unwrap_or(&0.0) * 100.0).round() / 100.0;
-    let loads: Vec<_> = used
-        .map(|(_, card)| (printable(&card.name), load(&card.name)))
-        .collect();
-    if format == Format::Json {
-        let cards: Vec<_> = loads
-            .iter()
-            .map(|(name, load)| json!({"name": name, "load": load}))
-            .collect();
-        return output::json(&json!({"version": JSON_VERSION, "ranks": rows, "cards": cards}));
+    for message in plan.complaints.iter().cloned().chain(of_ranks) {
+        if said.insert(message.clone()) {
+            say(&message);
+        }
     }
-    let csv = format == Format::Csv;
-    let mut ranks = Table::new(if csv {
-        &["local_rank", "gpus", "cores", "ports", "reason"]
-    } else {
-        &["rank", "gpu", "cores", "ports", "reason"]
+}
+
+fn placed(share: Share) -> Placed {
+    Placed {
+        gpus: share.gpus,
+        ports: share.ports,
+        cpus: share.cpus,
+        memory: share.memory.map(|memory| memory.nodes),
+    }
+}
+
+fn rows(plan: &Plan, shares: &[Share]) -> Vec<Row> {
+    let (node, numbers) = (plan.node(), gpu_numbers(plan.node()));
+    let row = |(local_rank, share): (usize, &Share)| {
+        let changes = render_share(plan, local_rank, share);
+        let set = changes.set.iter();
+        Row {
+            local_rank,
+            gpus: share.gpus.iter().map(|&gpu| numbers[gpu]).collect(),
+            cores: share.cpus.as_ref().map(CpuSet::to_string),
+            memory: share.memory.as_ref().map(|memory| memory.nodes.to_string()),
+            threads: share.threads.map(|threads| threads.count),
+            ports: share.ports.iter().map(|&id| node.port_name(id)).collect(),
+            env: set
+                .map(|(name, value)| (name.to_string(), value.to_string()))
+                .collect(),
+            reason: plan.reason(share) + &changes.left_alone(),
+        }
+    };
+    shares.iter().enumerate().map(row).collect()
+}
+
+/// Each rail's card, and any other that a rank has, with the ranks that it carries.
+fn loads(plan: &Plan, rows: &[Row]) -> Vec<(String, f64)> {
+    let loads = card_loads(rows.iter().map(|row| row.ports.as_slice()));
+    let cards = plan.node().cards.iter().enumerate();
+    let used = cards.filter_map(|(index, card)| {
+        let idle = plan.rails.cards.contains(&index).then_some(0.0);
+        let load = loads.get(card.name.as_str()).copied().or(idle)?;
+        Some((printable(&card.name), (load * 100.0).round() / 100.0))
     });
+    used.collect()
+}
+
+fn json(plan: &Plan, rows: &[Row]) -> String {
+    let card = |(name, load)| json!({"name": name, "load": load});
+    let cards: Vec<_> = loads(plan, rows).into_iter().map(card).collect();
+    output::json(&json!({"version": JSON_VERSION, "ranks": rows, "cards": cards}))
+}
+
+fn tables(plan: &Plan, rows: &[Row]) -> String {
+    let mut ranks = Table::new(&[
+        "rank", "gpu", "cores", "memory", "threads", "ports", "reason",
+    ]);
     for row in rows {
-        let gpus = if csv {
-            joined(&row.gpus, " ")
-        } else {
-            row.gpus.iter().copied().collect::<CpuSet>().to_string()
-        };
-        let ports = row.ports.join(if csv { " " } else { "," });
-        ranks.row(
-            [
-                row.local_rank.to_string(),
-                gpus,
-                or_empty(row.cores.as_ref()),
-                ports,
-                row.reason.clone(),
-            ],
-            None,
-        );
+        let cells = [
+            row.local_rank.to_string(),
+            row.gpus.iter().copied().collect::<CpuSet>().to_string(),
+            or_empty(row.cores.as_ref()),
+            or_empty(row.memory.as_ref()),
+            or_empty(row.threads),
+            row.ports.join(","),
+            row.reason.clone(),
+        ];
+        ranks.row(cells, None);
+    }
+    let loads = loads(plan, rows);
+    if loads.is_empty() {
+        return ranks.aligned();
     }
     let mut cards = Table::new(&["card", "ranks"]);
-    loads
-        .into_iter()
-        .for_each(|(name, load)| cards.row([name, load.to_string()], None));
-    if csv {
-        ranks.csv()
-    } else {
-        format!("{}\n{}", ranks.aligned(), cards.aligned())
+    for (name, load) in loads {
+        cards.row([name, load.to_string()], None);
     }
+    format!("{}\n{}", ranks.aligned(), cards.aligned())
+}
+
+/// Scripts count on the first five columns, so the others follow, and only where they are assigned.
+fn csv(plan: &Plan, rows: &[Row]) -> String {
+    const HEADER: &[&str] = &[
+        "local_rank",
+        "gpus",
+        "cores",
+        "ports",
+        "reason",
+        "memory",
+        "threads",
+    ];
+    let assign = plan.settings.assign;
+    let columns = if assign.memory || assign.threads {
+        HEADER.len()
+    } else {
+        5
+    };
+    let mut table = Table::new(&HEADER[..columns]);
+    for row in rows {
+        let cells = [
+            row.local_rank.to_string(),
+            joined(&row.gpus, " "),
+            or_empty(row.cores.as_ref()),
+            row.ports.join(" "),
+            row.reason.clone(),
+            or_empty(row.memory.as_ref()),
+            or_empty(row.threads),
+        ];
+        table.row(cells.into_iter().take(columns), None);
+    }
+    table.csv()
 }

@@ -1,15 +1,17 @@
-//! `nearnic topo`
+//! `nearnic topo`: each port with its verdict, each GPU with its cards, and what is uncertain.
 
+use crate::args::DrawnFormat;
 use crate::output::{self, JSON_VERSION, Table, or_empty};
-use crate::site::{NO_FABRIC, Site, SiteArgs, View};
+use crate::site::{NO_FABRIC, SiteArgs};
+use crate::view::View;
 use crate::{Outcome, svg};
-use clap::ValueEnum;
-use nearnic_core::audit::Severity;
-use nearnic_core::env::Vars;
-use nearnic_core::env::visible::runtime_order;
-use nearnic_core::node::{Link, Node, RoceVersion};
-use nearnic_core::place::{Refusal, Verdict};
-use nearnic_core::text::joined;
+use nearnic_core::audit::{Severity, port_severity};
+use nearnic_core::node::{Link, PortId, RoceVersion};
+use nearnic_core::probe::Depth;
+use nearnic_core::rails::{Rails, Refusal, Verdict};
+use nearnic_core::request::visible::gpu_numbers;
+use nearnic_core::settings::SITE_FILE;
+use nearnic_core::text::{joined, printable};
 use serde::Serialize;
 use serde_json::json;
 
@@ -21,18 +23,9 @@ use serde_json::json;
 pub struct Args {
     /// How to print
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    pub format: TopoFormat,
+    format: DrawnFormat,
     #[command(flatten)]
-    pub site: SiteArgs,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-pub enum TopoFormat {
-    #[default]
-    Table,
-    Json,
-    Csv,
-    Svg,
+    site: SiteArgs,
 }
 
 #[derive(Serialize)]
@@ -44,6 +37,8 @@ struct PortRow {
     pci: Option<String>,
     numa_node: Option<usize>,
     subnet_prefix: Option<String>,
+    address: Option<String>,
+    rate_mbps: Option<u32>,
     gid_index: Option<u32>,
     gid_type: Option<&'static str>,
     nearest_gpus: Vec<usize>,
@@ -63,91 +58,112 @@ struct GpuRow {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let view = Site::load(&args.site)?.view()?;
-    let numbers = gpu_numbers(&view.node);
-    let (ports, gpus) = (port_rows(&view, &numbers), gpu_rows(&view, &numbers));
+    let view = View::load(&args.site, Depth::Launch)?;
+    let (node, rails) = (&view.snapshot.node, &view.rails);
+    let numbers = gpu_numbers(node);
+    let ports: Vec<_> = node
+        .port_ids()
+        .map(|id| port_row(&view, id, &numbers))
+        .collect();
+    let gpus = gpu_rows(&view, &numbers);
     output::print(&match args.format {
-        TopoFormat::Table => tables(&ports, &gpus),
-        TopoFormat::Csv => csv(&ports, &gpus),
-        TopoFormat::Json => {
-            output::json(&json!({"version": JSON_VERSION, "cards": ports, "gpus": gpus}))
+        DrawnFormat::Table => tables(&ports, &gpus) + &doubts(rails),
+        DrawnFormat::Csv => csv(&ports, &gpus),
+        DrawnFormat::Json => {
+            let doubts = rails.doubts.iter();
+            let doubts: Vec<_> = doubts
+                .map(|doubt| json!({"text": doubt.text, "lines": doubt.lines}))
+                .collect();
+            output::json(
+                &json!({"version": JSON_VERSION, "cards": ports, "gpus": gpus, "doubts": doubts}),
+            )
         }
-        TopoFormat::Svg => svg::draw(&view, &numbers),
+        DrawnFormat::Svg => svg::draw(&view, &[]),
     })?;
-    match view.rails.refusal(&view.node, &view.settings) {
+    match rails.refusal(node, &view.settings) {
         None => Ok(true),
         Some(Refusal::NoFabric) => Err(NO_FABRIC.to_owned().into()),
         Some(refusal) => Err(refusal.to_string().into()),
     }
 }
 
-/// The number that each GPU has in its runtime when all are visible.
-pub fn gpu_numbers(node: &Node) -> Vec<usize> {
-    let number = |gpu: usize| {
-        runtime_order(node, node.gpus[gpu].vendor, &Vars::default())
-            .0
-            .iter()
-            .position(|&other| other == gpu)
-    };
-    (0..node.gpus.len())
-        .map(|gpu| number(gpu).unwrap_or(gpu))
-        .collect()
+fn doubts(rails: &Rails) -> String {
+    let mut text = String::new();
+    for doubt in &rails.doubts {
+        let label = output::painted(Severity::Note, "Uncertain:");
+        text += &format!(
+            "\n{label} {}\nSettle it in {SITE_FILE}:\n",
+            printable(&doubt.text)
+        );
+        for line in &doubt.lines {
+            text += &format!("    {}\n", printable(line));
+        }
+    }
+    text
 }
 
-pub fn severity(verdict: Verdict) -> Severity {
-    match verdict {
-        Verdict::Rail => Severity::Ok,
-        Verdict::Down(_) | Verdict::Withheld => Severity::Problem,
-        _ => Severity::Note,
+fn port_row(
+    View {
+        snapshot, rails, ..
+    }: &View,
+    id: PortId,
+    numbers: &[usize],
+) -> PortRow {
+    let node = &snapshot.node;
+    let (card, port, verdict) = (&node.cards[id.card], node.port(id), rails.verdicts[&id]);
+    let gid = port.best_gid().filter(|_| port.link == Link::Roce);
+    let has_card = |gpu: &usize| rails.cards_for_gpu(*gpu).cards.contains(&id.card);
+    let gpus = match verdict {
+        Verdict::Rail => (0..node.gpus.len()).filter(has_card).collect(),
+        _ => rails.gpus_beside(node, id.card),
+    };
+    let mut nearest_gpus: Vec<_> = gpus.into_iter().map(|gpu| numbers[gpu]).collect();
+    nearest_gpus.sort_unstable();
+    PortRow {
+        name: card.name.clone(),
+        port: port.number,
+        state: port.state.to_string(),
+        link_layer: port.link,
+        pci: card.location.address.map(|address| address.to_string()),
+        numa_node: node.numa_node_of(&card.location),
+        subnet_prefix: snapshot.subnet(id).map(|subnet| subnet.to_string()),
+        address: gid.map(|gid| gid.value.to_canonical().to_string()),
+        rate_mbps: port.rate_mbps.filter(|_| port.is_up()),
+        gid_index: gid.map(|gid| gid.index),
+        gid_type: gid
+            .and_then(|gid| gid.version)
+            .map(|version| match version {
+                RoceVersion::V1 => "RoCE v1",
+                RoceVersion::V2 => "RoCE v2",
+            }),
+        nearest_gpus,
+        rail: verdict == Verdict::Rail,
+        status: verdict.to_string()
+            + if rails.is_spare(id) {
+                " (a spare, it seems)"
+            } else {
+                ""
+            },
+        severity: port_severity(rails, id),
     }
 }
 
-fn port_rows(View { node, rails, .. }: &View, numbers: &[usize]) -> Vec<PortRow> {
-    let rows = rails.verdicts.iter().map(|(&id, &verdict)| {
-        let (card, port) = (&node.cards[id.card], node.port(id));
-        let gid = port.best_gid().filter(|_| port.link == Link::Roce);
-        let mut nearest_gpus: Vec<_> = rails
-            .gpus_beside(node, id.card)
-            .iter()
-            .map(|&gpu| numbers[gpu])
-            .collect();
-        nearest_gpus.sort_unstable();
-        PortRow {
-            name: card.name.clone(),
-            port: port.number,
-            state: port.state.to_string(),
-            link_layer: port.link,
-            pci: card.location.address.map(|address| address.to_string()),
-            numa_node: node.numa_node_of(&card.location),
-            subnet_prefix: port.subnet().map(|subnet| subnet.to_string()),
-            gid_index: gid.map(|gid| gid.index),
-            gid_type: gid.and_then(|gid| gid.version).map(|version| {
-                if version == RoceVersion::V2 {
-                    "RoCE v2"
-                } else {
-                    "RoCE v1"
-                }
-            }),
-            nearest_gpus,
-            rail: verdict == Verdict::Rail,
-            status: verdict.to_string(),
-            severity: severity(verdict),
+fn gpu_rows(
+    View {
+        snapshot, rails, ..
+    }: &View,
+    numbers: &[usize],
+) -> Vec<GpuRow> {
+    let node = &snapshot.node;
+    let rows = node.gpus.iter().enumerate().map(|(index, gpu)| {
+        let cards = rails.cards_for_gpu(index).cards.iter();
+        GpuRow {
+            gpu: numbers[index],
+            vendor: gpu.vendor.to_string(),
+            pci: gpu.location.address.map(|address| address.to_string()),
+            numa_node: node.numa_node_of(&gpu.location),
+            nearest_cards: cards.map(|&card| node.cards[card].name.clone()).collect(),
         }
-    });
-    rows.collect()
-}
-
-fn gpu_rows(View { node, rails, .. }: &View, numbers: &[usize]) -> Vec<GpuRow> {
-    let rows = node.gpus.iter().zip(numbers).map(|(gpu, &number)| GpuRow {
-        gpu: number,
-        vendor: gpu.vendor.to_string(),
-        pci: gpu.location.address.map(|address| address.to_string()),
-        numa_node: node.numa_node_of(&gpu.location),
-        nearest_cards: rails
-            .nearest_to(node, &gpu.location)
-            .iter()
-            .map(|&card| node.cards[card].name.clone())
-            .collect(),
     });
     let mut rows: Vec<_> = rows.collect();
     rows.sort_by_key(|row| (row.vendor.clone(), row.gpu));
@@ -163,7 +179,8 @@ impl PortRow {
             self.link_layer.to_string(),
             or_empty(self.pci.as_ref()),
             or_empty(self.numa_node),
-            or_empty(self.subnet_prefix.as_ref()),
+            // An hwloc file has a port's IPv4 address, but not the length of its prefix.
+            or_empty(self.subnet_prefix.as_ref().or(self.address.as_ref())),
             or_empty(self.gid_index),
             or_empty(self.gid_type),
             joined(&self.nearest_gpus, separator),

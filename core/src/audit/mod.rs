@@ -1,30 +1,95 @@
-//! Judging a node, and the ranks of a running job, against the placement rules.
+//! The judgements of `doctor`, `compare`, `traffic` and `verify`, as pure functions of snapshots and plans.
+//!
+//! [`node`] judges the hardware, and [`surroundings`] what a job would meet there. [`Profile`] compares a node with a
+//! baseline, and [`Fleet`] with its peers. [`Traffic`] compares two moments. [`ranks`] judges a running job, and
+//! [`install`] the launchers.
 
-pub mod health;
+mod counters;
+mod fleet;
+mod gpus;
 pub mod install;
+pub(crate) mod links;
+mod profile;
+pub(crate) mod rails;
 pub mod ranks;
+mod traffic;
+pub(crate) mod variables;
 
+pub use counters::counted_since;
+pub use fleet::{Fleet, Group, Odd};
+pub use gpus::{GpuPorts, ports_by_gpu};
+pub use profile::Profile;
+pub use rails::port_severity;
+pub use traffic::{PortTraffic, Traffic};
+
+#[doc(hidden)]
+pub use crate::released::audit_health as health;
+
+use crate::rails::Rails;
+use crate::settings::Settings;
+use crate::snapshot::Snapshot;
+use crate::vars::Vars;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// Judges a node's hardware by itself, and against a snapshot from when it, or one like it, was good.
+pub fn node(
+    snapshot: &Snapshot,
+    settings: &Settings,
+    rails: &Rails,
+    baseline: Option<&Snapshot>,
+) -> Vec<Finding> {
+    let mut findings = rails::check(snapshot, settings, rails);
+    findings.extend(links::check(snapshot, rails, baseline));
+    if let Some(baseline) = baseline {
+        let good = Profile::of(baseline, &Rails::of(baseline, settings));
+        findings.extend(Profile::of(snapshot, rails).against_baseline(&good));
+    }
+    findings
+}
+
+/// Judges what a job started with `vars` would meet: its variables, the libraries' files and the limits.
+pub fn surroundings(snapshot: &Snapshot, rails: &Rails, vars: &Vars) -> Vec<Finding> {
+    let mut findings = variables::check(snapshot, rails, vars);
+    if snapshot.node.has_fabric() && snapshot.full_depth {
+        findings.push(variables::locked_memory(snapshot));
+        findings.extend(variables::gpudirect(snapshot));
+    }
+    findings
+}
+
+/// Writes a link's rate, as in `200 Gb/s`.
+pub fn gigabits(mbps: u32) -> String {
+    format!("{} Gb/s", f64::from(mbps) / 1000.0)
+}
+
+/// How much a finding matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
+    /// All is well.
     Ok,
-    /// Worth knowing, and no reason to fail.
+    /// It is worth knowing, and no reason to fail.
     Note,
+    /// It harms jobs, and makes the exit status 1.
     Problem,
 }
 
+/// The result of one check.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
+    /// This is how much it matters.
     pub severity: Severity,
+    /// This is the name of the check, in one word.
     pub check: &'static str,
+    /// This is what was found, in one line.
     pub message: String,
+    /// This is what to do about it. It may have several lines.
     pub fix: Option<String>,
 }
 
 impl Finding {
+    /// Makes a finding that all is well.
     pub fn ok(check: &'static str, message: impl Into<String>) -> Self {
         Self {
             severity: Severity::Ok,
@@ -34,6 +99,7 @@ impl Finding {
         }
     }
 
+    /// Makes a finding that is worth knowing.
     pub fn note(check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
             severity: Severity::Note,
@@ -43,6 +109,7 @@ impl Finding {
         }
     }
 
+    /// Makes a finding that harms jobs.
     pub fn problem(
         check: &'static str,
         message: impl Into<String>,
@@ -55,7 +122,7 @@ impl Finding {
     }
 }
 
-/// The ranks that each card carries, given each rank's ports by name. A rank with n cards counts 1/n on each.
+/// Returns how many ranks each card carries, given each rank's ports by name. A rank with n cards counts 1/n on each.
 pub fn card_loads<'a>(ranks: impl IntoIterator<Item = &'a [String]>) -> BTreeMap<&'a str, f64> {
     let mut loads = BTreeMap::new();
     for ports in ranks {

@@ -4,6 +4,7 @@
 //! against them.
 #![allow(missing_docs)]
 
+pub mod audit_health;
 pub mod env;
 pub mod job;
 pub mod machine;

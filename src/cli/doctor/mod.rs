@@ -1,170 +1,131 @@
-//! `nearnic doctor`
+//! `nearnic doctor`: gathers the findings and prints them.
+//!
+//! The launchers and MPI are tried in child processes, by the modules here. The node and the variables are judged by
+//! the core, from the snapshot. A capture is judged alone, and `--quick` judges only the node.
 
 mod install;
 mod mpi;
 pub mod mpi_probe;
 pub mod pmix;
+mod prometheus;
 mod slurm;
 
-use crate::args::{Format, seconds};
-use crate::output::{self, JSON_VERSION, Table, or_empty, painted};
-use crate::site::{Site, SiteArgs, View};
+use crate::args::seconds;
+use crate::inputs::{Inputs, Machine, read_capture};
+use crate::output::{self, JSON_VERSION, Table, or_empty};
+use crate::site::SiteArgs;
+use crate::view::View;
 use crate::{Failure, Outcome};
-use nearnic_core::audit::{Finding, Severity, health};
-use nearnic_core::node::GpuVendor;
+use clap::ValueEnum;
+use nearnic_core::audit::{self, Finding, Severity};
+use nearnic_core::probe::Depth;
 use nearnic_core::text::{counted, printable};
-use rustix::process::{Resource, getrlimit};
 use serde_json::json;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
-
-/// Below this, registering a job's buffers is likely to fail.
-const ENOUGH_LOCKED_MEMORY: u64 = 1 << 30;
 
 /// Check the installation, the cards and your variables, and say how to fix what is wrong
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   nearnic doctor
+  nearnic doctor --quick --baseline good.json
+  nearnic doctor --quick --format prometheus
   nearnic doctor --libpmix /opt/pmix/lib/libpmix.so.2 --libmpi /opt/mpi/lib/libmpi.so")]
 pub struct Args {
+    /// Also compare the node with this capture of a good one
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// For health checks: judge only the node, start no PMIx or MPI, and print one line if there is a problem
+    #[arg(long, conflicts_with_all = ["libpmix", "libmpi"])]
+    quick: bool,
     /// How long each probe of a library may take
     #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "20")]
     pub timeout: Duration,
     /// The PMIx library to check
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "snapshot")]
     pub libpmix: Option<PathBuf>,
     /// The MPI library to check
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "snapshot")]
     pub libmpi: Option<PathBuf>,
     /// How to print
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    pub format: Format,
+    format: Format,
     #[command(flatten)]
-    pub site: SiteArgs,
+    site: SiteArgs,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+    Prometheus,
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let site = Site::load(&args.site)?;
-    let view = site.view();
-    let mut findings = install::check(args, view.as_ref().ok().map(|view| &view.settings))?;
-    match view {
-        Ok(view) => {
-            findings.extend(health::cards(&view.node, &view.rails, &view.settings));
-            findings.extend(health::variables(&view.node, &view.rails, &site.vars()));
-            findings.extend(locked_memory(&view, site.replayed));
-            findings.extend(gpudirect(&view));
+    let baseline = args.baseline.as_deref();
+    let baseline = baseline
+        .map(|path| read_capture("baseline", path))
+        .transpose()?;
+    let machine = Machine::named(&args.site)?.map_or_else(Machine::here, Ok)?;
+    let view = Inputs::of(machine, &args.site).and_then(|inputs| View::of(inputs, Depth::Full));
+    let tries_libraries = !args.quick && args.site.snapshot.is_none();
+    let mut findings = Vec::new();
+    if tries_libraries {
+        findings = install::check(args, view.as_ref().ok().map(|view| &view.settings))?;
+    }
+    match &view {
+        Ok(View {
+            inputs,
+            snapshot,
+            settings,
+            rails,
+        }) => {
+            findings.extend(audit::node(snapshot, settings, rails, baseline.as_ref()));
+            // A health check's own variables and limits are not those of jobs.
+            if !args.quick {
+                findings.extend(audit::surroundings(snapshot, rails, &inputs.vars));
+            }
         }
         Err(Failure::Usage(cause) | Failure::Failed(cause)) => {
-            findings.push(Finding::problem("settings", cause, "correct or unset it"))
+            findings.push(Finding::problem("settings", cause, "correct or unset it"));
         }
     }
-    findings.push(mpi::check(args)?);
+    if tries_libraries {
+        findings.push(mpi::check(args)?);
+    }
 
-    let problems = findings
-        .iter()
-        .filter(|finding| finding.severity == Severity::Problem)
-        .count();
+    let is_problem = |finding: &&Finding| finding.severity == Severity::Problem;
+    let problems: Vec<_> = findings.iter().filter(is_problem).collect();
+    let ok = problems.is_empty();
     output::print(&match args.format {
-        Format::Json => output::json(
-            &json!({"version": JSON_VERSION, "ok": problems == 0, "findings": findings}),
-        ),
-        Format::Csv => csv(&findings),
-        Format::Table => listing(&findings) + &counted(problems, "problem") + "\n",
-    })?;
-    Ok(problems == 0)
-}
-
-fn locked_memory(view: &View, replayed: bool) -> Option<Finding> {
-    let finding = match getrlimit(Resource::Memlock).current {
-        None => Finding::ok("memlock", "locked memory is unlimited"),
-        Some(limit) if limit >= ENOUGH_LOCKED_MEMORY => Finding::ok(
-            "memlock",
-            format!("locked memory is limited to {} MiB", limit >> 20),
-        ),
-        Some(limit) => {
-            // The limit is this machine's, which is not the one being replayed.
-            let finding = if replayed {
-                Finding::note
-            } else {
-                Finding::problem
-            };
-            let fix = "set memlock to unlimited in /etc/security/limits.conf, and LimitMEMLOCK=infinity for slurmd";
-            finding(
-                "memlock",
-                format!(
-                    "locked memory is limited to {} KiB, too little for RDMA",
-                    limit >> 10
-                ),
-                fix,
-            )
+        Format::Table if args.quick => one_line(&problems),
+        Format::Table => output::findings(&findings) + &counted(problems.len(), "problem") + "\n",
+        Format::Json => {
+            output::json(&json!({"version": JSON_VERSION, "ok": ok, "findings": findings}))
         }
-    };
-    Some(finding).filter(|_| view.node.has_fabric())
+        Format::Csv => csv(&findings),
+        Format::Prometheus => prometheus::text(&findings, view.as_ref().ok()),
+    })?;
+    Ok(ok)
 }
 
-fn gpudirect(View { node, settings, .. }: &View) -> Option<Finding> {
-    let vendor = node.gpus.first().filter(|_| node.has_fabric())?.vendor;
-    let present = |path: &&str| Path::new(&settings.sysfs_root).join(path).exists();
-    Some(
-        match ["module/nvidia_peermem", "kernel/mm/memory_peers"]
-            .into_iter()
-            .find(present)
-        {
-            Some(path) => Finding::ok("gpudirect", format!("GPUDirect RDMA is available ({path})")),
-            None => {
-                let module = if vendor == GpuVendor::Nvidia {
-                    "load nvidia_peermem"
-                } else {
-                    "install the driver's peer-memory support"
-                };
-                let fix = format!("if NCCL_DEBUG=INFO shows no GDRDMA, {module}");
-                Finding::note(
-                    "gpudirect",
-                    "GPUDirect RDMA is unknown: no peer-memory module, and dmabuf leaves no trace",
-                    fix,
-                )
-            }
-        },
-    )
-}
-
-fn word(severity: Severity) -> &'static str {
-    match severity {
-        Severity::Ok => "ok",
-        Severity::Note => "note",
-        Severity::Problem => "problem",
+/// The reason to drain a node, or nothing.
+fn one_line(problems: &[&Finding]) -> String {
+    match problems {
+        [] => String::new(),
+        [only] => format!("{}\n", printable(&only.message)),
+        [first, rest @ ..] => format!("{} (and {} more)\n", printable(&first.message), rest.len()),
     }
-}
-
-fn listing(findings: &[Finding]) -> String {
-    let entry = |finding: &Finding| {
-        let label = painted(finding.severity, &format!("{:7}", word(finding.severity)));
-        let fix = finding
-            .fix
-            .as_ref()
-            .map(|fix| format!("{:20}fix: {}\n", "", printable(fix)));
-        format!(
-            "{label}  {:9}  {}\n{}",
-            finding.check,
-            printable(&finding.message),
-            or_empty(fix)
-        )
-    };
-    findings.iter().map(entry).collect()
 }
 
 fn csv(findings: &[Finding]) -> String {
     let mut table = Table::new(&["severity", "check", "message", "fix"]);
     for finding in findings {
-        table.row(
-            [
-                word(finding.severity).into(),
-                finding.check.into(),
-                finding.message.clone(),
-                or_empty(finding.fix.as_ref()),
-            ],
-            None,
-        );
+        let severity = output::word(finding.severity).into();
+        let (message, fix) = (finding.message.clone(), or_empty(finding.fix.as_ref()));
+        table.row([severity, finding.check.into(), message, fix], None);
     }
     table.csv()
 }

@@ -1,104 +1,260 @@
-//! A picture of the node: a column for each socket, and in it a box for each PCI switch.
+//! A picture of the node: a column for each socket, and in it a frame for each PCI switch.
+//!
+//! A frame has a row of ranks, one of GPUs and one of ports. The chips are first sorted into frames, then laid out, and
+//! last joined by lines: each rank to its GPUs, and each GPU to its ports.
+
+mod canvas;
 
 use crate::output::or_empty;
-use crate::site::View;
-use crate::topo::severity;
-use nearnic_core::audit::Severity;
-use nearnic_core::node::Location;
-use nearnic_core::text::printable;
-use std::collections::BTreeMap;
+use crate::view::View;
+use canvas::{CHIP, Canvas, Point};
+use nearnic_core::audit::{Severity, gigabits, port_severity};
+use nearnic_core::node::{CpuSet, Location, Node, PortId};
+use nearnic_core::request::visible::gpu_numbers;
+use nearnic_core::text::{counted, joined};
+use std::collections::{BTreeMap, BTreeSet};
 
-const CHIP: (usize, usize) = (150, 58);
 const GAP: usize = 10;
-const TITLE: usize = 24;
+/// The room for lines between two rows.
+const ROW_GAP: usize = 26;
+const TITLE: usize = 26;
 const MAX_CHIPS_ACROSS: usize = 4;
-const STYLE: &str = "text{font:12px sans-serif;fill:#1c2430}.title{font-weight:bold}.small{font-size:10px;fill:#4a5563}\
-rect{stroke-width:1.2}.socket{fill:#f1f3f6;stroke:#8b95a3}.switch{fill:#fff;stroke:#b9c0ca}\
-.gpu{fill:#dce9fb;stroke:#3b6fb6}.rail{fill:#dcf3e2;stroke:#2e8b4f}.dead{fill:#fbe0de;stroke:#c0392b;stroke-width:2.5}\
-.unused{fill:#f7f7f7;stroke:#8b95a3;stroke-dasharray:4 3}";
+const KEY_WIDTH: usize = 76;
+
+/// What one rank gets.
+pub struct Placed {
+    /// Indices into the node's GPUs.
+    pub gpus: Vec<usize>,
+    pub ports: Vec<PortId>,
+    pub cpus: Option<CpuSet>,
+    pub memory: Option<CpuSet>,
+}
+
+/// What a chip stands for, in the order of the rows. Ranks go by the lowest of them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Id {
+    Ranks(usize),
+    Gpu(usize),
+    Port(PortId),
+}
 
 struct Chip<'a> {
+    id: Id,
     class: &'static str,
     lines: [String; 3],
     location: &'a Location,
 }
 
-#[derive(Default)]
-struct Canvas(String);
+/// The chips of a socket, by NUMA node and host bridge.
+type Frames<'a> = BTreeMap<(Option<usize>, Option<u64>), Vec<Chip<'a>>>;
 
-impl Canvas {
-    fn rectangle(&mut self, class: &str, (x, y): (usize, usize), (width, height): (usize, usize)) {
-        self.0 += &format!(
-            "<rect class=\"{class}\" x=\"{x}\" y=\"{y}\" width=\"{width}\" height=\"{height}\" rx=\"5\"/>\n"
-        );
-    }
-
-    fn text(&mut self, class: &str, (x, y): (usize, usize), text: &str) {
-        let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "?");
-        self.0 += &format!(
-            "<text class=\"{class}\" x=\"{x}\" y=\"{y}\">{}</text>\n",
-            quick_xml::escape::escape(text)
-        );
-    }
-
-    fn chip(&mut self, chip: &Chip, (x, y): (usize, usize)) {
-        self.rectangle(chip.class, (x, y), CHIP);
-        for (index, (line, (class, room))) in chip
-            .lines
-            .iter()
-            .zip([("title", 19), ("small", 26), ("small", 26)])
-            .enumerate()
-        {
-            let fitted = if line.chars().count() > room {
-                line.chars().take(room - 1).chain(['…']).collect()
-            } else {
-                line.clone()
-            };
-            self.text(class, (x + 8, y + 18 + 15 * index), &fitted);
+/// Draws the node with `ranks`. Without any, each GPU is joined to its nearest live rails.
+pub fn draw(view: &View, ranks: &[Placed]) -> String {
+    let node = &view.snapshot.node;
+    let (mut chips, mut lines) = (device_chips(view), BTreeSet::new());
+    if ranks.is_empty() {
+        for gpu in 0..node.gpus.len() {
+            let cards = view.rails.cards_for_gpu(gpu).cards.iter();
+            let ports = cards.flat_map(|&card| view.rails.live_on(card));
+            lines.extend(ports.map(|&port| (Id::Gpu(gpu), Id::Port(port))));
         }
+    }
+    let nowhere = Location::default();
+    // Ranks with the same devices share a chip, so that the picture does not grow with the job.
+    let mut alike = BTreeMap::<_, Vec<usize>>::new();
+    for (local_rank, rank) in ranks.iter().enumerate() {
+        alike
+            .entry((&rank.gpus, &rank.ports))
+            .or_default()
+            .push(local_rank);
+    }
+    for ((gpus, ports), members) in alike {
+        let gpu = gpus.first().map(|&gpu| &node.gpus[gpu].location);
+        let card = ports.first().map(|port| &node.cards[port.card].location);
+        let chip = rank_chip(&members, ranks, gpu.or(card).unwrap_or(&nowhere));
+        lines.extend(rank_lines(view, chip.id, gpus, ports));
+        chips.push(chip);
+    }
+
+    let mut canvas = Canvas::default();
+    let (places, (width, bottom)) = lay_out(&mut canvas, node, chips);
+    for (from, to) in lines {
+        let ((start, frame), (end, other_frame)) = (places[&from], places[&to]);
+        canvas.join(
+            if frame == other_frame { "near" } else { "far" },
+            start,
+            end,
+        );
+    }
+    canvas.heading((GAP, 22), &heading(view, ranks.len()));
+    let width = width.max(legend(&mut canvas, bottom, !ranks.is_empty()));
+    canvas.finish((width, bottom + TITLE))
+}
+
+fn heading(
+    View {
+        snapshot, rails, ..
+    }: &View,
+    ranks: usize,
+) -> String {
+    let counts = [(ranks, "rank"), (snapshot.node.gpus.len(), "GPU")];
+    let counts = counts.into_iter().filter(|count| count.0 > 0);
+    let counts = counts.chain([(rails.live.len(), "live rail")]);
+    let counts = joined(counts.map(|(count, noun)| counted(count, noun)), ", ");
+    match snapshot.host.as_str() {
+        "" => counts,
+        host => format!("{host}: {counts}"),
     }
 }
 
-pub fn draw(view: &View, gpu_numbers: &[usize]) -> String {
-    let node = &view.node;
-    // Devices under one host bridge belong together; those with no socket come last.
-    let mut sockets: BTreeMap<_, BTreeMap<_, Vec<Chip>>> = BTreeMap::new();
-    node.packages
-        .iter()
-        .for_each(|package| drop(sockets.insert((false, Some(package.number)), BTreeMap::new())));
-    for chip in chips(view, gpu_numbers) {
+/// Returns the width that it takes.
+fn legend(canvas: &mut Canvas, top: usize, has_ranks: bool) -> usize {
+    let keys = [
+        ("rank", "ranks"),
+        ("gpu", "GPU"),
+        ("rail", "rail"),
+        ("dead", "dead rail"),
+        ("unused", "unused"),
+        ("far", "to another switch"),
+    ];
+    let keys = &keys[usize::from(!has_ranks)..];
+    for (index, (class, meaning)) in keys.iter().enumerate() {
+        canvas.key(class, (GAP + index * KEY_WIDTH, top), meaning);
+    }
+    (keys.len() + 1) * KEY_WIDTH
+}
+
+fn rank_chip<'a>(members: &[usize], ranks: &[Placed], location: &'a Location) -> Chip<'a> {
+    let all = |part: fn(&Placed) -> &Option<CpuSet>, noun: &str| {
+        let sets = members
+            .iter()
+            .filter_map(|&rank| part(&ranks[rank]).as_ref());
+        let set: CpuSet = sets.flat_map(CpuSet::iter).collect();
+        (!set.is_empty()).then(|| format!("{noun} {set}"))
+    };
+    let noun = if members.len() == 1 { "rank" } else { "ranks" };
+    Chip {
+        id: Id::Ranks(members[0]),
+        class: "rank",
+        lines: [
+            format!("{noun} {}", members.iter().copied().collect::<CpuSet>()),
+            all(|rank| &rank.cpus, "cores").unwrap_or("not bound".into()),
+            or_empty(all(|rank| &rank.memory, "memory")),
+        ],
+        location,
+    }
+}
+
+fn rank_lines(view: &View, rank: Id, gpus: &[usize], ports: &[PortId]) -> Vec<(Id, Id)> {
+    let mut lines: Vec<_> = gpus.iter().map(|&gpu| (rank, Id::Gpu(gpu))).collect();
+    for &port in ports {
+        let is_beside = |gpu: &usize| view.rails.cards_for_gpu(*gpu).cards.contains(&port.card);
+        let mut users: Vec<_> = gpus.iter().copied().filter(is_beside).collect();
+        if users.is_empty() {
+            users = gpus.to_vec();
+        }
+        lines.extend(users.iter().map(|&gpu| (Id::Gpu(gpu), Id::Port(port))));
+        lines.extend(gpus.is_empty().then_some((rank, Id::Port(port))));
+    }
+    lines
+}
+
+fn device_chips(
+    View {
+        snapshot, rails, ..
+    }: &View,
+) -> Vec<Chip<'_>> {
+    let node = &snapshot.node;
+    let gpus = gpu_numbers(node)
+        .into_iter()
+        .enumerate()
+        .map(|(index, number)| {
+            let gpu = &node.gpus[index];
+            Chip {
+                id: Id::Gpu(index),
+                class: "gpu",
+                lines: [
+                    format!("GPU {number}"),
+                    or_empty(gpu.location.address),
+                    gpu.vendor.to_string(),
+                ],
+                location: &gpu.location,
+            }
+        });
+    let ports = rails.verdicts.iter().map(|(&id, verdict)| {
+        let (card, port) = (&node.cards[id.card], node.port(id));
+        let rate = port.rate_mbps.map_or("rail".into(), gigabits);
+        let why = verdict.to_string();
+        let (class, status) = match port_severity(rails, id) {
+            Severity::Ok => ("rail", format!("{} {rate}", port.link)),
+            Severity::Problem => ("dead", why),
+            Severity::Note => ("unused", or_empty(why.split(" (").next())),
+        };
+        let pci = card
+            .pci_mbps
+            .map(|mbps| format!("PCI {} Gb/s", mbps / 1000));
+        let place = card.location.address.map(|address| address.to_string());
+        Chip {
+            id: Id::Port(id),
+            class,
+            lines: [
+                node.port_name(id),
+                joined(place.into_iter().chain(pci), ", "),
+                status,
+            ],
+            location: &card.location,
+        }
+    });
+    gpus.chain(ports).collect()
+}
+
+/// The rows of a frame, whose chips are sorted.
+fn rows<'a, 'b>(chips: &'b [Chip<'a>], across: usize) -> impl Iterator<Item = &'b [Chip<'a>]> {
+    let kinds =
+        chips.chunk_by(|a, b| std::mem::discriminant(&a.id) == std::mem::discriminant(&b.id));
+    kinds.flat_map(move |kind| kind.chunks(across))
+}
+
+/// Draws the sockets two abreast. Returns each chip's corner and that of its frame, and the size of it all.
+fn lay_out(
+    canvas: &mut Canvas,
+    node: &Node,
+    mut chips: Vec<Chip>,
+) -> (BTreeMap<Id, (Point, Point)>, Point) {
+    chips.sort_by_key(|chip| chip.id);
+    // Devices with no socket come last.
+    let packages = node.packages.iter();
+    let mut sockets: BTreeMap<_, Frames> = packages
+        .map(|package| ((false, Some(package.number)), Frames::new()))
+        .collect();
+    for chip in chips {
         let socket = node.package_of(chip.location);
-        let switch = (
+        let frame = (
             node.numa_node_of(chip.location),
             chip.location.bridges.first().copied(),
         );
-        sockets
-            .entry((socket.is_none(), socket))
-            .or_default()
-            .entry(switch)
-            .or_default()
-            .push(chip);
+        let frames = sockets.entry((socket.is_none(), socket)).or_default();
+        frames.entry(frame).or_default().push(chip);
     }
-    let across = sockets
-        .values()
-        .flat_map(BTreeMap::values)
-        .map(Vec::len)
-        .max()
-        .unwrap_or(1)
-        .clamp(2, MAX_CHIPS_ACROSS);
-    let switch_width = across * (CHIP.0 + GAP) + GAP;
-    let switch_height = |chips: &Vec<Chip>| TITLE + chips.len().div_ceil(across) * (CHIP.1 + GAP);
-    let socket_height = |switches: &BTreeMap<_, _>| {
+    let frames = sockets.values().flat_map(Frames::values);
+    let widest = frames
+        .flat_map(|chips| rows(chips, MAX_CHIPS_ACROSS))
+        .map(<[_]>::len)
+        .max();
+    let across = widest.unwrap_or(1).max(2);
+    let frame_width = across * (CHIP.0 + GAP) + GAP;
+    let frame_height = |chips: &Vec<Chip>| {
+        TITLE + rows(chips, across).count() * (CHIP.1 + ROW_GAP) - ROW_GAP + GAP
+    };
+    let socket_height = |frames: &Frames| {
         TITLE
-            + GAP
-            + switches
+            + frames
                 .values()
-                .map(|chips| switch_height(chips) + GAP)
+                .map(|chips| frame_height(chips) + GAP)
                 .sum::<usize>()
     };
 
-    let mut canvas = Canvas::default();
-    let mut top = GAP;
+    let (mut places, mut top) = (BTreeMap::new(), TITLE + GAP);
     let sockets: Vec<_> = sockets.into_iter().collect();
     for pair in sockets.chunks(2) {
         let height = pair
@@ -106,114 +262,46 @@ pub fn draw(view: &View, gpu_numbers: &[usize]) -> String {
             .map(|socket| socket_height(&socket.1))
             .max()
             .unwrap_or(0);
-        for (column, ((_, socket), switches)) in pair.iter().enumerate() {
-            let left = GAP + column * (switch_width + 3 * GAP);
-            canvas.rectangle("socket", (left, top), (switch_width + 2 * GAP, height));
+        for (column, ((_, socket), frames)) in pair.iter().enumerate() {
+            let left = GAP + column * (frame_width + 3 * GAP);
             let title = socket.map_or("Socket unknown".into(), |socket| format!("Socket {socket}"));
-            canvas.text("title", (left + GAP, top + 21), &title);
-            let mut y = top + TITLE + GAP;
-            for ((numa_node, _), chips) in switches {
-                canvas.rectangle(
-                    "switch",
-                    (left + GAP, y),
-                    (switch_width, switch_height(chips)),
-                );
-                canvas.text(
-                    "small",
-                    (left + 2 * GAP, y + 16),
-                    &switch_title(chips, *numa_node),
-                );
-                for (index, chip) in chips.iter().enumerate() {
-                    let (across, down) = (index % across, index / across);
-                    canvas.chip(
-                        chip,
-                        (
-                            left + 2 * GAP + across * (CHIP.0 + GAP),
-                            y + TITLE + down * (CHIP.1 + GAP),
-                        ),
-                    );
+            canvas.frame(
+                "socket",
+                (left, top),
+                (frame_width + 2 * GAP, height),
+                &title,
+            );
+            let mut corner = (left + GAP, top + TITLE);
+            for ((numa_node, _), chips) in frames {
+                let size = (frame_width, frame_height(chips));
+                canvas.frame("switch", corner, size, &frame_title(chips, *numa_node));
+                for (down, row) in rows(chips, across).enumerate() {
+                    let indent = (across - row.len()) * (CHIP.0 + GAP) / 2;
+                    for (index, chip) in row.iter().enumerate() {
+                        let x = corner.0 + GAP + indent + index * (CHIP.0 + GAP);
+                        let y = corner.1 + TITLE + down * (CHIP.1 + ROW_GAP);
+                        canvas.chip(chip.class, (x, y), &chip.lines);
+                        places.insert(chip.id, ((x, y), corner));
+                    }
                 }
-                y += switch_height(chips) + GAP;
+                corner.1 += size.1 + GAP;
             }
         }
         top += height + GAP;
     }
-    for (index, (class, label)) in [
-        ("gpu", "GPU"),
-        ("rail", "rail"),
-        ("dead", "dead rail"),
-        ("unused", "unused"),
-    ]
-    .iter()
-    .enumerate()
-    {
-        canvas.rectangle(class, (GAP + index * 90, top), (16, 14));
-        canvas.text("small", (GAP + index * 90 + 22, top + 11), label);
-    }
-    let (width, height) = (
-        GAP + sockets.len().clamp(1, 2) * (switch_width + 3 * GAP),
-        top + TITLE,
-    );
-    format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\">\n\
-         <style>{STYLE}</style>\n<rect width=\"{width}\" height=\"{height}\" fill=\"#fff\"/>\n{}</svg>\n",
-        canvas.0
-    )
+    let width = GAP + sockets.len().clamp(1, 2) * (frame_width + 3 * GAP);
+    (places, (width, top))
 }
 
-fn chips<'a>(View { node, rails, .. }: &'a View, gpu_numbers: &[usize]) -> Vec<Chip<'a>> {
-    let gpus = node.gpus.iter().zip(gpu_numbers).map(|(gpu, number)| Chip {
-        class: "gpu",
-        lines: [
-            format!("GPU {number}"),
-            or_empty(gpu.location.address),
-            gpu.vendor.to_string(),
-        ],
-        location: &gpu.location,
-    });
-    let ports = rails.verdicts.iter().map(|(&port, &verdict)| {
-        let location = &node.cards[port.card].location;
-        let (class, status) = match severity(verdict) {
-            Severity::Ok => ("rail", format!("{} rail", node.port(port).link)),
-            Severity::Problem => ("dead", verdict.to_string()),
-            Severity::Note => (
-                "unused",
-                verdict
-                    .to_string()
-                    .split(" (")
-                    .next()
-                    .unwrap_or_default()
-                    .into(),
-            ),
-        };
-        Chip {
-            class,
-            lines: [node.port_name(port), or_empty(location.address), status],
-            location,
-        }
-    });
-    gpus.chain(ports).collect()
-}
-
-fn switch_title(chips: &[Chip], numa_node: Option<usize>) -> String {
+fn frame_title(chips: &[Chip], numa_node: Option<usize>) -> String {
     let first = chips[0].location;
-    let slot = |location: &Location| {
-        location
-            .address
-            .map(|address| (address.domain, address.bus))
-    };
-    let behind_one_port = first.bridges.len() > 1
-        && chips
-            .iter()
-            .all(|chip| chip.location.bridges.get(1) == first.bridges.get(1));
+    let slot = |location: &Location| location.address.map(|at| (at.domain, at.bus));
+    let same_port = |chip: &Chip| chip.location.bridges.get(1) == first.bridges.get(1);
+    let has_two_slots = chips.iter().any(|chip| slot(chip.location) != slot(first));
     let kind = match first.bridges.len() {
         0 => "No PCI bridge known",
-        _ if behind_one_port && chips.iter().any(|chip| slot(chip.location) != slot(first)) => {
-            "PCI switch"
-        }
+        2.. if has_two_slots && chips.iter().all(same_port) => "PCI switch",
         _ => "PCI host bridge",
     };
-    numa_node.map_or(kind.into(), |numa_node| {
-        format!("{kind}, NUMA node {numa_node}")
-    })
+    numa_node.map_or(kind.into(), |number| format!("{kind}, NUMA node {number}"))
 }

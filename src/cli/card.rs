@@ -1,0 +1,97 @@
+//! `nearnic card`: the ports of a GPU, for tools that have no ranks.
+//!
+//! The answer is the plan of a job with one rank on each GPU, so GPUs that tie for the same cards divide them.
+
+use crate::args::Format;
+use crate::output::{self, JSON_VERSION, Table, or_empty};
+use crate::site::{NO_FABRIC, SiteArgs};
+use crate::view::View;
+use crate::{Failure, Outcome};
+use nearnic_core::audit::{GpuPorts, ports_by_gpu};
+use nearnic_core::node::{Node, PciAddress};
+use nearnic_core::plan::NoCards;
+use nearnic_core::probe::Depth;
+use nearnic_core::rails::Refusal;
+use nearnic_core::request::visible::by_uuid;
+use nearnic_core::text::{counted, quoted};
+use serde_json::{Value, json};
+
+/// Print a GPU's ports, for tools that have no ranks
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  nearnic card
+  CUDA_VISIBLE_DEVICES=3 UCX_NET_DEVICES=$(nearnic card --gpu 3),eth0 ./server")]
+pub struct Args {
+    /// The GPU: its number as CUDA_VISIBLE_DEVICES would give it, its PCI address or its UUID
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    gpu: Option<String>,
+    /// How to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    site: SiteArgs,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let view = View::load(&args.site, Depth::Launch)?;
+    let node = &view.snapshot.node;
+    let mut gpus = ports_by_gpu(&view.snapshot, &view.settings).map_err(|cause| match cause {
+        NoCards::Refused(Refusal::NoFabric) => NO_FABRIC.to_owned(),
+        cause => cause.to_string(),
+    })?;
+    if gpus.is_empty() {
+        return Err(Failure::Failed(
+            "this machine has no GPU that you can use".into(),
+        ));
+    }
+    if let Some(name) = &args.gpu {
+        gpus = vec![gpus.swap_remove(find(node, &gpus, name.trim())?)];
+    }
+    let address = |gpu: &GpuPorts| {
+        node.gpus[gpu.index]
+            .location
+            .address
+            .map(|at| at.to_string())
+    };
+    let names =
+        |gpu: &GpuPorts| -> Vec<_> { gpu.ports.iter().map(|&id| node.port_name(id)).collect() };
+    let table = |separator| {
+        let mut table = Table::new(&["gpu", "pci", "ports"]);
+        for gpu in &gpus {
+            let ports = names(gpu).join(separator);
+            table.row(
+                [gpu.number.to_string(), or_empty(address(gpu)), ports],
+                None,
+            );
+        }
+        table
+    };
+    output::print(&match args.format {
+        Format::Table if args.gpu.is_some() => node.port_list(&gpus[0].ports) + "\n",
+        Format::Table => table(",").aligned(),
+        Format::Csv => table(" ").csv(),
+        Format::Json => {
+            let row = |gpu: &GpuPorts| json!({"gpu": gpu.number, "pci": address(gpu), "ports": names(gpu)});
+            let rows: Value = gpus.iter().map(row).collect();
+            output::json(&json!({"version": JSON_VERSION, "gpus": rows}))
+        }
+    })?;
+    Ok(true)
+}
+
+/// The place in `gpus` of the one that the user named.
+fn find(node: &Node, gpus: &[GpuPorts], name: &str) -> Result<usize, Failure> {
+    let (number, address) = (name.parse().ok(), PciAddress::parse(name));
+    let with_uuid = by_uuid(node, name).filter(|_| name.contains('-'));
+    let found = gpus.iter().position(|gpu| {
+        Some(gpu.number) == number
+            || Some(gpu.index) == with_uuid
+            || (address.is_some() && node.gpus[gpu.index].location.address == address)
+    });
+    found.ok_or_else(|| {
+        let (name, count) = (quoted(name), counted(gpus.len(), "GPU"));
+        Failure::Usage(format!(
+            "there is no GPU {name}; you can use {count} here, numbered from 0"
+        ))
+    })
+}
