@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 pub enum ChildError {
     #[error("cannot find myself: {0}")]
     OwnPath(io::Error),
+    #[error("cannot make a temporary folder: {0}")]
+    NoFolder(io::Error),
     #[error("cannot run a child process: {0}")]
     Run(#[from] io::Error),
 }

@@ -1,12 +1,16 @@
-//! Loading PMIx, MPI and CUDA at run time, so that the command works where they are absent.
+//! Loading PMIx, MPI and CUDA at run time, so that the command works where they are absent, and finding the
+//! launchers that they belong to.
 
 use crate::Failure;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use nearnic_core::text::printable;
+use rustix::fs::{Access, access};
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
 pub const PMIX: &[&str] = &["libpmix.so.2"];
+/// The names that any MPI may give its launcher.
+pub const LAUNCHERS: [&str; 3] = ["mpirun", "mpiexec", "prterun"];
 
 /// Why a library, or one of its symbols, is not to be had.
 #[derive(Debug, thiserror::Error)]
@@ -42,20 +46,17 @@ fn folders(variable: &str) -> Vec<PathBuf> {
         .collect()
 }
 
+/// Finds a program on PATH, or where its whole path says.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let mut candidates = folders("PATH").into_iter().map(|folder| folder.join(name));
+    candidates.find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok())
+}
+
 /// Where the first launcher on PATH is installed.
 pub fn launcher_prefix() -> Option<PathBuf> {
-    let has_launcher = |bin: &PathBuf| {
-        ["prterun", "mpirun", "mpiexec"]
-            .iter()
-            .any(|name| bin.join(name).exists())
-    };
-    Some(
-        folders("PATH")
-            .into_iter()
-            .find(has_launcher)?
-            .parent()?
-            .into(),
-    )
+    let has_launcher = |bin: &PathBuf| LAUNCHERS.iter().any(|name| bin.join(name).exists());
+    let bin = folders("PATH").into_iter().find(has_launcher)?;
+    Some(bin.parent()?.into())
 }
 
 /// Loads `explicit`, or else one of `names`: from LD_LIBRARY_PATH, from beside the launcher on PATH, from the system.

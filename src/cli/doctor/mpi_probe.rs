@@ -1,8 +1,8 @@
 //! The child's side of the MPI check: ask the library, and if it says yes, make it prove it.
 
-use crate::Outcome;
 use crate::child::{self, tell};
-use crate::libraries::{self, Loaded};
+use crate::libraries::{self, LibraryError, Loaded};
+use crate::{Failure, Outcome};
 use std::ffi::{c_int, c_uint, c_void};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
@@ -18,10 +18,23 @@ const MPICH_BYTE: c_int = 0x4c00_010d;
 
 type DevicePointer = u64;
 
+/// Why a step of the probe did not work.
+#[derive(Debug, thiserror::Error)]
+enum ProofError {
+    #[error(transparent)]
+    Library(#[from] LibraryError),
+    #[error("{0} returned {1}")]
+    Call(&'static str, c_int),
+    #[error("there is no CUDA driver")]
+    NoDriver,
+    #[error("the data arrived with a wrong checksum")]
+    Corrupted,
+}
+
 pub fn probe(library: Option<&Path>) -> Outcome {
     child::forgo_core_dumps();
     let (result, cause) = match libraries::load(library, MPI) {
-        Ok(mpi) => ask(&mpi)?,
+        Ok(mpi) => ask(&mpi).map_err(|error| Failure::Failed(error.to_string()))?,
         Err(cause) => ("absent", cause.to_string()),
     };
     tell("cause", cause);
@@ -29,7 +42,7 @@ pub fn probe(library: Option<&Path>) -> Outcome {
     Ok(true)
 }
 
-fn ask(mpi: &Loaded) -> Result<(&'static str, String), String> {
+fn ask(mpi: &Loaded) -> Result<(&'static str, String), ProofError> {
     tell("path", mpi.path.display());
     // SAFETY: the signatures are those of mpi.h and mpi-ext.h, and MPI_Init accepts NULL arguments.
     unsafe {
@@ -46,9 +59,11 @@ fn ask(mpi: &Loaded) -> Result<(&'static str, String), String> {
         let answer = match query() {
             0 => ("no", String::new()),
             _ => match Cuda::start() {
-                Err(cause) => ("unproven", cause),
-                Ok(cuda) => send_to_self(mpi, &cuda)
-                    .map_or_else(|cause| ("disproven", cause), |()| ("proven", String::new())),
+                Err(cause) => ("unproven", cause.to_string()),
+                Ok(cuda) => send_to_self(mpi, &cuda).map_or_else(
+                    |cause| ("disproven", cause.to_string()),
+                    |()| ("proven", String::new()),
+                ),
             },
         };
         tell("stage", "finishing");
@@ -57,11 +72,11 @@ fn ask(mpi: &Loaded) -> Result<(&'static str, String), String> {
     }
 }
 
-fn check(call: &str, status: c_int) -> Result<(), String> {
+fn check(call: &'static str, status: c_int) -> Result<(), ProofError> {
     if status == 0 {
         Ok(())
     } else {
-        Err(format!("{call} returned {status}"))
+        Err(ProofError::Call(call, status))
     }
 }
 
@@ -71,7 +86,7 @@ fn checksum(bytes: &[u8]) -> u64 {
     hasher.finish()
 }
 
-fn send_to_self(mpi: &Loaded, cuda: &Cuda) -> Result<(), String> {
+fn send_to_self(mpi: &Loaded, cuda: &Cuda) -> Result<(), ProofError> {
     tell("stage", SENDING);
     // SAFETY: each pair of handles is that of the library whose symbols say so, and both buffers hold BYTES.
     check("MPI_Sendrecv", unsafe {
@@ -91,13 +106,18 @@ fn send_to_self(mpi: &Loaded, cuda: &Cuda) -> Result<(), String> {
     if checksum(&received) == cuda.checksum {
         Ok(())
     } else {
-        Err("the data arrived with a wrong checksum".into())
+        Err(ProofError::Corrupted)
     }
 }
 
 /// # Safety
 /// `comm` and `byte` must be the library's `MPI_COMM_SELF` and `MPI_BYTE`.
-unsafe fn sendrecv<H: Copy>(mpi: &Loaded, cuda: &Cuda, comm: H, byte: H) -> Result<c_int, String> {
+unsafe fn sendrecv<H: Copy>(
+    mpi: &Loaded,
+    cuda: &Cuda,
+    comm: H,
+    byte: H,
+) -> Result<c_int, LibraryError> {
     type Buffer = *mut c_void;
     // Larger than any library's MPI_Status.
     let mut status = [0u64; 16];
@@ -144,9 +164,9 @@ struct Cuda {
 }
 
 impl Cuda {
-    fn start() -> Result<Self, String> {
+    fn start() -> Result<Self, ProofError> {
         tell("stage", "starting CUDA");
-        let cuda = libraries::load(None, CUDA).map_err(|_| "there is no CUDA driver")?;
+        let cuda = libraries::load(None, CUDA).map_err(|_| ProofError::NoDriver)?;
         let pattern: Vec<u8> = (0..BYTES).map(|index| (index % 251) as u8).collect();
         // SAFETY: the signatures are those of cuda.h, each result has a place, and each copy is of BYTES.
         unsafe {

@@ -1,0 +1,161 @@
+//! Judging whether `srun` will place tasks: that nearnic's line is there and can be read, that Slurm really loads the
+//! file which it names, and that it comes after the plugins that would undo its work.
+
+use super::PlugstackLine;
+use crate::audit::Finding;
+use std::path::PathBuf;
+
+const REBUILD: &str =
+    "build it for this Slurm with `nearnic-setup slurm`, and use the line that it prints";
+
+/// Slurm's configuration on this machine.
+#[derive(Debug, Default)]
+pub struct Slurm {
+    /// The path of `plugstack.conf`.
+    pub plugstack: PathBuf,
+    /// Its plugins, those of included files too, in the order in which they run.
+    pub plugins: Vec<Plugin>,
+    /// What `srun` said, if there is one.
+    pub srun: Option<Srun>,
+}
+
+/// A plugin in `plugstack.conf`.
+#[derive(Debug)]
+pub struct Plugin {
+    /// Its line.
+    pub line: PlugstackLine,
+    /// Whether it is named by a whole path, and no file is there.
+    pub is_missing: bool,
+}
+
+/// What `srun` prints. It loads the plugins in order to list their options, and needs no controller for that.
+#[derive(Debug, Default)]
+pub struct Srun {
+    /// The output of `srun --version`.
+    pub version: String,
+    /// The output of `srun --help`.
+    pub help: String,
+    /// The errors of `srun --help`.
+    pub errors: String,
+}
+
+impl Srun {
+    /// Why it has not loaded the plugin of `line`, if it came as far as trying.
+    fn refusal(&self, line: &PlugstackLine) -> Option<Finding> {
+        if self.help.contains("--nic-bind") {
+            return None;
+        }
+        let plugin = line.plugin().display().to_string();
+        let complaint = self.errors.lines().find(|error| error.contains(&plugin));
+        let built_for = complaint
+            .filter(|error| error.contains("Incompatible"))
+            .and_then(|error| error.rsplit_once('(')?.1.rsplit_once('.'));
+        let running = self.version.split_whitespace().last().unwrap_or("unknown");
+        let is_required = line.words[0] == "required";
+        let outcome = if is_required {
+            "every job fails"
+        } else {
+            "srun places no task"
+        };
+        if let Some((release, _)) = built_for {
+            let message = format!(
+                "{plugin} is built for Slurm {release} and this is {running}, so {outcome}"
+            );
+            return Some(Finding::problem("slurm", message, REBUILD));
+        }
+        // With neither, srun has stopped at something else, such as its own configuration.
+        let cause = complaint.or((!self.help.is_empty()).then_some("it offers no --nic-bind"))?;
+        Some(Finding::problem(
+            "slurm",
+            format!("Slurm {running} does not load {plugin}, so {outcome}: {cause}"),
+            format!("give its whole path, check it with ldd, or {REBUILD}"),
+        ))
+    }
+}
+
+impl Slurm {
+    fn position(&self, name: &str) -> Option<usize> {
+        self.plugins
+            .iter()
+            .position(|plugin| plugin.line.names(name))
+    }
+
+    pub(super) fn has_plugin(&self) -> bool {
+        self.position("nearnic").is_some()
+    }
+
+    /// `overwrite` if the PMIx component is loaded with that setting on.
+    pub(super) fn judge(&self, overwrite: bool) -> Vec<Finding> {
+        let Some(position) = self.position("nearnic") else {
+            return vec![self.without_plugin(overwrite)];
+        };
+        let Plugin { line, is_missing } = &self.plugins[position];
+        let (place, plugstack) = (&line.place, self.plugstack.display());
+        let missing = is_missing.then(|| {
+            let message = format!(
+                "{place} names {}, which is missing",
+                line.plugin().display()
+            );
+            Finding::problem("slurm", message, "install it, or correct the path")
+        });
+        let unloaded = line
+            .unreadable()
+            .or(missing)
+            .or_else(|| self.srun.as_ref()?.refusal(line));
+        let mut findings: Vec<_> = unloaded.into_iter().chain(line.bad_setting()).collect();
+        if self.position("pyxis") > Some(position) {
+            findings.push(Finding::problem(
+                "slurm",
+                "the SPANK plugin runs before pyxis, which rewrites the environment",
+                format!("move nearnic's line after pyxis's in {plugstack}"),
+            ));
+        }
+        if let Some(again) = self.plugins[position + 1..]
+            .iter()
+            .find(|it| it.line.names("nearnic"))
+        {
+            findings.push(Finding::problem(
+                "config",
+                format!(
+                    "{}: Slurm loads a plugin once, and {place} has named nearnic already",
+                    again.line.place
+                ),
+                "keep one line",
+            ));
+        }
+        if findings.is_empty() {
+            findings.push(Finding::ok(
+                "slurm",
+                format!("the SPANK plugin is enabled in {plugstack}"),
+            ));
+        }
+        if line.words[0] == "required" {
+            findings.push(Finding::note(
+                "config",
+                format!("{place}: with `required`, every job fails once Slurm is upgraded past the plugin"),
+                "write `optional`",
+            ));
+        }
+        findings
+    }
+
+    fn without_plugin(&self, overwrite: bool) -> Finding {
+        let enable = format!(
+            "run `nearnic-setup slurm`, and add the line that it prints to {}",
+            self.plugstack.display()
+        );
+        if overwrite {
+            Finding::note(
+                "slurm",
+                "srun --mpi=pmix relies on overwrite, blind to tasks' GPUs and users' values",
+                enable,
+            )
+        } else {
+            Finding::problem(
+                "slurm",
+                "Slurm has neither the SPANK plugin nor overwrite, so srun sets no library's variable",
+                format!("{enable}; or set pnet_nearnic_overwrite=1"),
+            )
+        }
+    }
+}
