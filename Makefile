@@ -1,10 +1,13 @@
 # Each target is a script in ci/, whose first lines say what it takes.
 export PREFIX DESTDIR COMPONENTDIR
 
-.PHONY: all demo demo-rdma test check lint format soak fuzz bench package install install-user uninstall uninstall-user clean
+.PHONY: all spank demo demo-rdma test check lint format soak fuzz bench package install install-user uninstall uninstall-user clean
 
 all:
 	ci/build
+
+spank:
+	ci/build spank
 
 demo:
 	ci/setup demo
@@ -18,9 +21,14 @@ demo-rdma:
 	tests/rig/setup
 	tests/rig/demo
 
-test lint package:
+test lint:
 	ci/setup $@
 	ci/$@
+
+package:
+	ci/setup package
+	ci/build
+	ci/package
 
 # The lints, and the tests that need no launcher.
 check:

@@ -11,6 +11,7 @@ openmpi5=$hosts/openmpi5
 pmix6=$hosts/pmix6
 portable=$hosts/portable
 old_hwloc=$hosts/old-hwloc
+wheel_hwloc=$hosts/wheel-hwloc
 oldest_rust=$hosts/oldest-rust
 deny=$hosts/deny
 
