@@ -4,6 +4,7 @@
 
 use libc::{c_int, c_long, c_ulong};
 use nearnic_core::node::CpuSet;
+use nearnic_core::plan::MemoryPolicy;
 use std::io;
 
 const WORD_BITS: usize = c_ulong::BITS as usize;
@@ -29,10 +30,10 @@ pub enum BindError {
 }
 
 /// Binds this thread to `cpus`, and its memory to NUMA nodes: strictly, or by preference.
-pub fn bind(cpus: Option<&CpuSet>, memory: Option<(&CpuSet, bool)>) -> Result<(), BindError> {
+pub fn bind(cpus: Option<&CpuSet>, memory: Option<&MemoryPolicy>) -> Result<(), BindError> {
     let cpus = cpus.and_then(|cpus| Some(BindError::Cpus(cpus.clone(), set_affinity(cpus).err()?)));
-    let memory = memory.and_then(|(nodes, strict)| {
-        let refusal = set_memory(nodes, strict).err()?;
+    let memory = memory.and_then(|MemoryPolicy { nodes, strict }| {
+        let refusal = set_memory(nodes, *strict).err()?;
         Some(BindError::Memory(nodes.clone(), refusal))
     });
     match (cpus, memory) {
@@ -51,9 +52,9 @@ pub fn affinity() -> io::Result<CpuSet> {
     Ok(members(&mask))
 }
 
-/// The NUMA nodes that this thread's memory policy names, and whether it allows no others.
-/// `None` is the kernel's default, which takes memory beside the CPU that first touches it.
-pub fn memory_policy() -> io::Result<Option<(CpuSet, bool)>> {
+/// This thread's memory policy. `None` is the kernel's default, which takes memory beside the CPU
+/// that first touches it.
+pub fn memory_policy() -> io::Result<Option<MemoryPolicy>> {
     let (mut mode, mut mask): (c_int, _) = (0, [0; MASK_BITS / WORD_BITS]);
     // SAFETY: the kernel writes one int, and at most `MASK_BITS` to the mask. It is given no address.
     checked(unsafe {
@@ -68,7 +69,7 @@ pub fn memory_policy() -> io::Result<Option<(CpuSet, bool)>> {
     })?;
     let nodes = members(&mask);
     let strict = mode & MODE_BITS == libc::MPOL_BIND;
-    Ok((!nodes.is_empty()).then_some((nodes, strict)))
+    Ok((!nodes.is_empty()).then_some(MemoryPolicy { nodes, strict }))
 }
 
 fn set_affinity(cpus: &CpuSet) -> io::Result<()> {
@@ -136,6 +137,11 @@ mod tests {
         list.parse().unwrap()
     }
 
+    fn policy(nodes: &str, strict: bool) -> MemoryPolicy {
+        let nodes = set(nodes);
+        MemoryPolicy { nodes, strict }
+    }
+
     fn kernels_view() -> String {
         let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
         let mut lines = status.lines();
@@ -162,21 +168,21 @@ mod tests {
     fn memory_is_preferred_or_bound() {
         if memory_policy().is_err() {
             // Containers often forbid the calls; then binding must say so.
-            assert!(bind(None, Some((&set("0"), false))).is_err());
+            assert!(bind(None, Some(&policy("0", false))).is_err());
             return;
         }
         for strict in [false, true] {
-            bind(None, Some((&set("0"), strict))).unwrap();
-            assert_eq!(memory_policy().unwrap(), Some((set("0"), strict)));
+            bind(None, Some(&policy("0", strict))).unwrap();
+            assert_eq!(memory_policy().unwrap(), Some(policy("0", strict)));
         }
-        bind(None, Some((&set("0-1"), false))).unwrap();
-        assert!(memory_policy().unwrap().is_none_or(|policy| !policy.1));
+        bind(None, Some(&policy("0-1", false))).unwrap();
+        assert!(memory_policy().unwrap().is_none_or(|policy| !policy.strict));
     }
 
     #[test]
     fn a_refusal_is_one_message_and_changes_nothing() {
         let before = kernels_view();
-        let error = bind(Some(&set("20000")), Some((&set("1000-1001"), false))).unwrap_err();
+        let error = bind(Some(&set("20000")), Some(&policy("1000-1001", false))).unwrap_err();
         let message = error.to_string();
         assert!(message.starts_with("the kernel refuses cores 20000: "));
         assert!(message.contains(", and the kernel refuses the memory of NUMA nodes 1000-1001: "));

@@ -7,8 +7,11 @@ mod binding;
 mod deadline;
 mod helper;
 mod log;
+mod siblings;
+pub mod task;
 
 pub use binding::{BindError, affinity, bind, memory_policy};
 pub use deadline::{READING_LIMIT, Unfinished, in_child};
 pub use helper::Helper;
 pub use log::syslog;
+pub use siblings::{Claims, FirstOnly};

@@ -1,5 +1,8 @@
 //! `libnearnic_spank.so`: places each task of a Slurm step, just before it runs the user's program.
 //!
+//! slurmstepd takes srun's [`option`]s, then looks at the node once for the whole [`step`], as root and
+//! outside any container. Each task that it forks adds what is its own, plans, and binds itself.
+//!
 //! Every hook reports success whatever happens, since a failure would fail the task or drain the node.
 
 mod option;
@@ -7,7 +10,8 @@ mod slurm;
 mod step;
 
 use nearnic_core::probe::process::say;
-use option::NicBind;
+use nearnic_core::settings::Layer;
+use option::OPTIONS;
 use slurm::{Spank, sys};
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::{Mutex, OnceLock};
@@ -23,8 +27,8 @@ pub static plugin_version: u32 = sys::SLURM_VERSION_NUMBER;
 pub static spank_plugin_version: u32 = 1;
 
 /// Both are set by slurmstepd's main thread before it forks any task.
-static NIC_BIND: Mutex<NicBind> = Mutex::new(NicBind::NONE);
-static STEP: OnceLock<Result<Step, String>> = OnceLock::new();
+static FLAGS: Mutex<Option<Layer>> = Mutex::new(None);
+static STEP: OnceLock<Step> = OnceLock::new();
 
 fn guard(hook: &str, body: impl FnOnce() -> Option<()>) -> c_int {
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
@@ -53,26 +57,25 @@ pub unsafe extern "C" fn slurm_spank_init(
 ) -> c_int {
     guard("spank_init", || {
         // SAFETY: the caller's promise.
-        unsafe { Spank::new(spank) }.register_option(
-            option::NAME,
-            option::ARGUMENT,
-            option::USAGE,
-            on_option,
-        );
+        let spank = unsafe { Spank::new(spank) };
+        for (option, number) in OPTIONS.iter().zip(0..) {
+            spank.register_option(option, number, on_option);
+        }
         Some(())
     })
 }
 
-unsafe extern "C" fn on_option(_: c_int, value: *const c_char, remote: c_int) -> c_int {
+unsafe extern "C" fn on_option(number: c_int, value: *const c_char, remote: c_int) -> c_int {
     let mut status = 0;
     guard("spank_option", || {
         // SAFETY: Slurm passes NULL, or a string that lives through the call.
         let value = (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) })?;
-        match NicBind::parse(&value.to_string_lossy()) {
-            Ok(nic_bind) => *NIC_BIND.lock().ok()? = nic_bind,
+        let option = OPTIONS.get(usize::try_from(number).ok()?)?;
+        match (option.read)(&value.to_string_lossy()) {
+            Ok(layer) => FLAGS.lock().ok()?.get_or_insert_default().overlay(layer),
             // Only srun itself refuses, before the job starts.
             Err(error) if remote == 0 => {
-                say(&error);
+                say(&error.to_string());
                 status = -1;
             }
             Err(_) => {}
@@ -100,10 +103,16 @@ pub unsafe extern "C" fn slurm_spank_init_post_opt(
                 slurm::strings(arguments, count.try_into().ok()?),
             )
         };
-        spank
-            .launches_tasks()
-            .then(|| STEP.set(Step::new(&arguments)))?
-            .ok()
+        if !spank.launches_tasks() {
+            return None;
+        }
+        let words: Vec<_> = arguments
+            .iter()
+            .map(|word| String::from_utf8_lossy(word).into_owned())
+            .collect();
+        let flags = FLAGS.lock().ok()?.clone().unwrap_or_default();
+        let step = Step::new(&words, flags, &spank.environment(), spank.local_count());
+        STEP.set(step).ok()
     })
 }
 
@@ -120,17 +129,20 @@ pub unsafe extern "C" fn slurm_spank_task_init(
     guard("spank_task_init", || {
         // SAFETY: the caller's promise.
         let spank = unsafe { Spank::new(spank) };
-        let (local_rank, count) = spank.local_rank_and_count()?;
-        let nic_bind = NIC_BIND.try_lock().ok()?.clone();
-        match STEP.get()? {
-            Ok(step) => {
-                spank.apply(&step.place(local_rank, count, spank.environment(), &nic_bind)?)
-            }
-            Err(cause) if local_rank == 0 => {
-                say(&format!("{cause}; no card is chosen for this job"))
-            }
-            Err(_) => {}
-        }
+        STEP.get()?
+            .place(spank.local_rank()?, &spank.environment(), |name, value| {
+                spank.set_variable(name, value)
+            });
         Some(())
     })
+}
+
+/// Runs in slurmstepd as each task ends, before srun hears of it.
+#[unsafe(no_mangle)]
+pub extern "C" fn slurm_spank_task_exit(
+    _: sys::spank_t,
+    _: c_int,
+    _: *const *const c_char,
+) -> c_int {
+    guard("spank_task_exit", || STEP.get().map(Step::task_ended))
 }

@@ -1,49 +1,68 @@
-//! `srun --nic-bind=[verbose,]POLICY`
+//! The options that the plugin adds to srun, sbatch and salloc, each read into a layer of settings.
 #![forbid(unsafe_code)]
 
-use nearnic_core::settings::Setting;
+use nearnic_core::settings::{Layer, Setting};
 use nearnic_core::text::{quoted, trimmed};
 use std::ffi::CStr;
 
-pub const NAME: &CStr = c"nic-bind";
-pub const ARGUMENT: &CStr = c"[verbose,]POLICY";
-pub const USAGE: &CStr = c"Bind tasks to network cards: auto, gpu, cpu, round-robin, block or off";
-
-#[derive(Clone)]
-pub struct NicBind {
-    pub verbose: Option<bool>,
-    pub policy: Option<String>,
+pub struct SrunOption {
+    pub name: &'static CStr,
+    pub argument: &'static CStr,
+    pub usage: &'static CStr,
+    /// Gives the settings that the option's value stands for.
+    pub read: fn(&str) -> Result<Layer, Invalid>,
 }
 
-impl NicBind {
-    pub const NONE: Self = Self {
-        verbose: None,
-        policy: None,
-    };
+pub const OPTIONS: [SrunOption; 2] = [
+    SrunOption {
+        name: c"nic-bind",
+        argument: c"[verbose,]POLICY",
+        usage: c"Bind tasks to network cards: auto, gpu, cpu, round-robin, block or off",
+        read: nic_bind,
+    },
+    SrunOption {
+        name: c"assign",
+        argument: c"LIST",
+        usage: c"Give tasks these beside their cards: all, none, or any of gpus, cores, memory, strict-memory, threads",
+        read: assign,
+    },
+];
 
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let invalid = |cause| {
-            format!(
-                "--nic-bind={} is not valid: {cause}, optionally after \"verbose,\"",
-                quoted(text)
-            )
+#[derive(Debug, thiserror::Error)]
+pub enum Invalid {
+    #[error("--nic-bind={0} is not valid: {1}, optionally after \"verbose,\"")]
+    NicBind(String, String),
+    #[error("--assign={0} is not valid: {1}")]
+    Assign(String, String),
+}
+
+fn nic_bind(text: &str) -> Result<Layer, Invalid> {
+    let invalid = |cause| Invalid::NicBind(quoted(text), cause);
+    let (mut layer, mut has_policy) = (Layer::default(), false);
+    for word in trimmed(text).to_ascii_lowercase().split(',').map(str::trim) {
+        // The short and negative forms are those of --cpu-bind.
+        let (name, value) = match word {
+            "v" | "verbose" => ("report", "1"),
+            "q" | "quiet" => ("report", "0"),
+            _ if has_policy => return Err(invalid("give one policy".into())),
+            "no" | "none" => ("policy", "off"),
+            policy => ("policy", policy),
         };
-        let mut parsed = Self::NONE;
-        for word in trimmed(text).to_ascii_lowercase().split(',').map(str::trim) {
-            // The short and negative forms are those of --cpu-bind.
-            match word {
-                "v" | "verbose" => parsed.verbose = Some(true),
-                "q" | "quiet" => parsed.verbose = Some(false),
-                _ if parsed.policy.is_some() => return Err(invalid("give one policy".into())),
-                "no" | "none" => parsed.policy = Some("off".into()),
-                policy => {
-                    Setting::named("policy")
-                        .map_or(Ok(()), |setting| setting.check(policy))
-                        .map_err(invalid)?;
-                    parsed.policy = Some(policy.into());
-                }
-            }
+        has_policy |= name == "policy";
+        if let Some(setting) = Setting::named(name) {
+            setting.check(value).map_err(invalid)?;
+            layer.set(setting, "--nic-bind", value);
         }
-        Ok(parsed)
     }
+    Ok(layer)
+}
+
+fn assign(text: &str) -> Result<Layer, Invalid> {
+    let mut layer = Layer::default();
+    if let Some(setting) = Setting::named("assign") {
+        let checked = setting.check(text);
+        checked.map_err(|cause| Invalid::Assign(quoted(text), cause))?;
+        layer.set(setting, "--assign", text);
+    }
+    Ok(layer)
 }

@@ -10,7 +10,8 @@ pub mod sys {
     include!(concat!(env!("OUT_DIR"), "/sys.rs"));
 }
 
-use nearnic_core::env::Edit;
+use crate::option::SrunOption;
+use nearnic_core::vars::Vars;
 use std::ffi::{CStr, CString, c_char, c_int};
 
 /// Batch scripts, the extern step and interactive shells have step numbers from here up.
@@ -42,20 +43,21 @@ impl Spank {
         Self(handle)
     }
 
+    /// Slurm will call `callback` with `number` and the option's value.
     pub fn register_option(
         &self,
-        name: &CStr,
-        argument: &CStr,
-        usage: &CStr,
+        option: &SrunOption,
+        number: c_int,
         callback: unsafe extern "C" fn(c_int, *const c_char, c_int) -> c_int,
     ) {
-        let [name, arginfo, usage] = [name, argument, usage].map(|text| text.as_ptr().cast_mut());
+        let texts = [option.name, option.argument, option.usage];
+        let [name, arginfo, usage] = texts.map(|text| text.as_ptr().cast_mut());
         let mut option = sys::spank_option {
             name,
             arginfo,
             usage,
             has_arg: 1,
-            val: 0,
+            val: number,
             cb: Some(callback),
         };
         // SAFETY: the handle is live, and Slurm copies the option and its strings.
@@ -73,37 +75,42 @@ impl Spank {
         }
     }
 
-    pub fn local_rank_and_count(&self) -> Option<(usize, usize)> {
-        let (mut rank, mut count): (c_int, u32) = (-1, 0);
-        // SAFETY: the handle is live, and spank.h gives these items an `int *` and a `uint32_t *`.
-        unsafe {
-            sys::spank_get_item(self.0, sys::S_TASK_ID, &raw mut rank);
-            sys::spank_get_item(self.0, sys::S_JOB_LOCAL_TASK_COUNT, &raw mut count);
-        }
-        Some((rank.try_into().ok()?, count.try_into().ok()?))
+    /// How many tasks the step has on this node.
+    pub fn local_count(&self) -> usize {
+        let mut count: u32 = 0;
+        // SAFETY: the handle is live, and spank.h gives this item a `uint32_t *`.
+        unsafe { sys::spank_get_item(self.0, sys::S_JOB_LOCAL_TASK_COUNT, &raw mut count) };
+        count as usize
     }
 
-    /// The task's environment, as the plugins before this one left it.
-    pub fn environment(&self) -> Vec<Vec<u8>> {
+    /// This task's number among them.
+    pub fn local_rank(&self) -> Option<usize> {
+        let mut rank: c_int = -1;
+        // SAFETY: the handle is live, and spank.h gives this item an `int *`.
+        unsafe { sys::spank_get_item(self.0, sys::S_TASK_ID, &raw mut rank) };
+        rank.try_into().ok()
+    }
+
+    /// The step's or the task's environment, as the plugins before this one left it.
+    pub fn environment(&self) -> Vars {
         let mut array: *const *const c_char = std::ptr::null();
         // SAFETY: the handle is live, and spank.h gives this item a `char ***`, to an array that ends with NULL.
-        unsafe {
+        Vars::from_entries(&unsafe {
             sys::spank_get_item(self.0, sys::S_JOB_ENV, &raw mut array);
             strings(array, usize::MAX)
-        }
+        })
     }
 
-    pub fn apply(&self, edit: &Edit) {
+    /// Sets a variable of the task, or removes it.
+    pub fn set_variable(&self, name: &str, value: Option<&str>) {
         let c_string = |text: &str| CString::new(text).unwrap_or_default();
-        for name in &edit.unset {
-            // SAFETY: the handle is live, and the string outlives the call.
-            unsafe { sys::spank_unsetenv(self.0, c_string(name).as_ptr()) };
-        }
-        for (name, value) in &edit.set {
-            // SAFETY: as above; Slurm copies both strings.
-            unsafe {
-                sys::spank_setenv(self.0, c_string(name).as_ptr(), c_string(value).as_ptr(), 1)
-            };
-        }
+        let (name, value) = (c_string(name), value.map(c_string));
+        // SAFETY: the handle is live, and Slurm copies the strings, which outlive the call.
+        unsafe {
+            match &value {
+                Some(value) => sys::spank_setenv(self.0, name.as_ptr(), value.as_ptr(), 1),
+                None => sys::spank_unsetenv(self.0, name.as_ptr()),
+            }
+        };
     }
 }

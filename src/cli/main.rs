@@ -96,7 +96,8 @@ impl From<String> for Failure {
 pub type Outcome = Result<bool, Failure>;
 
 fn main() -> ExitCode {
-    let outcome = match Cli::try_parse() {
+    let parsed = exec::python_worker().map_or_else(Cli::try_parse, Cli::try_parse_from);
+    let outcome = match parsed {
         Ok(cli) => run(cli.command),
         Err(error) if error.kind() == ErrorKind::ValueValidation => {
             let text = error.to_string();

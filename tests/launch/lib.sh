@@ -7,6 +7,8 @@
 mini=$root/samples/mini-2cpu.xml
 dgx=$root/samples/dgx-8gpu-12nic.xml
 machines=$root/tests/machines
+hydra=$hosts/mpich/bin/mpiexec.hydra
+torch=$hosts/torch
 passed=0 failed=0 skipped=0
 output='' errors='' status=0
 

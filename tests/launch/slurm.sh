@@ -59,21 +59,30 @@ CONF
 
 all_idle() { [[ $(sinfo -h -o '%t %D') == "idle 2" ]]; }
 daemons=()
-# start_nodes PLUGSTACK [NAME=VALUE...]: restarts both slurmd with that plugstack.conf and environment.
-start_nodes() {
-    local host
-    echo "$1" >plugstack.conf
-    shift
-    if ((${#daemons[@]})); then
-        wait_for all_idle
-        kill "${daemons[@]}"
-        wait "${daemons[@]}"
-    fi
+
+stop_nodes() {
+    ((${#daemons[@]})) || return 0
+    wait_for all_idle
+    kill "${daemons[@]}"
+    wait "${daemons[@]}"
     daemons=()
+}
+
+# start_daemons [NAME=VALUE...]: starts both slurmd with that environment, each replaying its own machine.
+start_daemons() {
+    local host
     for host in n1 n2; do
         env PMIX_MCA_pmix_hwloc_topo_file="$work/$host.xml" "$@" on "$host" slurmd -D >"$host.out" 2>&1 &
         daemons+=($!)
     done
+}
+
+# start_nodes PLUGSTACK [NAME=VALUE...]: restarts both with that plugstack.conf, and waits for them.
+start_nodes() {
+    echo "$1" >plugstack.conf
+    shift
+    stop_nodes
+    start_daemons "$@"
     if ! { wait_for on n1 scontrol show slurmd && wait_for on n2 scontrol show slurmd && wait_for all_idle; }; then
         fail "Slurm starts" "$(tail -n 20 head.log n1.out)"
         finish
@@ -81,8 +90,3 @@ start_nodes() {
 }
 as_user=(setpriv --reuid=nobody --regid=nogroup --clear-groups)
 srun=("${as_user[@]}" srun --quiet -w n1)
-
-finish_slurm() {
-    if wait_for all_idle; then pass "no node was drained"; else fail "no node was drained" "$(sinfo -R)"; fi
-    finish
-}

@@ -5,6 +5,7 @@
 #![allow(missing_docs)]
 
 pub mod audit_health;
+mod audit_ranks;
 pub mod env;
 pub mod job;
 pub mod machine;

@@ -52,6 +52,13 @@ fn within<T: Send + 'static>(
     receiver.recv_timeout(limit).ok()
 }
 
+pub fn number_in(value: Value) -> Option<u32> {
+    match value {
+        Value::Number(number) => Some(number),
+        _ => None,
+    }
+}
+
 fn flag(key: &CStr) -> pmix_info_t {
     let mut info = pmix_info_t::default();
     fill(&mut info.key, key.to_bytes());
@@ -129,13 +136,7 @@ impl Client {
 
     /// Shares `report`. The lowest rank that reported gets every rank's, `None` for the silent; the others get nothing.
     pub fn gather(&self, report: &[u8], limit: Duration) -> Option<Vec<Option<Vec<u8>>>> {
-        let size = self.local(ALL_RANKS, PMIX_JOB_SIZE, |value| {
-            if let Value::Number(size) = value {
-                Some(size)
-            } else {
-                None
-            }
-        });
+        let size = self.local(ALL_RANKS, PMIX_JOB_SIZE, number_in);
         let (client, shared) = (*self, report.to_vec());
         let count = size.unwrap_or(0).max(self.me.rank + 1);
         let mut reports = if within(limit, move || client.share(&shared)) == Some(true) {

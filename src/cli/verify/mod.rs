@@ -60,7 +60,7 @@ impl Way {
         let launched = launcher().launched().ok();
         let by = launched.map(|launched| launched.by);
         // The workers of these inherit the PMIx identity of the task that started them all.
-        if !matches!(by, Some(Kind::Torchrun | Kind::Hydra)) || !Self::has_own_ranks(by) {
+        if !matches!(by, Some(Kind::Torchrun | Kind::Hydra)) {
             match Client::connect(args.libpmix.as_deref(), args.timeout) {
                 Ok(Some(client)) => return Some(Self::Pmix(client)),
                 Ok(None) => {}
@@ -73,11 +73,6 @@ impl Way {
         let pmi = (by != Some(Kind::Torchrun)).then(Pmi::inherited).flatten();
         pmi.map(Self::Pmi)
             .or_else(|| Neighbours::of(launched?).map(Self::Node))
-    }
-
-    /// A script may only have copied its launcher's numbers into torchrun's variables.
-    fn has_own_ranks(by: Option<Kind>) -> bool {
-        by == Some(Kind::Hydra) || launcher().job_name(Kind::Torchrun).is_some()
     }
 
     fn gather(&self, report: &[u8], limit: Duration) -> io::Result<Gathered> {

@@ -1,117 +1,87 @@
-use super::{Args, client::Client};
+//! Gathering what one rank has and what its launcher says of the job, for the core to judge.
+
+use super::Args;
+use super::client::{Client, number_in};
 use crate::Failure;
 use crate::args::entry_for;
-use crate::exec::launcher;
-use crate::pmix::ALL_RANKS;
+use crate::exec::{launcher, own_task};
+use crate::inputs::{Inputs, Machine};
 use crate::pmix::sys::*;
-use crate::site::{NO_FABRIC, Site};
-use nearnic_core::audit::ranks::{Facts, RankReport};
-use nearnic_core::env::Vars;
-use nearnic_core::inventory::Record;
-use nearnic_core::job::Job;
-use nearnic_core::machine::Vantage;
+use crate::pmix::{ALL_RANKS, Value};
+use crate::site::NO_FABRIC;
+use nearnic_core::audit::ranks::{Facts, RankReport, Running};
 use nearnic_core::node::CpuSet;
-use nearnic_core::place::{Rank, Ranks};
-use nearnic_core::probe::hwloc;
-use nearnic_core::probe::process;
+use nearnic_core::probe::{self, Depth, hwloc};
+use nearnic_core::request::launcher::{Kind, Launched};
+use nearnic_core::request::{Rank, Ranks};
+use std::os::unix::process::parent_id;
+
+const PMIX_LOCAL_RANK: &std::ffi::CStr = c"pmix.lrank";
+
+/// The ranks of this node as the PMIx server describes them, by local rank.
+struct Peers {
+    ranks: Vec<Rank>,
+    /// Each one's place among the node's sorted ranks.
+    places: Vec<usize>,
+    own: usize,
+}
 
 pub fn own_report(args: &Args, client: Option<&Client>) -> Result<RankReport, Failure> {
-    let site = site(args, client)?;
-    let view = site.view()?;
-    if view.node.cards.is_empty() {
+    let inputs = inputs(args, client)?;
+    let (snapshot, settings) = inputs.look(Depth::Launch)?;
+    if snapshot.node.cards.is_empty() && !settings.assign.any() {
         return Err(NO_FABRIC.to_owned().into());
     }
-    let (local_rank, ranks, launcher_cpus) = neighbours(client, site.replayed)?;
-    let own_cpus = ranks.get(local_rank).and_then(|rank| rank.cpus.clone());
-    let mut job = Job::new(site.machine.clone(), ranks, Vantage::Task);
-    let launch = job
-        .launch(local_rank, &site.environment)
-        .ok_or("the launcher does not count this rank".to_owned())?;
-    let expected = &args.expected;
-    let listed_cpus = entry_for(&expected.cpus, local_rank);
-    let facts = Facts {
-        vars: &site.vars(),
-        unconfined: !process::in_slurm_cgroup(),
-        cpus: own_cpus.or_else(process::affinity),
-        expected_cpus: listed_cpus.cloned().or(launcher_cpus),
-        expected_gpus: site
-            .with_gpus(&expected.gpus, local_rank)?
-            .map(|entries| Vars::from_entries(&entries)),
+    let peers = client.and_then(Peers::of);
+    let launched = match (&peers, launcher().launched()) {
+        (Some(peers), launched) => Launched {
+            by: launched.map_or(Kind::Pmix, |launched| launched.by),
+            local_rank: peers.own,
+            count: Some(peers.ranks.len()),
+        },
+        (None, launched) => launched.map_err(|error| error.to_string())?,
     };
-    let rank = client
-        .map(Client::rank)
-        .or(launcher().rank())
-        .unwrap_or(local_rank);
-    let mut report = RankReport::new(rank, process::hostname(), &launch, &facts);
-    report.node =
-        (local_rank == 0).then(|| Record::new(process::hostname(), &view.node, &view.rails));
-    Ok(report)
-}
-
-/// On a machine with no card, a launcher that replays one is what there is to check.
-fn site(args: &Args, client: Option<&Client>) -> Result<Site, Failure> {
-    let site = Site::load(&args.site)?;
-    let client = client.filter(|_| !site.replayed && site.machine.node.cards.is_empty());
-    let shared = [PMIX_HWLOC_XML_V2, PMIX_HWLOC_XML_V1]
-        .into_iter()
-        .find_map(|key| client?.local(ALL_RANKS, key, |value| hwloc::replay(value.text()?).ok()));
-    Ok(shared.map_or(site, |node| Site::of(node, true, &args.site)))
-}
-
-/// This rank's local rank, what the plugin knew of the node's ranks, and the CPUs the launcher meant it to have.
-fn neighbours(
-    client: Option<&Client>,
-    replayed: bool,
-) -> Result<(usize, Ranks, Option<CpuSet>), Failure> {
-    let own = Rank {
-        cpus: process::binding(),
-        assigned: Vec::new(),
-    };
-    let peers = client.and_then(|client| {
-        let peers = client.local(ALL_RANKS, PMIX_LOCAL_PEERS, |value| {
-            Some(value.local_peers())
-        })?;
-        Some((
-            client,
-            peers
-                .iter()
-                .position(|&peer| peer as usize == client.rank())?,
-            peers,
-        ))
-    });
-    let Some((client, local_rank, peers)) = peers else {
-        let identity = launcher().identity()?;
-        return Ok((
-            identity.local_rank,
-            Ranks::Own {
-                rank: own,
-                count: identity.count,
+    let (local_rank, vars) = (launched.local_rank, &inputs.vars);
+    let task = own_task(launched, parent_id(), vars);
+    let mut request = task.request(launched, vars, &inputs.layers);
+    let mut cpus = task.cpus.clone();
+    let mut launcher_cpus = None;
+    if let Some(mut peers) = peers {
+        launcher_cpus = peers.ranks[local_rank].cpus.clone();
+        let real = task.narrowed(&cpus);
+        match &launcher_cpus {
+            // A launcher that replays a machine only pretends to bind.
+            Some(meant) if real.is_none() && snapshot.replayed => cpus.clone_from(meant),
+            _ => peers.ranks[local_rank].cpus.clone_from(&real),
+        }
+        // Slurm binds without telling PMIx, and after a new binding PMIx's are stale.
+        request.ranks = match peers.ranks[local_rank].cpus == launcher_cpus {
+            true => Ranks::All(peers.ranks),
+            false if launched.by == Kind::Slurm => request.ranks,
+            false => Ranks::Own {
+                rank: peers.ranks.swap_remove(local_rank),
+                count: launched.count,
             },
-            None,
-        ));
-    };
-    let describe = |&peer: &u32| Rank {
-        cpus: client.local(peer, PMIX_CPUSET, |value| value.text()?.parse().ok()),
-        assigned: client
-            .local(peer, PMIX_DEVICE_ID, |value| Some(value.device_names()))
-            .unwrap_or_default(),
-    };
-    let mut ranks: Vec<_> = peers.iter().map(describe).collect();
-    let meant = ranks[local_rank].cpus.clone();
-    // A launcher that replays a machine only pretends to bind.
-    ranks[local_rank].cpus = own.cpus.or(meant.clone().filter(|_| replayed));
-    // Slurm binds without telling PMIx.
-    if meant.is_none() && ranks[local_rank].cpus.is_some() {
-        return Ok((
-            local_rank,
-            Ranks::Own {
-                rank: ranks.swap_remove(local_rank),
-                count: Some(peers.len()),
-            },
-            None,
-        ));
+        };
+        request.other_numbering = peers.places;
     }
-    Ok((local_rank, Ranks::All(ranks), meant))
+    let listed_gpus = entry_for(&args.expected.gpus, local_rank);
+    let running = Running {
+        rank: number(client),
+        local_rank,
+        launcher_cpus,
+        memory: nearnic_os::memory_policy().unwrap_or_default(),
+        facts: Facts {
+            vars,
+            unconfined: task.unconfined,
+            cpus: Some(cpus),
+            expected_cpus: entry_for(&args.expected.cpus, local_rank).cloned(),
+            expected_gpus: listed_gpus
+                .map(|list| inputs.with_gpus(&snapshot, list))
+                .transpose()?,
+        },
+    };
+    Ok(RankReport::of(&snapshot, &settings, request, &running))
 }
 
 /// This rank's number in the whole job, or on its node where the launcher gives no other.
@@ -119,4 +89,44 @@ pub fn number(client: Option<&Client>) -> usize {
     let local_rank = || Some(launcher().launched().ok()?.local_rank);
     let known = client.map(Client::rank).or_else(|| launcher().rank());
     known.or_else(local_rank).unwrap_or(0)
+}
+
+/// On a machine with no card, a launcher that replays one is what there is to check.
+fn inputs(args: &Args, client: Option<&Client>) -> Result<Inputs, Failure> {
+    let mut inputs = Inputs::load(&args.site)?;
+    let is_bare = match &inputs.machine {
+        Machine::Hardware(it) => !it.is_replayed() && !probe::has_fabric(it, &inputs.settings()?),
+        Machine::Captured(_) => false,
+    };
+    let replay = |xml: Value| hwloc::replay_hardware(xml.text()?).ok();
+    let mut keys = [PMIX_HWLOC_XML_V2, PMIX_HWLOC_XML_V1].into_iter();
+    let shared = keys.find_map(|key| client.filter(|_| is_bare)?.local(ALL_RANKS, key, replay));
+    if let Some(hardware) = shared.filter(|it| it.node().has_fabric()) {
+        inputs.machine = Machine::Hardware(hardware);
+    }
+    Ok(inputs)
+}
+
+impl Peers {
+    fn of(client: &Client) -> Option<Self> {
+        let sorted = client.local(ALL_RANKS, PMIX_LOCAL_PEERS, |it| Some(it.local_peers()))?;
+        let mut places: Vec<_> = (0..sorted.len()).collect();
+        // Under Open MPI 5, local ranks need not rise with the ranks.
+        places.sort_by_cached_key(|&place| client.local(sorted[place], PMIX_LOCAL_RANK, number_in));
+        let describe = |&place: &usize| Rank {
+            cpus: client.local(sorted[place], PMIX_CPUSET, |it| {
+                it.text()?.parse::<CpuSet>().ok()
+            }),
+            assigned: client
+                .local(sorted[place], PMIX_DEVICE_ID, |it| Some(it.device_names()))
+                .unwrap_or_default(),
+        };
+        Some(Self {
+            ranks: places.iter().map(describe).collect(),
+            own: places
+                .iter()
+                .position(|&place| sorted[place] as usize == client.rank())?,
+            places,
+        })
+    }
 }

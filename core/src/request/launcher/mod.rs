@@ -4,8 +4,13 @@
 //! in turn, the usual inner ones first, and one whose variables another launcher contradicts is passed over.
 
 mod slurm;
+mod task;
 #[cfg(test)]
 mod tests;
+
+pub use slurm::SrunChoices;
+pub(crate) use task::GPU_LISTS;
+pub use task::{Parent, Task};
 
 use super::MAX_LOCAL_RANKS;
 use crate::text::quoted;
@@ -170,7 +175,8 @@ impl<F: Fn(&str) -> Option<String>> Launcher<F> {
         Some(parts?.join("."))
     }
 
-    fn text(&self, name: &str) -> Option<String> {
+    /// The value of a variable, unless it is blank.
+    pub fn text(&self, name: &str) -> Option<String> {
         (self.0)(name).filter(|text| !text.trim().is_empty())
     }
 
@@ -195,10 +201,15 @@ impl<F: Fn(&str) -> Option<String>> Launcher<F> {
     }
 
     fn torchrun(&self) -> Found {
-        Ok(match self.pair("LOCAL_RANK", "LOCAL_WORLD_SIZE")? {
+        let found = match self.pair("LOCAL_RANK", "LOCAL_WORLD_SIZE")? {
             Some((0, Some(count))) => Some((self.real_worker(count).unwrap_or(0), Some(count))),
             found => found.filter(|found| found.1.is_some()),
-        })
+        };
+        // A script may only have copied its launcher's numbers, and then that launcher bound it.
+        let sources = [Self::open_mpi, Self::hydra, Self::pals, Self::slurm];
+        let is_copy = self.text("TORCHELASTIC_RUN_ID").is_none()
+            && sources.iter().any(|ask| ask(self) == Ok(found));
+        Ok(found.filter(|_| !is_copy))
     }
 
     /// `--virtual-local-rank` tells every worker that it is 0, but its error file is in a folder with its number.

@@ -1,6 +1,12 @@
 //! What Slurm's variables say of a task and its siblings.
 
+use super::task::Choice;
 use super::{Found, Launcher};
+use crate::node::CpuSet;
+use crate::text::entries;
+use crate::vars::Vars;
+
+const CPU_BIND: &str = "SLURM_CPU_BIND";
 
 /// Batch scripts, the extern step and interactive shells have step numbers from here up.
 const FIRST_SPECIAL_STEP: usize = 0xffff_fff0;
@@ -43,4 +49,68 @@ fn tasks_on(layout: &str, mut node: usize) -> Option<usize> {
         }
     }
     None
+}
+
+/// What the user asked srun for. It shows only before the tasks are forked: Slurm then replaces the
+/// request with masks, in which its default looks like any other binding.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SrunChoices {
+    pub(super) cpus: Choice,
+}
+
+impl SrunChoices {
+    /// Reads a step's environment as slurmstepd received it.
+    pub fn of(step: &Vars) -> Self {
+        Self {
+            cpus: cpu_choice(step),
+        }
+    }
+}
+
+/// The words are not held to Slurm's list, since 22.05 writes such as `quiet,corescores`.
+pub(super) fn cpu_choice(vars: &Vars) -> Choice {
+    let mut words = entries(vars.get(CPU_BIND).unwrap_or_default());
+    match words.find(|word| !["q", "quiet", "v", "verbose"].contains(word)) {
+        None => Choice::Default,
+        Some(word) if word.starts_with("no") => Choice::Unbound,
+        Some(_) => Choice::Bound,
+    }
+}
+
+/// The CPUs of each of `count` local tasks, where Slurm lists them. A short list wraps.
+pub(super) fn masks(vars: &Vars, count: usize) -> Option<Vec<CpuSet>> {
+    let (kind, list) = vars.get(CPU_BIND)?.split_once(':')?;
+    let read = match kind.rsplit(',').next()? {
+        "mask_cpu" => mask,
+        "map_cpu" => single_cpu,
+        _ => return None,
+    };
+    let mut masks = Vec::new();
+    for entry in entries(list) {
+        let (cpus, times) = entry.split_once('*').unwrap_or((entry, "1"));
+        let times = times.parse::<usize>().ok()?.min(count - masks.len());
+        masks.extend(std::iter::repeat_n(read(cpus)?, times));
+    }
+    let wrapped = masks.iter().cycle().take(count).cloned();
+    (!masks.is_empty()).then(|| wrapped.collect())
+}
+
+/// One hexadecimal number of any length.
+fn mask(text: &str) -> Option<CpuSet> {
+    let mut cpus = Vec::new();
+    let digits = text.trim_start_matches("0x").chars().rev();
+    for (place, digit) in digits.enumerate() {
+        let bits = digit.to_digit(16)?;
+        let set = (0..4).filter(|bit| (bits >> bit) & 1 == 1);
+        cpus.extend(set.map(|bit| place * 4 + bit));
+    }
+    Some(cpus.into_iter().collect())
+}
+
+fn single_cpu(text: &str) -> Option<CpuSet> {
+    let cpu = match text.strip_prefix("0x") {
+        Some(digits) => usize::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    Some(cpu.ok().into_iter().collect()).filter(|cpus: &CpuSet| !cpus.is_empty())
 }

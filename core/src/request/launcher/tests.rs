@@ -35,6 +35,7 @@ fn each_launcher_and_the_innermost_of_several() {
         ("SRUN PMIX_RANK=10 PMIX_NAMESPACE=slurm.pmix.1.0", "Slurm 2 of 3, rank 10"),
         ("SRUN PMIX_RANK=5 PMIX_NAMESPACE=prterun-n1-7@1", "Pmix 5 of ?, rank 5"),
         ("SRUN LOCAL_RANK=7 LOCAL_WORLD_SIZE=8 RANK=15", "Torchrun 7 of 8, rank 15"),
+        ("SRUN LOCAL_RANK=2 LOCAL_WORLD_SIZE=3", "Slurm 2 of 3, rank 10"),
         ("SRUN LOCAL_RANK=2", "Slurm 2 of 3, rank 10"),
         ("SRUN OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_LOCAL_SIZE=6 OMPI_COMM_WORLD_RANK=7", "OpenMpi 1 of 6, rank 7"),
         ("SRUN RRUN_RANK=10 RRUN_NRANKS=11", "Rrun 2 of 3, rank 10"),

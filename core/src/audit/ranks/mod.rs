@@ -1,0 +1,145 @@
+//! Whether running ranks have what they should.
+//!
+//! Each rank is planned again as it now is, and its real cores, memory, threads, GPUs and device lists
+//! are held against that plan. Another choice among equally near cards is no fault. What nearnic itself
+//! chose for the rank is taken from its records, since the evidence for that choice may be gone.
+//! [`across_ranks`] then finds what only all reports together show.
+
+mod binding;
+mod cards;
+mod gpus;
+mod job;
+
+pub use job::{JobFindings, across_ranks, rank_list};
+
+use crate::inventory::Record;
+use crate::node::CpuSet;
+use crate::plan::{MemoryPolicy, NoCards, Plan, Share, plan};
+use crate::rails::Refusal;
+use crate::request::launcher::GPU_LISTS;
+use crate::request::{Environment, Request};
+use crate::settings::Settings;
+use crate::snapshot::Snapshot;
+use crate::vars::Vars;
+use crate::wrote;
+use serde::{Deserialize, Serialize};
+
+/// One rank's account of itself, as it travels to the rank that prints.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RankReport {
+    /// This is its number in the job.
+    pub rank: usize,
+    /// It runs on this host.
+    pub host: String,
+    /// It may run on these CPUs.
+    pub cores: String,
+    /// It sees the GPUs at these PCI addresses.
+    pub gpus: Vec<String>,
+    /// The fabric's main library will use these ports.
+    pub ports: Vec<String>,
+    /// nearnic would give it these.
+    pub expected_ports: Vec<String>,
+    /// These are wrong with it.
+    pub problems: Vec<String>,
+    /// These are worth knowing.
+    pub notes: Vec<String>,
+    /// NCCL will use these ports, where it was told.
+    pub nccl_ports: Option<Vec<String>>,
+    /// This is its memory policy, such as `prefer 0`, unless it has the default.
+    #[serde(default)]
+    pub memory: Option<String>,
+    /// This is its `OMP_NUM_THREADS`.
+    #[serde(default)]
+    pub threads: Option<usize>,
+    /// Where rails do not reach each other, its ports are on these subnets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subnets: Vec<String>,
+    /// One rank on each node describes the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<Record>,
+}
+
+/// What a rank has, and what the launcher or the user says that it should.
+pub struct Facts<'a> {
+    /// This is its environment.
+    pub vars: &'a Vars,
+    /// It is in no cgroup of Slurm's.
+    pub unconfined: bool,
+    /// It may run on these CPUs.
+    pub cpus: Option<CpuSet>,
+    /// It should run on these.
+    pub expected_cpus: Option<CpuSet>,
+    /// This is the environment with the GPU list that it should have.
+    pub expected_gpus: Option<Vars>,
+}
+
+/// A running rank.
+pub struct Running<'a> {
+    /// This is its number in the job.
+    pub rank: usize,
+    /// This is its number on its node.
+    pub local_rank: usize,
+    /// Its launcher says that it bound it to these CPUs.
+    pub launcher_cpus: Option<CpuSet>,
+    /// This is its memory policy, unless it has the default.
+    pub memory: Option<MemoryPolicy>,
+    /// This is the rest.
+    pub facts: Facts<'a>,
+}
+
+impl RankReport {
+    /// Judges a rank of the job that `request` describes.
+    pub fn of(snapshot: &Snapshot, settings: &Settings, request: Request, it: &Running) -> Self {
+        let plan = plan_as_it_is(snapshot, settings, request, it.facts.vars);
+        let mut report = Self {
+            rank: it.rank,
+            host: snapshot.host.clone(),
+            ..Self::default()
+        };
+        let Some(share) = plan.rank(it.local_rank) else {
+            let problem = "the launcher does not count this rank";
+            report.problems.push(problem.into());
+            return report;
+        };
+        report.check_binding(&plan, &share, it);
+        match &plan.no_cards {
+            None => report.notes.extend_from_slice(&plan.complaints),
+            Some(NoCards::Refused(why)) if *why != Refusal::NoFabric => {
+                report.problems.push(why.to_string());
+            }
+            Some(why) => report.notes.push(format!("cards not checked: {why}")),
+        }
+        report.check_devices(&plan, &share, &it.facts);
+        if it.local_rank == 0 {
+            report.node = Some(Record::new(report.host.clone(), plan.node(), &plan.rails));
+        }
+        report
+    }
+
+    pub(crate) fn check_devices(&mut self, plan: &Plan, share: &Share, facts: &Facts) {
+        let is_misplaced = self.check_gpus(plan, share, facts);
+        if plan.no_cards.is_none() {
+            self.check_lists(plan, share, facts.vars);
+        }
+        self.check_later_changes(plan, share, facts.vars, is_misplaced);
+    }
+}
+
+/// A launch inside this rank would take back what nearnic wrote. This plan keeps it.
+fn plan_as_it_is(
+    snapshot: &Snapshot,
+    settings: &Settings,
+    mut request: Request,
+    vars: &Vars,
+) -> Plan {
+    let (mut settings, mut now) = (settings.clone(), vars.clone());
+    now.replace(wrote::WROTE, None);
+    let mut written = wrote::unchanged(vars).chain(wrote::changed(vars));
+    let was_given_gpus = written.any(|name| GPU_LISTS.contains(&name));
+    settings.assign.gpus &= !was_given_gpus;
+    request.environment = match request.environment {
+        Environment::Shared(_) if !was_given_gpus => Environment::Shared(now),
+        _ => Environment::Own(now),
+    };
+    plan(snapshot, &settings, &request)
+}
