@@ -39,8 +39,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         .clang_args(&include_flags)
         .allowlist_item("nearnic_.*_t|NEARNIC_.*|pmix_data_array_t|pmix_envar_t")
         .allowlist_var("PMIX_(SUCCESS|ERR_(NOT_AVAILABLE|UNPACK_FAILURE)|RANK_WILDCARD|GLOBAL)")
-        .allowlist_var("PMIX_(UNDEF|BOOL|STRING|UINT32|(COMPRESSED_)?BYTE_OBJECT|DATA_ARRAY|ENVAR)")
+        .allowlist_var("PMIX_(UNDEF|BOOL|STRING|UINT(16|32)|(COMPRESSED_)?BYTE_OBJECT|DATA_ARRAY|ENVAR)")
         .allowlist_var("PMIX_(SETUP_APP_(ENVARS|ALL)|ADD_ENVAR|PERSONALITY|PROC_MAP|LOCAL_PEERS|CPUSET|DEVICE_ID)")
+        .allowlist_var("PMIX_(LOCAL_RANK|JOB_NUM_APPS|BINDTO|MAPBY|APP_ARGV)")
         .allowlist_var("PMIX_(OPTIONAL|COLLECT_DATA|JOB_SIZE|HWLOC_XML_V[12])")
         .generate_cstr(true)
         .generate_comments(false)
@@ -50,6 +51,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     // Threads outlive dlclose and would run our thread-local destructors, and fork handlers stay registered.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+    // With two copies loaded, each must fill in its own components and not the other's.
+    println!("cargo::rustc-link-arg-cdylib=-Wl,-Bsymbolic");
     println!("cargo::rerun-if-changed=include");
     println!("cargo::rerun-if-changed=pmix-shim");
     Ok(())

@@ -1,6 +1,6 @@
 /* The C ABI of libnearnic.so: the module that Rust exports, and the services its host gives back.
  *
- * The rules of this boundary (NULL, ownership, threads, failure) are in docs/architecture.md.
+ * The rules of this boundary (NULL, ownership, threads, failure) are in docs/hosts.md.
  * Later releases only append members. */
 #ifndef NEARNIC_H
 #define NEARNIC_H
@@ -11,6 +11,10 @@
 /* Upstream's key, so that either component can be at either end. */
 #define NEARNIC_BLOB_KEY "pmix.pnet.nvd.blob"
 #define NEARNIC_INVENTORY_KEY "nearnic.inventory"
+/* Asked of the host like PMIx's own keys, and answered with strings: the command through which the launcher starts each
+ * rank, and the binding policy that the site has made the launcher's default. */
+#define NEARNIC_AGENT_KEY "nearnic.exec_agent"
+#define NEARNIC_DEFAULT_BINDING_KEY "nearnic.default_binding"
 
 /* PMIX_ERR_TAKE_NEXT_OPTION, which is in no public header. */
 #define NEARNIC_DECLINE (-1366)
@@ -37,7 +41,8 @@ typedef struct {
     /* 0 is quiet, 1 says what each hook did, 5 and more gives details. */
     int verbosity;
     void (*log)(const char *line);
-    /* The value of MCA parameter pnet_nearnic_NAME, or NULL. */
+    /* The value of MCA parameter pnet_nearnic_NAME, or NULL if nobody gave one: a default would hide the site file's.
+     */
     const char *(*parameter)(const char *name);
     /* Append a copy to the list that allocate, or collect_inventory, was given. */
     pmix_status_t (*append_allocation)(void *list, const char *key, const void *data, pmix_data_type_t type);

@@ -1,7 +1,9 @@
 /* Registers the Rust module with PMIx, as two MCA components in one library. The pnet half is the component proper.
- * The pmdl half supplies the calls that pnet lacks: register_nspace, and before PMIx 7, setup_fork. */
+ * The pmdl half supplies register_nspace, which pnet lacks, and setup_fork. PMIx 7 has that in pnet too, but calls it
+ * before pgpu's, which puts the launch shell's CUDA_* and NCCL_* back over whatever was set. */
 #include "library.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -12,6 +14,7 @@ enum { MAX_PARAMETERS = 64 };
 static struct {
     char name[32];
     char *value; /* PMIx's, once registered */
+    int index;
 } parameters[MAX_PARAMETERS];
 static size_t parameter_count;
 static bool pmdl_is_selected, pnet_is_open;
@@ -27,15 +30,10 @@ static pmix_status_t setup_local_network(void *env_cache, pmix_info_t info[], si
     return nearnic_module.setup_local_network(library_env_cache_name(env_cache), info, ninfo);
 }
 
-static pmix_status_t setup_fork(const pmix_proc_t *proc, char ***env)
-{
-    return nearnic_module.setup_fork(proc, env);
-}
-
-static pmix_status_t pmdl_setup_fork(const pmix_proc_t *proc, char ***env, char ***priors)
+static pmix_status_t setup_fork(const pmix_proc_t *proc, char ***env, char ***priors)
 {
     (void) priors;
-    return pnet_is_open && !library_is_at_least(7, 0, 0) ? setup_fork(proc, env) : NEARNIC_DECLINE;
+    return pnet_is_open ? nearnic_module.setup_fork(proc, env) : NEARNIC_DECLINE;
 }
 
 static pmix_status_t collect_inventory(pmix_info_t directives[], size_t ndirs, void *list)
@@ -56,7 +54,7 @@ static pmix_status_t register_nspace(void *nspace)
     return PMIX_SUCCESS;
 }
 
-/* Once any pnet component is active, every release up to 6.1 takes a reference to each job and forgets to drop it,
+/* Once any pnet component is active, every release up to 6.1.0 takes a reference to each job and forgets to drop it,
  * which would cost a long-lived daemon 2 KB a job. PMIx calls these two hooks in turn on one thread, and frees the
  * reference's holder in between. So if the count has not fallen by the second, the reference is ours to drop. */
 static struct {
@@ -66,7 +64,7 @@ static struct {
 
 static void pnet_deregister_nspace(void *nspace)
 {
-    ending.nspace = library_is_at_least(7, 0, 0) ? NULL : nspace;
+    ending.nspace = library_is_known_to_leak() ? nspace : NULL;
     if (ending.nspace) ending.references = *library_references(nspace);
 }
 
@@ -79,15 +77,15 @@ static void deregister_nspace(void *nspace)
     ending.nspace = NULL;
 }
 
-#define PNET_HOOKS                                                                         \
-    .name = "nearnic", .allocate = allocate, .setup_local_network = setup_local_network,   \
-    .deregister_nspace = pnet_deregister_nspace, .collect_inventory = collect_inventory,   \
+#define PNET_HOOKS                                                                                                     \
+    .name = "nearnic", .allocate = allocate, .setup_local_network = setup_local_network,                               \
+    .deregister_nspace = pnet_deregister_nspace, .collect_inventory = collect_inventory,                               \
     .deliver_inventory = deliver_inventory
 static pnet_module_4_t pnet_module_4 = {PNET_HOOKS};
-static pnet_module_7_t pnet_module_7 = {PNET_HOOKS, .setup_fork = setup_fork};
+static pnet_module_7_t pnet_module_7 = {PNET_HOOKS};
 
-#define PMDL_HOOKS                                                                         \
-    .name = "nearnic", .register_nspace = register_nspace, .setup_fork = pmdl_setup_fork,  \
+#define PMDL_HOOKS                                                                                                     \
+    .name = "nearnic", .register_nspace = register_nspace, .setup_fork = setup_fork,                                   \
     .deregister_nspace = deregister_nspace
 static pmdl_module_421_t pmdl_module_421 = {PMDL_HOOKS};
 static pmdl_module_424_t pmdl_module_424 = {PMDL_HOOKS};
@@ -97,10 +95,9 @@ static void register_parameter(const char *name, const char *default_value, cons
     if (parameter_count == MAX_PARAMETERS) return;
     snprintf(parameters[parameter_count].name, sizeof parameters->name, "%s", name);
     parameters[parameter_count].value = (char *) default_value;
-    char **value = &parameters[parameter_count++].value;
-    library_register_string(&pmix_mca_pnet_nearnic_component, name, help, value);
-    /* PMIx replaces the default by its own copy, unless registering failed. */
-    if (*value == default_value) *value = NULL;
+    parameters[parameter_count].index =
+        library_register_string(&pmix_mca_pnet_nearnic_component, name, help, &parameters[parameter_count].value);
+    parameter_count++;
 }
 
 static int pnet_register(void)
@@ -113,7 +110,7 @@ static int pnet_register(void)
 static const char *parameter(const char *name)
 {
     for (size_t i = 0; i < parameter_count; i++)
-        if (!strcmp(parameters[i].name, name)) return parameters[i].value;
+        if (!strcmp(parameters[i].name, name)) return library_given_string(parameters[i].index);
     return NULL;
 }
 
@@ -138,7 +135,8 @@ static int pnet_open(void)
     };
     pmix_status_t status = nearnic_module.open(&host, &priority);
     if (status == PMIX_SUCCESS && !pmdl_is_selected) {
-        fprintf(stderr, "nearnic: not used: PMIx did not load pmix_mca_pmdl_nearnic.so, the link beside the library\n");
+        fprintf(stderr, "nearnic: not used: PMIx did not load pmix_mca_pmdl_nearnic.so of this version, the link "
+                        "beside the library\n");
         status = PMIX_ERR_NOT_AVAILABLE;
     }
     pnet_is_open = status == PMIX_SUCCESS;
@@ -159,10 +157,7 @@ static int pnet_query(void **module, int *module_priority)
     return PMIX_SUCCESS;
 }
 
-static int pmdl_open(void)
-{
-    return library_unknown() ? PMIX_ERR_NOT_AVAILABLE : PMIX_SUCCESS;
-}
+static int pmdl_open(void) { return library_unknown() ? PMIX_ERR_NOT_AVAILABLE : PMIX_SUCCESS; }
 
 static int pmdl_query(void **module, int *module_priority)
 {
@@ -173,18 +168,39 @@ static int pmdl_query(void **module, int *module_priority)
     return PMIX_SUCCESS;
 }
 
+/* Where the link has become a copy, PMIx loads the library twice, and the halves would not share their state. So the
+ * later copy hands out the components of the earlier one, and none of its own code runs. */
+static void defer_to_earlier_copy(void)
+{
+    void *program = dlopen(NULL, RTLD_LAZY);
+    if (!program) return;
+    const component_t *pnet = dlsym(program, "pmix_mca_pnet_nearnic_component");
+    const component_t *pmdl = dlsym(program, "pmix_mca_pmdl_nearnic_component");
+    if (pnet && pmdl && !memcmp(&pnet->version, &pmix_mca_pnet_nearnic_component.version, sizeof pnet->version)) {
+        pmix_mca_pnet_nearnic_component = *pnet;
+        pmix_mca_pmdl_nearnic_component = *pmdl;
+    }
+    dlclose(program);
+}
+
 /* The loader reads the interface version before it calls anything. */
 __attribute__((constructor)) static void describe_components(void)
 {
     library_find();
 #define COMMON .mca_version = {2, 1, 0}, .project = "pmix", .name = "nearnic", .version = {NEARNIC_VERSION}
-    pmix_mca_pnet_nearnic_component = (component_t){
-        COMMON, .framework = "pnet", .framework_version = {library_is_at_least(7, 0, 0) ? 2 : 1, 0, 0},
-        .open = pnet_open, .close = pnet_close, .query = pnet_query, .register_parameters = pnet_register,
+    pmix_mca_pnet_nearnic_component = (component_t) {
+        COMMON,
+        .framework = "pnet",
+        .framework_version = {library_is_at_least(7, 0, 0) ? 2 : 1, 0, 0},
+        .open = pnet_open,
+        .close = pnet_close,
+        .query = pnet_query,
+        .register_parameters = pnet_register,
     };
-    pmix_mca_pmdl_nearnic_component = (component_t){
+    pmix_mca_pmdl_nearnic_component = (component_t) {
         COMMON, .framework = "pmdl", .framework_version = {1, 0, 0}, .open = pmdl_open, .query = pmdl_query,
     };
+    defer_to_earlier_copy();
 }
 
 _Static_assert(sizeof(component_t) <= 512, "src/plugin/mod.rs reserves 512 bytes for a component");

@@ -7,8 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 /* Looked up rather than linked: a missing one must be our message, not the loader's failure. */
 static struct {
@@ -36,6 +34,7 @@ static const char *missing_symbol;
 static char version_text[32] = "of unknown version";
 static version_t version;
 static size_t object_size, item_size, class_offset;
+static const pmix_topology_t *own_topology;
 
 static void *find(void *library, const char *name)
 {
@@ -83,10 +82,17 @@ bool library_is_at_least(int major, int minor, int release)
     return version.minor != minor ? version.minor > minor : version.release >= release;
 }
 
-const char *library_version(void)
+/* Each of these releases was read. What makes up for a leak would be a double free in one that mends it. */
+bool library_is_known_to_leak(void)
 {
-    return version_text;
+    static const version_t last_of_series[] = {{4, 2, 9}, {5, 0, 11}, {6, 0, 0}, {6, 1, 0}};
+    for (size_t i = 0; i < sizeof last_of_series / sizeof *last_of_series; i++)
+        if (version.major == last_of_series[i].major && version.minor == last_of_series[i].minor)
+            return version.release <= last_of_series[i].release;
+    return false;
 }
+
+const char *library_version(void) { return version_text; }
 
 const char *library_unknown(void)
 {
@@ -99,26 +105,14 @@ const char *library_unknown(void)
     return message;
 }
 
-static void *after(void *start, size_t bytes)
-{
-    return (char *) start + bytes;
-}
+static void *after(void *start, size_t bytes) { return (char *) start + bytes; }
 
-static class_t **class_of(void *object)
-{
-    return after(object, class_offset);
-}
+static class_t **class_of(void *object) { return after(object, class_offset); }
 
-int32_t *library_references(void *object)
-{
-    return after(object, class_offset + sizeof(class_t *));
-}
+int32_t *library_references(void *object) { return after(object, class_offset + sizeof(class_t *)); }
 
 /* A list is an object and then a sentinel item; an item is an object and then its links. */
-static void *last_item(void *list)
-{
-    return ((links_t *) after(list, 2 * object_size))->previous;
-}
+static void *last_item(void *list) { return ((links_t *) after(list, 2 * object_size))->previous; }
 
 static bool classes_have_assumed_sizes(void)
 {
@@ -136,9 +130,30 @@ static bool list_has_assumed_layout(void *list)
     while (*class_of(list) != pmix.pmix_list_t_class)
         if ((class_offset += sizeof(void *)) >= object_size) return false;
     if (*library_references(list) != 1 || last_item(list) != after(list, object_size)) return false;
-    if (pmix.PMIx_Info_list_add(list, "probe", &(bool){true}, PMIX_BOOL) != PMIX_SUCCESS) return false;
+    if (pmix.PMIx_Info_list_add(list, "probe", &(bool) {true}, PMIX_BOOL) != PMIX_SUCCESS) return false;
     pmix_info_t *info = after(last_item(list), item_size);
     return *class_of(last_item(list)) == pmix.pmix_infolist_t_class && !strcmp(info->key, "probe");
+}
+
+static bool is_list(void *object) { return *class_of(object) == pmix.pmix_list_t_class; }
+
+/* Where the topology lies among PMIx's globals differs in every build, but it always follows two lists at a distance
+ * that no other two have. This compares words inside that one symbol, and follows none of them. */
+static const pmix_topology_t *find_topology(void)
+{
+    Dl_info found;
+    const ElfW(Sym) *symbol = NULL;
+    if (!dladdr1(pmix.pmix_globals, &found, (void **) &symbol, RTLD_DL_SYMENT) || !symbol) return NULL;
+    size_t second = pmix.pmix_list_t_class->size + sizeof(between_lists_t);
+    size_t pair = second + pmix.pmix_list_t_class->size;
+    const pmix_topology_t *only = NULL;
+    for (size_t offset = 0; offset + pair + sizeof *only <= symbol->st_size; offset += sizeof(void *)) {
+        void *first = after(pmix.pmix_globals, offset);
+        if (!is_list(first) || !is_list(after(first, second))) continue;
+        if (only) return NULL;
+        only = after(first, pair);
+    }
+    return only;
 }
 
 const char *library_surprise(void)
@@ -150,59 +165,50 @@ const char *library_surprise(void)
     if (!list) return "it cannot make a list";
     bool as_assumed = list_has_assumed_layout(list);
     pmix.PMIx_Info_list_release(list);
-    return as_assumed ? NULL : "its lists have an unexpected layout";
+    if (!as_assumed) return "its lists have an unexpected layout";
+    own_topology = find_topology();
+    return own_topology ? NULL : "its globals have an unexpected layout";
 }
 
-void library_register_string(const component_t *component, const char *name, const char *help, char **storage)
+int library_register_string(const component_t *component, const char *name, const char *help, char **storage)
 {
-    pmix.pmix_mca_base_component_var_register(component, name, help, VAR_TYPE_STRING, storage);
+    return pmix.pmix_mca_base_component_var_register(component, name, help, VAR_TYPE_STRING, storage);
+}
+
+/* Where a parameter's value is kept, or NULL if nobody gave it one. */
+static void *given_value(int index)
+{
+    void *storage = NULL;
+    int source = VAR_SOURCE_DEFAULT;
+    bool found = index >= 0 && pmix.pmix_mca_base_var_get_value(index, &storage, &source, NULL) == PMIX_SUCCESS;
+    return found && source != VAR_SOURCE_DEFAULT ? storage : NULL;
+}
+
+const char *library_given_string(int index)
+{
+    char **value = given_value(index);
+    return value ? *value : NULL;
 }
 
 int library_verbosity(void)
 {
-    const int *level = NULL;
-    int index = pmix.pmix_mca_base_var_find("pmix", "pnet", "base", "verbose");
-    bool found = index >= 0 && pmix.pmix_mca_base_var_get_value(index, &level, NULL, NULL) == PMIX_SUCCESS;
-    return found && level ? *level : 0;
+    const int *level = given_value(pmix.pmix_mca_base_var_find("pmix", "pnet", "base", "verbose"));
+    return level ? *level : 0;
 }
 
-void library_log(const char *line)
-{
-    pmix.pmix_output(0, "pnet:nearnic: %s", line);
-}
-
-static bool is_mapped(const void *address)
-{
-    unsigned char resident;
-    return mincore((void *) ((uintptr_t) address & -(uintptr_t) getpagesize()), 1, &resident) == 0;
-}
-
-/* A server that failed to load its topology carries on with a dangling pointer and no source string, and crashes when
- * asked for it. Where that pair lies among its globals differs in every build, so look for a whole one. */
-static bool has_topology(void)
-{
-    Dl_info found;
-    const ElfW(Sym) *symbol = NULL;
-    if (!dladdr1(pmix.pmix_globals, &found, (void **) &symbol, RTLD_DL_SYMENT) || !symbol) return false;
-    for (size_t offset = 0; offset + sizeof(pmix_topology_t) <= symbol->st_size; offset += sizeof(void *)) {
-        const pmix_topology_t *pair = after(pmix.pmix_globals, offset);
-        if (pair->source && pair->topology && is_mapped(pair->source) && !strncasecmp(pair->source, "hwloc", 5)) return true;
-    }
-    return false;
-}
+void library_log(const char *line) { pmix.pmix_output(0, "pnet:nearnic: %s", line); }
 
 void *library_topology(void)
 {
-    if (!has_topology()) return NULL;
+    /* A server that failed to load its topology carries on with a dangling pointer and no source string, and crashes
+     * when asked for it. */
+    if (!own_topology->source || !own_topology->topology) return NULL;
     /* PMIx_Load_topology would deadlock during open. Naming the source leaves no string whose owner varies. */
     pmix_topology_t topology = {.source = "hwloc"};
     return pmix.pmix_hwloc_load_topology(&topology) == PMIX_SUCCESS ? topology.topology : NULL;
 }
 
-const char *library_nspace_name(void *nspace)
-{
-    return nspace ? *(char **) after(nspace, item_size) : NULL;
-}
+const char *library_nspace_name(void *nspace) { return nspace ? *(char **) after(nspace, item_size) : NULL; }
 
 const char *library_env_cache_name(void *env_cache)
 {
@@ -220,7 +226,7 @@ pmix_status_t library_append_kval(void *list, const char *key, const void *data,
     kval_t kval = {strdup(key), calloc(1, sizeof(pmix_value_t))};
     pmix_status_t status = kval.key && kval.value ? pmix.PMIx_Value_load(kval.value, data, type) : PMIX_ERR_NOMEM;
     if (status == PMIX_SUCCESS) {
-        status = pmix.PMIx_Info_list_add(list, key, &(bool){true}, PMIX_BOOL);
+        status = pmix.PMIx_Info_list_add(list, key, &(bool) {true}, PMIX_BOOL);
         if (status != PMIX_SUCCESS) pmix.PMIx_Value_destruct(kval.value);
     }
     if (status != PMIX_SUCCESS) {
@@ -238,15 +244,38 @@ static void on_value(pmix_status_t status, pmix_value_t *value, void *query)
 {
     nearnic_module.answer(query, status == PMIX_SUCCESS ? value : NULL);
     free(query);
-    /* No release frees the value after this callback. PMIx 7 may yet, and a leak is the lesser harm. */
-    if (status == PMIX_SUCCESS && value && !library_is_at_least(7, 0, 0)) {
+    /* No release frees the value after this callback. A later one may, and a leak is the lesser harm. */
+    if (status == PMIX_SUCCESS && value && library_is_known_to_leak()) {
         pmix.PMIx_Value_destruct(value);
         free(value);
     }
 }
 
+/* PRRTE keeps its parameters among PMIx's. */
+static const char *prrte_parameter(const char *framework, const char *component, const char *name)
+{
+    return library_given_string(pmix.pmix_mca_base_var_find("prte", framework, component, name));
+}
+
+/* Open MPI 4 has parameters of its own, and exports this one, split into words. */
+static const char *exec_agent(void)
+{
+    char ***words = dlsym(RTLD_DEFAULT, "orte_fork_agent");
+    if (!words) return prrte_parameter("odls", "base", "exec_agent");
+    return *words ? **words : NULL;
+}
+
+static pmix_status_t answer_now(const nearnic_query_t *query, const char *text)
+{
+    nearnic_module.answer(query, text ? &(pmix_value_t) {PMIX_STRING, {.string = (char *) text}} : NULL);
+    return PMIX_SUCCESS;
+}
+
 pmix_status_t library_ask(const nearnic_query_t *query)
 {
+    if (!strcmp(query->key, NEARNIC_AGENT_KEY)) return answer_now(query, exec_agent());
+    if (!strcmp(query->key, NEARNIC_DEFAULT_BINDING_KEY))
+        return answer_now(query, prrte_parameter("hwloc", "default", "binding_policy"));
     /* Without it, the server would wait for a value that no one will ever put. */
     static const pmix_info_t optional = {.key = PMIX_OPTIONAL, .value = {.type = PMIX_BOOL, .data.flag = true}};
     nearnic_query_t *kept = malloc(sizeof *kept);
@@ -276,9 +305,9 @@ bool library_relay(const pmix_proc_t *rank, const char *line)
     } *message = malloc(sizeof *message + strlen(line) + 1);
     if (!message) return false;
     message->source = *rank;
-    message->data = (pmix_info_t){PMIX_LOG_STDERR, 0, {PMIX_STRING, {.string = strcpy(message->line, line)}}};
-    message->directives[0] = (pmix_info_t){PMIX_LOG_SOURCE, 0, {PMIX_PROC, {.proc = &message->source}}};
-    message->directives[1] = (pmix_info_t){PMIX_LOG_ONCE, 0, {PMIX_BOOL, {.flag = true}}};
+    message->data = (pmix_info_t) {PMIX_LOG_STDERR, 0, {PMIX_STRING, {.string = strcpy(message->line, line)}}};
+    message->directives[0] = (pmix_info_t) {PMIX_LOG_SOURCE, 0, {PMIX_PROC, {.proc = &message->source}}};
+    message->directives[1] = (pmix_info_t) {PMIX_LOG_ONCE, 0, {PMIX_BOOL, {.flag = true}}};
     bool sent = pmix.PMIx_Log_nb(&message->data, 1, message->directives, 2, on_logged, message) == PMIX_SUCCESS;
     if (!sent) free(message);
     return sent;

@@ -8,14 +8,20 @@
 /* Finds the library's symbols and version. Calls nothing that needs PMIx to be initialised. */
 void library_find(void);
 bool library_is_at_least(int major, int minor, int release);
+/* Whether it keeps a reference to each ended job, and the value of each answer. */
+bool library_is_known_to_leak(void);
 const char *library_version(void);
 
 /* NULL if all is as the shim assumes, or else what is not. The first needs only library_find; the second tries the
- * layouts on a live list. Nothing below may be used unless the first is NULL, nor lists unless both are. */
+ * layouts on a live list. Nothing below may be used unless the first is NULL, nor lists or the
+ * topology unless both are. */
 const char *library_unknown(void);
 const char *library_surprise(void);
 
-void library_register_string(const component_t *component, const char *name, const char *help, char **storage);
+/* Returns the parameter's index. */
+int library_register_string(const component_t *component, const char *name, const char *help, char **storage);
+/* NULL while the parameter has its default. */
+const char *library_given_string(int index);
 int library_verbosity(void);
 void library_log(const char *line);
 void *library_topology(void);

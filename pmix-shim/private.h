@@ -45,36 +45,42 @@ typedef struct {
     pmix_value_t *value;
 } kval_t;
 
-enum { VAR_TYPE_STRING = 5 };
+/* In pmix_globals_t, the list stdin_targets is followed by this, the list nspaces and the topology. */
+typedef struct {
+    bool output_flags[3];
+    size_t output_limit;
+} between_lists_t;
+
+enum { VAR_TYPE_STRING = 5, VAR_SOURCE_DEFAULT = 0 };
 
 /* pmix_pnet_module_t. PMIx 7 inserts setup_fork. */
-#define PNET_MODULE(SETUP_FORK)                                                                                  \
-    struct {                                                                                                     \
-        const char *name;                                                                                        \
-        void *plane, *init, *finalize;                                                                           \
-        pmix_status_t (*allocate)(void *nspace, pmix_info_t info[], size_t ninfo, void *list);                   \
-        pmix_status_t (*setup_local_network)(void *env_cache, pmix_info_t info[], size_t ninfo);                 \
-        SETUP_FORK                                                                                               \
-        void *child_finalized, *local_app_finalized;                                                             \
-        void (*deregister_nspace)(void *nspace);                                                                 \
-        pmix_status_t (*collect_inventory)(pmix_info_t directives[], size_t ndirs, void *list);                  \
-        pmix_status_t (*deliver_inventory)(pmix_info_t info[], size_t ninfo, pmix_info_t dirs[], size_t ndirs);  \
-        void *register_fabric, *update_fabric, *deregister_fabric;                                               \
+#define PNET_MODULE(SETUP_FORK)                                                                                        \
+    struct {                                                                                                           \
+        const char *name;                                                                                              \
+        void *plane, *init, *finalize;                                                                                 \
+        pmix_status_t (*allocate)(void *nspace, pmix_info_t info[], size_t ninfo, void *list);                         \
+        pmix_status_t (*setup_local_network)(void *env_cache, pmix_info_t info[], size_t ninfo);                       \
+        SETUP_FORK                                                                                                     \
+        void *child_finalized, *local_app_finalized;                                                                   \
+        void (*deregister_nspace)(void *nspace);                                                                       \
+        pmix_status_t (*collect_inventory)(pmix_info_t directives[], size_t ndirs, void *list);                        \
+        pmix_status_t (*deliver_inventory)(pmix_info_t info[], size_t ninfo, pmix_info_t dirs[], size_t ndirs);        \
+        void *register_fabric, *update_fabric, *deregister_fabric;                                                     \
     }
 typedef PNET_MODULE() pnet_module_4_t;
-typedef PNET_MODULE(pmix_status_t (*setup_fork)(const pmix_proc_t *proc, char ***env);) pnet_module_7_t;
+typedef PNET_MODULE(void *setup_fork;) pnet_module_7_t;
 
 /* pmix_pmdl_module_t. PMIx 4.2.4 inserts parse_file_envars. */
-#define PMDL_MODULE(PARSE_FILE_ENVARS)                                                     \
-    struct {                                                                               \
-        const char *name;                                                                  \
-        void *init, *finalize, *harvest_envars;                                            \
-        PARSE_FILE_ENVARS                                                                  \
-        void *setup_nspace, *setup_nspace_kv;                                              \
-        pmix_status_t (*register_nspace)(void *nspace);                                    \
-        void *setup_client;                                                                \
-        pmix_status_t (*setup_fork)(const pmix_proc_t *proc, char ***env, char ***priors); \
-        void (*deregister_nspace)(void *nspace);                                           \
+#define PMDL_MODULE(PARSE_FILE_ENVARS)                                                                                 \
+    struct {                                                                                                           \
+        const char *name;                                                                                              \
+        void *init, *finalize, *harvest_envars;                                                                        \
+        PARSE_FILE_ENVARS                                                                                              \
+        void *setup_nspace, *setup_nspace_kv;                                                                          \
+        pmix_status_t (*register_nspace)(void *nspace);                                                                \
+        void *setup_client;                                                                                            \
+        pmix_status_t (*setup_fork)(const pmix_proc_t *proc, char ***env, char ***priors);                             \
+        void (*deregister_nspace)(void *nspace);                                                                       \
     }
 typedef PMDL_MODULE() pmdl_module_421_t;
 typedef PMDL_MODULE(void *parse_file_envars;) pmdl_module_424_t;

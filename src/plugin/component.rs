@@ -1,218 +1,211 @@
-//! What the open component knows, and what each hook does with it.
+//! What each hook does.
+//!
+//! A hook takes the component's lock only to get at the table of jobs, or to copy out what it needs. It reads, decodes,
+//! plans and talks to the host without that lock, since every `fork` in the daemon waits for it.
 #![forbid(unsafe_code)]
 
+use super::COMPONENT;
+use super::daemon::Daemon;
 use super::environ::Environ;
-use super::fork::{Forked, JobState};
-use super::host::{Host, List, spank_plugin_is_loaded};
-use super::inventory::{Inventory, own_record};
-use super::peers::{Peers, Query};
+use super::host::{Host, List, is_slurmstepd};
+use super::inventory::Inventory;
+use super::jobs::{Jobs, Next};
+use super::peers::Query;
 use crate::pmix::Value;
 use crate::pmix::sys::*;
-use nearnic_core::forward::{Forwarded, blob, carrier, harvest};
-use nearnic_core::machine::Machine;
-use nearnic_core::node::Node;
+use nearnic_core::forward::{ForwardError, Forwarded, blob, carrier, harvest};
 use nearnic_core::probe::process::{self, say};
-use nearnic_core::settings::{Given, PARAMETER_PREFIX, TABLE};
 use nearnic_core::text::{counted, quoted};
-use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// The answers about a job's ranks take milliseconds; this only bounds a host that never gives them.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_micros(50);
 
 pub type Info<'a> = (&'a CStr, Value<'a>);
 
 pub struct Component {
-    pub host: Host,
-    pub inventory: Inventory,
-    machine: Arc<Machine>,
-    jobs: BTreeMap<CString, JobState>,
-    registrations: u64,
+    daemon: Arc<Daemon>,
+    inventory: Arc<Inventory>,
+    jobs: Jobs,
     /// The job that this daemon, as the head, last prepared.
     launching: Option<CString>,
 }
 
 impl Component {
-    /// With its priority; `None` declines.
-    pub fn open(host: Host, node: Node) -> Option<(Self, i32)> {
-        let mut given = Given::default();
-        for setting in TABLE {
-            if let Some(value) = host.parameter(setting.name) {
-                given.set(
-                    setting,
-                    &format!("{PARAMETER_PREFIX}{}", setting.name),
-                    &value,
-                );
-            }
+    pub fn new(daemon: Daemon) -> Self {
+        let daemon = Arc::new(daemon);
+        Self {
+            inventory: Arc::new(Inventory::new(daemon.clone())),
+            daemon,
+            jobs: Jobs::default(),
+            launching: None,
         }
-        let machine = Machine::new(node, true, given);
-        // An unusable setting is reported to each job it affects: a daemon's own stderr often goes nowhere.
-        let (settings, error) = machine.given.parse_leniently();
-        let has_card = match settings.compat_nvd {
-            true => machine
-                .node
-                .cards
-                .iter()
-                .any(|card| card.id.is_some_and(|id| id.is_nvd_card())),
-            false => machine.node.has_fabric(),
+    }
+
+    pub fn close(self) {
+        self.inventory.close();
+    }
+}
+
+/// `None` while closed.
+fn if_open<R>(body: impl FnOnce(&mut Component) -> R) -> Option<R> {
+    COMPONENT.with(|component| component.as_mut().map(body))
+}
+
+pub fn inventory() -> Option<Arc<Inventory>> {
+    if_open(|component| component.inventory.clone())
+}
+
+/// Returns `None` if it has added no blob to `list`.
+pub fn allocate(nspace: &CStr, info: &[Info], list: &List) -> Option<()> {
+    let daemon = if_open(|component| {
+        component.launching = Some(nspace.into());
+        component.daemon.clone()
+    })?;
+    let has = |key| info.iter().any(|info| info.0 == key);
+    let is_set = |key| {
+        info.iter()
+            .any(|info| info.0 == key && matches!(info.1, Value::Flag(true)))
+    };
+    let entries = match is_set(PMIX_SETUP_APP_ENVARS) || is_set(PMIX_SETUP_APP_ALL) {
+        true => harvest(&process::environment(), &daemon.layers.folded()),
+        false => Vec::new(),
+    };
+    let refuse = |error: &_| say(&format!("no variables are forwarded, since {error}"));
+    let blob = blob::encode(&entries).inspect_err(refuse).ok()?;
+    log::info!(
+        "forwarding {} in a {} blob of {} bytes",
+        counted(entries.len(), "variable"),
+        if blob.compressed { "compressed" } else { "raw" },
+        blob.bytes.len()
+    );
+    // A request with no map comes from prun, which will drop the blob.
+    if has(PMIX_PERSONALITY) && !has(PMIX_PROC_MAP) && !entries.is_empty() {
+        match carrier::encode(&blob) {
+            Some(value) => _ = daemon.host.append_variable(list, carrier::VARIABLE, &value),
+            None => say(&format!(
+                "no variables are forwarded, since prun can carry only {} KiB",
+                carrier::MAX_BYTES >> 10
+            )),
+        }
+    }
+    daemon
+        .host
+        .append_blob(list, blob.compressed, &blob.bytes)
+        .then_some(())
+}
+
+/// Keeps the job's variables, or says why it cannot. Returns `None` while closed.
+pub fn receive_blobs(nspace: &CStr, info: &[Info]) -> Option<Result<(), ForwardError>> {
+    if_open(|_| ())?;
+    let job = quoted(&nspace.to_string_lossy());
+    let kept = unpack(info, &job).map(|forwarded| {
+        if let Some(forwarded) = forwarded {
+            if_open(|component| component.jobs.forward(nspace, forwarded));
+        }
+    });
+    if let Err(cause) = &kept {
+        let host = process::hostname();
+        say(&format!(
+            "{host}: the blob of variables for job {job} is unusable: {cause}"
+        ));
+    }
+    Some(kept)
+}
+
+/// There are two blobs where upstream's component is active too.
+fn unpack(info: &[Info], job: &str) -> Result<Option<Forwarded>, ForwardError> {
+    let mut entries = Vec::new();
+    for (_, value) in info.iter().filter(|info| info.0 == NEARNIC_BLOB_KEY) {
+        let Value::Bytes { compressed, bytes } = *value else {
+            return Err(ForwardError::NotABlob);
         };
-        if !has_card && !settings.always_open {
-            error
-                .filter(|error| error.setting == "always_open")
-                .inspect(|error| say(&error.to_string()));
-            log::info!("declining: no fabric card");
-            return None;
-        }
-        if spank_plugin_is_loaded() {
-            log::info!("declining: the SPANK plugin places the tasks");
-            return None;
-        }
-        log::info!("open, with cards {}", machine.node.card_list());
-        let inventory = Inventory::new(settings.inventory_file, settings.subnet);
-        let machine = Arc::new(machine);
-        Some((
-            Self {
-                host,
-                inventory,
-                machine,
-                jobs: BTreeMap::new(),
-                registrations: 0,
-                launching: None,
-            },
-            settings.priority,
-        ))
+        blob::unpack(compressed, bytes, &mut entries)?;
     }
+    log::info!(
+        "received {} for job {job}",
+        counted(entries.len(), "variable")
+    );
+    let keep = (!entries.is_empty()).then(|| Forwarded::keep(entries, &process::environment()));
+    Ok(keep.transpose()?)
+}
 
-    pub fn close(mut self) {
-        self.inventory.review();
+pub fn register(nspace: &CStr) -> Option<()> {
+    let daemon = if_open(|component| component.daemon.clone())?;
+    // Its tasks cannot share a look unless they inherit it.
+    let shares_look = is_slurmstepd() && !daemon.settings.compat_nvd;
+    let early_look = shares_look.then(|| daemon.look()).flatten();
+    let early_look = early_look.map(|look| look.map(Arc::new));
+    ask(
+        daemon.host,
+        if_open(|component| component.jobs.register(nspace, early_look))?,
+    );
+    Some(())
+}
+
+pub fn deregister(nspace: &CStr) -> Option<()> {
+    if_open(|component| component.jobs.deregister(nspace))
+}
+
+pub fn answer(query: &Query, value: &Value) -> Option<()> {
+    let (host, next, launched) = if_open(|component| {
+        let next = component.jobs.learn(query, value);
+        let is_launching = component.launching.as_deref() == Some(query.nspace);
+        let launched = is_launching
+            .then(|| component.jobs.runs_here(query.nspace))
+            .flatten();
+        component.launching.take_if(|_| launched.is_some());
+        (component.daemon.host, next, launched)
+    })?;
+    ask(host, next);
+    // By now every daemon has reported, and the head knows whether it runs ranks itself.
+    if let Some(runs_here) = launched {
+        inventory()?.review(runs_here);
     }
+    Some(())
+}
 
-    pub fn allocate(&mut self, nspace: &CStr, info: &[Info], list: &List) -> bool {
-        let has = |key| info.iter().any(|info| info.0 == key);
-        let is_set = |key| {
-            info.iter()
-                .any(|info| info.0 == key && matches!(info.1, Value::Flag(true)))
-        };
-        let wanted = is_set(PMIX_SETUP_APP_ENVARS) || is_set(PMIX_SETUP_APP_ALL);
-        let entries = if wanted {
-            harvest(&process::environment(), &self.machine.given)
-        } else {
-            Vec::new()
-        };
-        let blob = match blob::encode(&entries) {
-            Ok(blob) => blob,
-            Err(error) => {
-                say(&format!("no variables are forwarded, since {error}"));
-                return false;
-            }
-        };
-        self.launching = Some(nspace.into());
-        let form = if blob.compressed { "compressed" } else { "raw" };
-        log::info!(
-            "forwarding {} in a {form} blob of {} bytes",
-            counted(entries.len(), "variable"),
-            blob.bytes.len()
-        );
-        // A request with no map comes from prun, which will drop the blob.
-        if has(PMIX_PERSONALITY) && !has(PMIX_PROC_MAP) && !entries.is_empty() {
-            match carrier::encode(&blob) {
-                Some(value) => _ = self.host.append_variable(list, carrier::VARIABLE, &value),
-                None => say(&format!(
-                    "no variables are forwarded, since prun can carry only {} KiB",
-                    carrier::MAX_BYTES >> 10
-                )),
-            }
-        }
-        self.host.append_blob(list, blob.compressed, &blob.bytes)
-    }
-
-    /// False if a blob is unusable. There are two where upstream's component is active too.
-    pub fn receive_blobs(&mut self, nspace: &CStr, info: &[Info]) -> bool {
-        let mut entries = Vec::new();
-        for (_, value) in info.iter().filter(|info| info.0 == NEARNIC_BLOB_KEY) {
-            let decoded = match *value {
-                Value::Bytes { compressed, bytes } => {
-                    blob::decode(compressed, bytes).map_err(|error| error.to_string())
-                }
-                _ => Err("it is not a byte object".into()),
-            };
-            match decoded {
-                Ok(decoded) => entries.extend(decoded),
-                Err(cause) => {
-                    say(&format!(
-                        "{}: the blob of variables for job {} is unusable: {cause}",
-                        process::hostname(),
-                        shown(nspace)
-                    ));
-                    return false;
-                }
-            }
-        }
-        log::info!(
-            "received {} for job {}",
-            counted(entries.len(), "variable"),
-            shown(nspace)
-        );
-        if !entries.is_empty() {
-            self.jobs.entry(nspace.into()).or_default().forwarded =
-                Forwarded::new(entries, &process::environment());
-        }
-        true
-    }
-
-    pub fn register<'a>(&mut self, nspace: &'a CStr) -> Query<'a> {
-        self.registrations += 1;
-        let (peers, query) = Peers::start(nspace, self.registrations);
-        self.jobs.entry(nspace.into()).or_default().register(peers);
-        query
-    }
-
-    pub fn answer<'a>(&mut self, query: &Query<'a>, value: &Value) -> Vec<Query<'a>> {
-        let peers = self
-            .jobs
-            .get_mut(query.nspace)
-            .and_then(|state| state.peers.as_mut());
-        let next = peers
-            .map(|peers| peers.learn(query, value))
-            .unwrap_or_default();
-        // By now every daemon has reported, and the head knows whether it runs ranks itself.
-        if query.is_for_peer_list()
-            && self
-                .launching
-                .take_if(|nspace| **nspace == *query.nspace)
-                .is_some()
-        {
-            if !next.is_empty() {
-                self.inventory.include_head(&self.machine);
-            }
-            self.inventory.review();
-        }
-        next
-    }
-
-    pub fn deregister(&mut self, nspace: &CStr) {
-        self.jobs.remove(nspace);
-    }
-
-    pub fn collect_inventory(&self, list: &List) {
-        if let Some(record) = own_record(&self.machine) {
-            self.host.append_record(list, &record.encode());
-        }
-    }
-
-    /// As [`JobState::fork`].
-    pub fn setup_fork(
-        &mut self,
-        nspace: &CStr,
-        rank: pmix_rank_t,
-        environ: &mut Environ,
-        patient: bool,
-    ) -> Option<Forked> {
-        match self.jobs.get_mut(nspace) {
-            Some(state) => state.fork(&self.machine, rank, environ, patient),
-            None => Some(Forked::default()),
+/// The host may take a lock of its own, or answer at once.
+fn ask(host: Host, queries: Vec<Query>) {
+    for query in queries {
+        if !host.ask(&query.to_c()) {
+            answer(&query, &Value::Other);
         }
     }
 }
 
-fn shown(nspace: &CStr) -> String {
-    quoted(&nspace.to_string_lossy())
+/// Returns whether it changed the environment.
+pub fn setup_fork(proc: &pmix_proc_t, nspace: &CStr, environ: &mut Environ) -> Option<bool> {
+    let mut waiting_since: Option<Instant> = None;
+    let (host, launch, in_task) = loop {
+        let patient = waiting_since.is_none_or(|since| since.elapsed() < LONGEST_WAIT);
+        let (host, next) = if_open(|component| {
+            let next = component.jobs.launch(&component.daemon, nspace, patient);
+            (component.daemon.host, next)
+        })?;
+        match next {
+            Next::Decline => return None,
+            Next::Wait => waiting_since.get_or_insert_with(Instant::now),
+            Next::Fork { launch, in_task } => break (host, launch, in_task),
+        };
+        std::thread::sleep(POLL);
+    };
+    let forked = launch.with(|launch| launch.fork(proc.rank, environ));
+    if !forked.gpus.is_empty() {
+        if_open(|component| component.jobs.hold_gpus(nspace, forked.gpus));
+    }
+    if let Some(Err(error)) = forked.observation.as_deref().map(nearnic_os::syslog) {
+        log::info!("the system log did not take the observation: {error}");
+    }
+    for message in &forked.messages {
+        if in_task {
+            say(message)
+        } else {
+            host.tell(proc, message)
+        }
+    }
+    Some(forked.changed)
 }

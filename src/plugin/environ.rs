@@ -1,8 +1,13 @@
 //! A rank's environment as the host holds it: an array of strings from malloc.
+//!
+//! A fork reads the [`Environ::entries`], works out an [`Edit`], which allocates every new string, and
+//! then publishes that. Publishing trusts nothing that the edit says of the array, so no order of
+//! calls can reach freed memory: an edit made for another array only removes the wrong variables.
 
 use crate::pmix::c_str;
-use nearnic_core::env::Edit;
 use std::ffi::c_char;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
 
 unsafe extern "C" {
     static environ: *mut *mut c_char;
@@ -10,16 +15,20 @@ unsafe extern "C" {
 
 pub struct Environ<'a>(&'a mut *mut *mut c_char);
 
-/// New strings, and where they go: in place of an entry, or else at the end. Frees what was not published.
-pub struct Changes {
-    strings: Vec<(Option<usize>, *mut c_char)>,
+/// The places of the entries to remove, rising, and the entries to add at the end.
+#[derive(Default)]
+pub struct Edit {
     removed: Vec<usize>,
-    length: usize,
+    added: Vec<HostString>,
 }
+
+/// A terminated string from malloc, which is freed unless it is handed to the host.
+struct HostString(NonNull<u8>);
 
 impl Environ<'_> {
     /// # Safety
-    /// `*array` must be NULL, or a NULL-terminated array from malloc of strings from malloc, ours alone while this lives.
+    /// `*array` must be NULL, or a NULL-terminated array from malloc of distinct strings from malloc, ours alone while
+    /// this lives.
     pub unsafe fn new(array: *mut *mut *mut c_char) -> Option<Self> {
         // SAFETY: the caller's promise. The process's own environment is not from malloc, and is only compared with.
         unsafe {
@@ -30,134 +39,130 @@ impl Environ<'_> {
         }
     }
 
-    pub fn entries(&self) -> Vec<&[u8]> {
+    fn strings(&self) -> &[*mut c_char] {
         if self.0.is_null() {
-            return Vec::new();
+            return &[];
         }
-        // SAFETY: the array is terminated, and its strings live until `publish`, which needs `self` mutably.
+        // SAFETY: the array is terminated, and stays as it is until `publish`, which needs `self` mutably.
         unsafe {
             let length = (0..)
                 .take_while(|&index| !self.0.add(index).read().is_null())
                 .count();
-            (0..length)
-                .map(|index| {
-                    c_str(self.0.add(index).read())
-                        .unwrap_or_default()
-                        .to_bytes()
-                })
-                .collect()
+            std::slice::from_raw_parts(*self.0, length)
         }
     }
 
-    /// What it takes to make the environment `wanted`, which is [`Self::entries`] with some replaced and some added,
-    /// and then to apply `edit` and `remove` one more. `None` if memory ran out.
-    pub fn changes(
-        &self,
-        length: usize,
-        wanted: &[&[u8]],
-        edit: &Edit,
-        remove: Option<&'static str>,
-    ) -> Option<Changes> {
-        let mut changes = Changes {
-            strings: Vec::with_capacity(wanted.len() - length + edit.set.len()),
-            removed: Vec::new(),
-            length,
+    pub fn entries(&self) -> Vec<&[u8]> {
+        // SAFETY: each string is terminated, and lives until `publish`, which needs `self` mutably.
+        let bytes = |&string| {
+            unsafe { c_str(string as *const _) }
+                .unwrap_or_default()
+                .to_bytes()
         };
-        let names = || {
-            edit.set
-                .iter()
-                .map(|entry| entry.0)
-                .chain(edit.unset.iter().copied())
-                .chain(remove)
-                .map(str::as_bytes)
-        };
-        let initials = names().fold(0u64, |initials, name| initials | (1 << (name[0] % 64)));
-        for (index, entry) in wanted.iter().enumerate() {
-            let is_named = |name| {
-                entry
-                    .strip_prefix(name)
-                    .is_some_and(|rest: &[u8]| rest.first() == Some(&b'='))
-            };
-            let edited = entry
-                .first()
-                .is_some_and(|first| (initials >> (first % 64)) & 1 == 1)
-                && names().any(is_named);
-            let place = Some(index).filter(|&index| index < length);
-            // SAFETY: `length` is that of `entries`.
-            let is_kept =
-                |index| unsafe { self.0.add(index).read() }.cast_const() == entry.as_ptr().cast();
-            if edited {
-                changes.removed.extend(place);
-            } else if !place.is_some_and(is_kept) {
-                changes.add(place, &[entry])?;
-            }
-        }
-        for (name, value) in &edit.set {
-            changes.add(None, &[name.as_bytes(), b"=", value.as_bytes()])?;
-        }
-        Some(changes)
+        self.strings().iter().map(bytes).collect()
     }
 
-    /// Applies all of `changes`, or none if memory ran out. Returns whether anything changed.
-    pub fn publish(&mut self, mut changes: Changes) -> bool {
-        if changes.strings.is_empty() && changes.removed.is_empty() {
+    /// Applies all of `edit`, or none if memory ran out. Returns whether anything changed.
+    pub fn publish(&mut self, edit: Edit) -> bool {
+        if edit.added.is_empty() && edit.removed.is_empty() {
             return false;
         }
-        let room = changes.length + changes.strings.len() + 1;
-        // SAFETY: the array and its strings came from malloc and are ours. `changes` was made from this array, so its
-        // indices are below its `length`, and `room` holds every string and the terminator.
+        let length = self.strings().len();
+        let room = (length + edit.added.len() + 1) * size_of::<*mut c_char>();
+        let mut removed = edit.removed.into_iter().peekable();
+        // SAFETY: the array and its strings came from malloc and are ours. Each old string is visited once, and is
+        // freed or kept. `room` holds them all, the new ones and the terminator.
         unsafe {
-            let array =
-                libc::realloc(self.0.cast(), room * size_of::<*mut c_char>()).cast::<*mut c_char>();
+            let array = libc::realloc(self.0.cast(), room).cast::<*mut c_char>();
             if array.is_null() {
                 return false;
             }
             *self.0 = array;
-            let mut length = changes.length;
-            for (place, string) in changes.strings.drain(..) {
-                if let Some(index) = place {
-                    libc::free(array.add(index).replace(string).cast());
-                } else {
-                    array.add(length).write(string);
-                    length += 1;
+            let mut end = array;
+            let mut push = |string| {
+                end.write(string);
+                end = end.add(1);
+            };
+            for index in 0..length {
+                match removed.next_if_eq(&index) {
+                    Some(_) => libc::free(array.add(index).read().cast()),
+                    None => push(array.add(index).read()),
                 }
             }
-            for &index in changes.removed.iter().rev() {
-                libc::free(array.add(index).read().cast());
-                length -= 1;
-                array
-                    .add(index)
-                    .copy_from(array.add(index + 1), length - index);
+            for string in edit.added {
+                push(ManuallyDrop::new(string).0.as_ptr().cast());
             }
-            array.add(length).write(std::ptr::null_mut());
+            push(std::ptr::null_mut());
         }
         true
     }
 }
 
-impl Changes {
-    fn add(&mut self, place: Option<usize>, parts: &[&[u8]]) -> Option<()> {
+impl Edit {
+    /// Works out how `before` becomes `merged`, which has some of its entries replaced and others added, with `set`
+    /// and `unset` applied on top. `None` means that memory ran out.
+    pub fn new(
+        before: &[&[u8]],
+        merged: &[&[u8]],
+        set: &[(&str, &str)],
+        unset: &[&str],
+    ) -> Option<Self> {
+        let mut edit = Self::default();
+        edit.added
+            .try_reserve(merged.len().saturating_sub(before.len()) + set.len())
+            .ok()?;
+        let names = || (set.iter().map(|entry| &entry.0).chain(unset)).map(|name| name.as_bytes());
+        let initials = names().fold(0, |initials, name| initials | initial(name));
+        for (index, &entry) in merged.iter().enumerate() {
+            let is_named = |name| {
+                entry
+                    .strip_prefix(name)
+                    .is_some_and(|rest: &[u8]| rest.starts_with(b"="))
+            };
+            let is_overruled = initials & initial(entry) != 0 && names().any(is_named);
+            let is_new = !before
+                .get(index)
+                .is_some_and(|&old| std::ptr::eq(old, entry));
+            if index < before.len() && (is_overruled || is_new) {
+                edit.removed.push(index);
+            }
+            if is_new && !is_overruled {
+                edit.added.push(HostString::new(&[entry])?);
+            }
+        }
+        for (name, value) in set {
+            edit.added
+                .push(HostString::new(&[name.as_bytes(), b"=", value.as_bytes()])?);
+        }
+        Some(edit)
+    }
+}
+
+/// One bit for a name's first byte, which spares most comparisons.
+fn initial(name: &[u8]) -> u64 {
+    name.first().map_or(0, |byte| 1 << (byte % 64))
+}
+
+impl HostString {
+    fn new(parts: &[&[u8]]) -> Option<Self> {
+        let length: usize = parts.iter().map(|part| part.len()).sum();
         // SAFETY: the allocation has room for the parts and a terminator, and overlaps none of them.
         unsafe {
-            let string =
-                libc::malloc(parts.iter().map(|part| part.len()).sum::<usize>() + 1).cast::<u8>();
-            let mut end = Some(string).filter(|string| !string.is_null())?;
+            let string = NonNull::new(libc::malloc(length + 1).cast::<u8>())?;
+            let mut end = string.as_ptr();
             for part in parts {
                 end.copy_from_nonoverlapping(part.as_ptr(), part.len());
                 end = end.add(part.len());
             }
             end.write(0);
-            self.strings.push((place, string.cast()));
+            Some(Self(string))
         }
-        Some(())
     }
 }
 
-impl Drop for Changes {
+impl Drop for HostString {
     fn drop(&mut self) {
-        // SAFETY: these came from malloc in `add`, and were never published.
-        self.strings
-            .iter()
-            .for_each(|&(_, string)| unsafe { libc::free(string.cast()) });
+        // SAFETY: it came from malloc, and a published string is never dropped.
+        unsafe { libc::free(self.0.as_ptr().cast()) };
     }
 }

@@ -1,125 +1,195 @@
-//! One job's state in the daemon, and its ranks' forks.
+//! The forks of one job's ranks.
+//!
+//! A fork merges the forwarded variables into the rank's environment, finds or makes the plan for that environment,
+//! renders the rank's changes and publishes all of it at once. It runs under the job's own lock, and not the
+//! component's, so a slow read holds up only the ranks that need its answer.
 #![forbid(unsafe_code)]
 
-use super::environ::Environ;
-use super::peers::Peers;
+use super::environ::{Edit, Environ};
+use super::planner::{GpuName, Planner, gpu_name};
+use super::recent::Recent;
 use crate::pmix::sys::pmix_rank_t;
-use nearnic_core::env::Edit;
 use nearnic_core::forward::{Forwarded, carrier};
-use nearnic_core::job::Job;
-use nearnic_core::machine::{Machine, Vantage};
-use nearnic_core::place::{Rank, Ranks};
-use nearnic_core::probe::process::{self, hostname};
+use nearnic_core::plan::Plan;
+use nearnic_core::probe::process;
+use nearnic_core::render::{Changes, observation, render, render_share, summary};
+use nearnic_core::vars::Vars;
+use nearnic_core::wrote::PLACED;
 use std::sync::Arc;
 
-#[derive(Default)]
-pub struct JobState {
-    pub forwarded: Forwarded,
-    /// `None` before registration, and after giving up on the answers.
-    pub peers: Option<Peers>,
-    /// Made at the first fork.
-    job: Option<Job>,
+/// Enough to show what is wrong, and no flood from a job of many ranks.
+const MAX_MESSAGES: usize = 8;
+
+pub struct Launch {
+    /// The job's namespace.
+    name: String,
+    planner: Planner,
+    forwarded: Arc<Forwarded>,
     /// Whether the ranks' environments hold prun's carrier, once a fork has shown it.
-    carried: Option<bool>,
+    is_carried: Option<bool>,
+    apps: Recent<App>,
+    said: Vec<String>,
+    is_logged: bool,
 }
 
+/// The ranks that have one environment, as far as it bears on a plan.
+struct App {
+    vars: Vars,
+    /// `None` leaves them wholly untouched.
+    plan: Option<Box<Plan>>,
+    /// The agent takes this out of the environment again.
+    note_for_agent: Option<String>,
+}
+
+/// What is left to do after a fork, with no lock held.
 #[derive(Default)]
 pub struct Forked {
     pub changed: bool,
-    pub in_task: bool,
-    /// For the user, once the lock is released.
+    /// For the user.
     pub messages: Vec<String>,
+    /// For the system log.
+    pub observation: Option<String>,
+    /// The rank was given these.
+    pub gpus: Vec<GpuName>,
 }
 
-impl JobState {
-    pub fn register(&mut self, peers: Peers) {
-        (self.peers, self.job) = (Some(peers), None);
+impl Launch {
+    pub fn new(name: String, planner: Planner, forwarded: Arc<Forwarded>) -> Self {
+        Self {
+            name,
+            planner,
+            forwarded,
+            is_carried: None,
+            apps: Recent::default(),
+            said: Vec::new(),
+            is_logged: false,
+        }
     }
 
-    /// `None` if the caller, being `patient`, should wait for the host's answers and call again.
-    pub fn fork(
-        &mut self,
-        machine: &Arc<Machine>,
-        rank: pmix_rank_t,
-        environ: &mut Environ,
-        patient: bool,
-    ) -> Option<Forked> {
-        let mut forked = Forked {
-            in_task: self.peers.as_ref().is_some_and(Peers::in_forked_child),
-            ..Forked::default()
-        };
-        match &self.peers {
-            Some(peers) if forked.in_task => {
-                let rank = Rank {
-                    cpus: process::binding(),
-                    assigned: Vec::new(),
-                };
-                let ranks = Ranks::Own {
-                    rank,
-                    count: Some(peers.count()),
-                };
-                self.job = Some(Job::new(machine.clone(), ranks, Vantage::HiddenTask));
-            }
-            _ if self.job.is_some() => {}
-            Some(peers) if peers.is_complete() => {
-                self.job = Some(Job::new(
-                    machine.clone(),
-                    Ranks::All(peers.facts.clone()),
-                    Vantage::Daemon,
-                ));
-            }
-            Some(peers) if patient && peers.may_wait() => return None,
-            Some(_) => {
-                forked.messages.push(format!(
-                    "{}: PMIx did not describe the job's ranks in time; no card is chosen",
-                    hostname()
-                ));
-                self.peers = None;
-            }
-            None => {}
+    pub fn fork(&mut self, rank: pmix_rank_t, environ: &mut Environ) -> Forked {
+        let mut forked = Forked::default();
+        let local_rank = self.planner.peers.local_rank(rank);
+        let before = environ.entries();
+        let is_carried = self.unpack_carrier(&before);
+        let (forwarded, mut merged) = (self.forwarded.clone(), before.clone());
+        if forwarded.merge(&mut merged).is_err() {
+            self.planner
+                .complain("there is not enough memory for the forwarded variables");
         }
 
-        let mut entries = environ.entries();
-        let length = entries.len();
-        let carried = *self.carried.get_or_insert_with(|| {
-            let Some(decoded) = carrier::decode(&entries) else {
+        let app = self.app(&merged);
+        let plan = app.as_ref().and_then(|app| app.plan.as_deref());
+        let mut changes = Changes::default();
+        if let Some((plan, local_rank)) = plan.zip(local_rank) {
+            changes = render(plan, local_rank);
+            changes.defer_binding();
+            self.note(plan, rank, local_rank, &mut forked);
+        }
+        if let Some(note) = app.as_ref().and_then(|app| app.note_for_agent.clone()) {
+            changes.put(PLACED, note);
+        }
+        let forwards = plan.is_some_and(|plan| !plan.settings.observe);
+        let set: Vec<_> = changes
+            .set
+            .iter()
+            .map(|(name, value)| (&**name, &**value))
+            .collect();
+        let unset = changes.unset.iter().map(|name| &**name);
+        let unset: Vec<_> = unset
+            .chain(is_carried.then_some(carrier::VARIABLE))
+            .collect();
+        match Edit::new(
+            &before,
+            if forwards { &merged } else { &before },
+            &set,
+            &unset,
+        ) {
+            Some(edit) => forked.changed = environ.publish(edit),
+            None => self
+                .planner
+                .complain("there is not enough memory to change a rank's environment"),
+        }
+
+        if let Some(app) = app {
+            self.apps.push(app);
+        }
+        forked.messages = self.unsaid(rank, changes.notes);
+        forked.messages.extend(changes.report);
+        forked
+    }
+
+    /// Takes the forwarded variables from the first rank's carrier, and tells whether there was one.
+    fn unpack_carrier(&mut self, environment: &[&[u8]]) -> bool {
+        *self.is_carried.get_or_insert_with(|| {
+            let Some(entries) = carrier::unpack(environment) else {
                 return false;
             };
-            match decoded {
-                Ok(variables) => {
-                    self.forwarded = Forwarded::new(variables, &process::environment())
-                }
-                Err(cause) => forked.messages.push(format!(
-                    "{}: {} is unusable: {cause}",
-                    hostname(),
-                    carrier::VARIABLE
-                )),
+            match entries.and_then(|entries| Ok(Forwarded::keep(entries, &process::environment())?))
+            {
+                Ok(forwarded) => self.forwarded = Arc::new(forwarded),
+                Err(cause) => self
+                    .planner
+                    .complain(format_args!("{} is unusable: {cause}", carrier::VARIABLE)),
             }
             true
-        });
-        self.forwarded.merge_into(&mut entries);
+        })
+    }
 
-        let local_rank = self.peers.as_ref().and_then(|peers| peers.local_rank(rank));
-        let launch = self
-            .job
-            .as_mut()
-            .zip(local_rank)
-            .and_then(|(job, local_rank)| job.launch(local_rank, &entries));
-        if let Some(launch) = &launch {
-            forked.messages.extend(
-                launch
-                    .messages(!forked.in_task || local_rank == Some(0))
-                    .map(String::from),
-            );
-            log::debug!("rank {rank}: {}", launch.summary());
+    fn app(&mut self, environment: &[&[u8]]) -> Option<App> {
+        self.apps
+            .take(|app| app.vars.is_of(environment))
+            .or_else(|| {
+                let vars = self.planner.vars(environment)?;
+                Some(App {
+                    plan: self.planner.plan(&vars).map(Box::new),
+                    note_for_agent: self.planner.note_for_agent(&self.name, &vars),
+                    vars,
+                })
+            })
+    }
+
+    /// Gathers what the logs and later jobs need to know of a rank.
+    fn note(&mut self, plan: &Plan, rank: pmix_rank_t, local_rank: usize, forked: &mut Forked) {
+        let settings = &plan.settings;
+        if settings.observe && !settings.is_off() && !self.is_logged && self.speaks_for_job(rank) {
+            self.is_logged = true;
+            forked.observation = Some(observation(plan, &self.name));
         }
-        let (wanted, edit) = match &launch {
-            Some(launch) if launch.untouched => (&environ.entries(), &*launch.edit),
-            Some(launch) => (&entries, &*launch.edit),
-            None => (&entries, &Edit::default()),
-        };
-        let changes = environ.changes(length, wanted, edit, carried.then_some(carrier::VARIABLE));
-        forked.changed = changes.is_some_and(|changes| environ.publish(changes));
-        Some(forked)
+        let is_wanted = settings.assign.gpus || log::log_enabled!(log::Level::Debug);
+        if let Some(share) = is_wanted.then(|| plan.rank(local_rank)).flatten() {
+            let given = share
+                .handed_out
+                .iter()
+                .map(|gpu| &plan.node().gpus[gpu.index]);
+            forked.gpus = given.map(gpu_name).collect();
+            log::debug!(
+                "rank {rank}: {}",
+                summary(plan, &share, &render_share(plan, local_rank, &share))
+            );
+        }
+    }
+
+    /// Slurm's tasks cannot tell each other what has been said, so only the first says what holds for all.
+    fn speaks_for_job(&self, rank: pmix_rank_t) -> bool {
+        let peers = &self.planner.peers;
+        !self.planner.in_task
+            || peers
+                .local_rank(rank)
+                .is_none_or(|local_rank| local_rank == 0)
+    }
+
+    /// Returns the job's complaints and this rank's `notes`, without those that the user has had.
+    fn unsaid(&mut self, rank: pmix_rank_t, notes: Vec<String>) -> Vec<String> {
+        let mut messages = std::mem::take(&mut self.planner.complaints);
+        if !self.speaks_for_job(rank) {
+            messages.clear();
+        }
+        messages.extend(notes);
+        messages.retain(|message| {
+            let is_new = self.said.len() < MAX_MESSAGES && !self.said.contains(message);
+            self.said.extend(is_new.then(|| message.clone()));
+            is_new
+        });
+        messages
     }
 }

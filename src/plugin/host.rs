@@ -3,8 +3,7 @@
 use crate::pmix::sys::*;
 use crate::pmix::{SUCCESS, c_str};
 use hwlocality::object::TopologyObject;
-use nearnic_core::node::Node;
-use nearnic_core::probe::{hwloc, process};
+use nearnic_core::probe::{Hardware, hwloc, process};
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::NonNull;
 use std::sync::RwLock;
@@ -68,7 +67,7 @@ impl Host {
     ///
     /// # Safety
     /// `host`'s functions must stay callable until [`stop_logging`], and its topology be NULL or loaded.
-    pub unsafe fn adopt(host: &nearnic_host_t) -> Option<(Self, Node)> {
+    pub unsafe fn adopt(host: &nearnic_host_t) -> Option<(Self, Hardware)> {
         if host.abi_version < NEARNIC_ABI_VERSION {
             return None;
         }
@@ -147,13 +146,13 @@ impl Host {
 
 /// # Safety
 /// `topology` must be NULL or a loaded hwloc topology that no one changes meanwhile.
-unsafe fn read_topology(topology: *mut c_void) -> Option<Node> {
+unsafe fn read_topology(topology: *mut c_void) -> Option<Hardware> {
     if topology.is_null() {
         log::info!("the host has no topology");
         return None;
     }
     // SAFETY: `hwloc_topology_abi_check` exists to be given the topology of any hwloc. After it, the root is a valid
-    // `hwloc_obj`, which `TopologyObject` wraps transparently; `read` keeps no reference.
+    // `hwloc_obj`, which `TopologyObject` wraps transparently; `hardware` keeps no reference.
     unsafe {
         if hwlocality_sys::hwloc_get_api_version() >> 16 != HWLOC_MAJOR
             || hwlocality_sys::hwloc_topology_abi_check(topology.cast()) != 0
@@ -162,7 +161,8 @@ unsafe fn read_topology(topology: *mut c_void) -> Option<Node> {
             return None;
         }
         let root = hwlocality_sys::hwloc_get_obj_by_depth(topology.cast(), 0, 0);
-        Some(hwloc::read(root.cast::<TopologyObject>().as_ref()?))
+        // PMIx marks even a topology from a file as this system's.
+        Some(hwloc::hardware(root.cast::<TopologyObject>().as_ref()?).replayed(true))
     }
 }
 
@@ -176,6 +176,17 @@ pub fn spank_plugin_is_loaded() -> bool {
         );
         !handle.is_null() && libc::dlclose(handle) == 0
     }
+}
+
+/// Whether this is Slurm's step daemon, whose tasks call `setup_fork` themselves.
+pub fn is_slurmstepd() -> bool {
+    unsafe extern "C" {
+        static program_invocation_short_name: *const c_char;
+    }
+    // SAFETY: libc points it into the program's arguments before `main`.
+    let name = unsafe { c_str(program_invocation_short_name) };
+    // It rewrites its arguments to show its step.
+    name.is_some_and(|name| name.to_bytes().starts_with(b"slurmstepd"))
 }
 
 /// The host's log function, and the process it may be called in: PMIx's output is not safe in a forked child.

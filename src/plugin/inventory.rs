@@ -1,51 +1,74 @@
-//! The head's side of the inventory: keep what the daemons deliver, warn once, write the file.
+//! The inventory: each daemon's record of its node, and on the head, what the daemons delivered.
+//!
+//! When the head launches a job, and when it closes, it warns once of nodes that disagree and writes `inventory_file`.
+//! A helper writes that file while the job starts, and only closing waits for it.
 #![forbid(unsafe_code)]
 
 use super::component::Info;
+use super::daemon::Daemon;
+use super::host::List;
+use super::lock::Lock;
 use crate::pmix::Value;
 use crate::pmix::sys::NEARNIC_INVENTORY_KEY;
-use nearnic_core::env::Vars;
-use nearnic_core::inventory::{Archive, Record};
-use nearnic_core::machine::{Machine, Vantage};
-use nearnic_core::node::Subnet;
-use nearnic_core::place::Rails;
+use nearnic_core::inventory::{Archive, Record, RecordError};
 use nearnic_core::probe::files::write_atomically;
 use nearnic_core::probe::process::{hostname, say};
+use nearnic_core::rails::Rails;
 use nearnic_core::text::quoted;
-use std::path::PathBuf;
+use nearnic_os::{Helper, READING_LIMIT, Unfinished};
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
 
 pub struct Inventory {
-    archive: Archive,
-    file: Option<PathBuf>,
-    subnet: Option<Subnet>,
-    includes_head: bool,
-    /// Reviewing at each delivery would take time quadratic in the nodes.
-    changed: bool,
-    warned: bool,
+    daemon: Arc<Daemon>,
+    /// Under a lock of its own, which no fork waits for.
+    state: Lock<State>,
 }
 
-/// This node as it stands now; `None` without a card.
-pub fn own_record(machine: &Machine) -> Option<Record> {
-    let (settings, _) = machine.given.parse_leniently();
-    let survey = machine.survey(&settings, &Vars::default(), Vantage::Daemon);
-    let node = survey.map_or_else(|_| machine.node.clone(), |survey| survey.node);
-    (!node.cards.is_empty())
-        .then(|| Record::new(hostname(), &node, &Rails::choose(&node, &settings)))
+#[derive(Default)]
+struct State {
+    archive: Archive,
+    includes_head: bool,
+    /// Reviewing at each delivery would take time quadratic in the nodes.
+    is_unreviewed: bool,
+    is_unwritten: bool,
+    has_warned: bool,
+    has_skipped: bool,
+    writer: Option<Helper<io::Result<()>>>,
 }
 
 impl Inventory {
-    pub fn new(file: Option<PathBuf>, subnet: Option<Subnet>) -> Self {
+    pub fn new(daemon: Arc<Daemon>) -> Self {
         Self {
-            archive: Archive::default(),
-            file,
-            subnet,
-            includes_head: false,
-            changed: false,
-            warned: false,
+            daemon,
+            state: Lock::default(),
         }
     }
 
-    pub fn deliver(&mut self, info: &[Info]) {
+    /// This node as it is now. Without a card, or when it cannot be read, there is no record; a job says why.
+    fn own_record(&self) -> Option<Record> {
+        let look = self.daemon.look()?;
+        let snapshot = look
+            .inspect_err(|error| log::info!("no inventory: {error}"))
+            .ok()?;
+        let (node, rails) = (&snapshot.node, Rails::of(&snapshot, &self.daemon.settings));
+        (!node.cards.is_empty()).then(|| Record::new(hostname(), node, &rails))
+    }
+
+    pub fn collect(&self, list: &List) {
+        match self.own_record().map(|record| record.encode_within_limit()) {
+            Some(Ok(record)) => _ = self.daemon.host.append_record(list, &record),
+            Some(Err(error)) => say(&format!(
+                "{}: its inventory record is left out, since {error}",
+                hostname()
+            )),
+            None => {}
+        }
+    }
+
+    pub fn deliver(&self, info: &[Info]) {
         for (_, value) in info.iter().filter(|info| info.0 == NEARNIC_INVENTORY_KEY) {
             let Value::Bytes {
                 compressed: false,
@@ -56,53 +79,113 @@ impl Inventory {
             };
             match Record::decode(bytes) {
                 Ok(record) => self.insert(record),
-                Err(error) => log::info!("skipping an inventory record: {error}"),
+                Err(error) => self.skip(&error),
             }
         }
     }
 
-    /// No one delivers the head's own record. Alone and with no file, it would serve no purpose.
-    pub fn include_head(&mut self, machine: &Machine) {
-        if !self.includes_head && (self.archive.host_count() > 0 || self.file.is_some()) {
-            self.includes_head = true;
-            own_record(machine)
-                .into_iter()
-                .for_each(|record| self.insert(record));
+    /// Says so only once: what is wrong with one node's record is often wrong with every node's.
+    fn skip(&self, error: &RecordError) {
+        let message = format!("a node's inventory record is left out, since {error}");
+        match self
+            .state
+            .with(|state| std::mem::replace(&mut state.has_skipped, true))
+        {
+            false => say(&message),
+            true => log::info!("{message}"),
         }
     }
 
-    fn insert(&mut self, mut record: Record) {
-        if let Some(subnet) = self.subnet {
+    fn insert(&self, mut record: Record) {
+        if let Some(subnet) = self.daemon.settings.subnet {
             record.confine_to(subnet);
         }
         log::debug!("keeping the inventory of {}", quoted(&record.host));
-        self.archive.insert(record);
-        self.changed = true;
+        self.state.with(|state| {
+            state.archive.insert(record);
+            (state.is_unreviewed, state.is_unwritten) = (true, true);
+        });
     }
 
-    pub fn review(&mut self) {
-        if !std::mem::take(&mut self.changed) {
+    /// No one delivers the head's own record, so it is added here if the head `runs_ranks`.
+    pub fn review(&self, runs_ranks: bool) {
+        // Alone and with no file, it would serve no purpose.
+        let has_file = self.daemon.settings.inventory_file.is_some();
+        let adds_head = self.state.with(|state| {
+            let is_useful = runs_ranks && (has_file || state.archive.host_count() > 0);
+            is_useful && !std::mem::replace(&mut state.includes_head, true)
+        });
+        if let Some(record) = adds_head.then(|| self.own_record()).flatten() {
+            self.insert(record);
+        }
+        let disagreements = self.state.with(|state| {
+            let is_due = std::mem::take(&mut state.is_unreviewed) && !state.has_warned;
+            let found = is_due.then(|| state.archive.disagreements().join("\n"));
+            found
+                .filter(|text| !text.is_empty())
+                .inspect(|_| state.has_warned = true)
+        });
+        if let Some(disagreements) = disagreements {
+            say(&format!("the nodes disagree.\n{disagreements}"));
+        }
+        self.write();
+    }
+
+    pub fn close(&self) {
+        let deadline = Instant::now() + READING_LIMIT;
+        // An earlier write must end before the last can start.
+        self.await_writer(deadline);
+        self.review(false);
+        if !self.await_writer(deadline) {
+            self.cannot_write(format_args!("it {}", Unfinished::Late));
+        }
+    }
+
+    /// Starts a write, unless the last is still going: the next review then tries again.
+    fn write(&self) {
+        let Some(path) = self.daemon.settings.inventory_file.clone() else {
+            return;
+        };
+        if !self.await_writer(Instant::now()) {
             return;
         }
-        let disagreements = if self.warned {
-            Vec::new()
-        } else {
-            self.archive.disagreements()
+        let json = self
+            .state
+            .with(|state| std::mem::take(&mut state.is_unwritten).then(|| state.archive.to_json()));
+        match json.map(|json| Helper::start(move || write_atomically(&path, &json))) {
+            Some(Ok(writer)) => self.state.with(|state| state.writer = Some(writer)),
+            Some(Err(error)) => self.cannot_write(format_args!("it {error}")),
+            None => {}
+        }
+    }
+
+    /// Reports how the last write ended, and returns false if it has not by `deadline`.
+    fn await_writer(&self, deadline: Instant) -> bool {
+        let Some(writer) = self.state.with(|state| state.writer.take()) else {
+            return true;
         };
-        if !disagreements.is_empty() {
-            self.warned = true;
-            say(&format!(
-                "the nodes disagree.\n{}",
-                disagreements.join("\n")
-            ));
-        }
-        if let Some(path) = &self.file {
-            if let Err(error) = write_atomically(path, &self.archive.to_json()) {
-                say(&format!(
-                    "cannot write inventory_file {}: {error}",
-                    quoted(&path.to_string_lossy())
-                ));
+        match writer.wait(deadline) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => self.cannot_write(error),
+            Err(Unfinished::Late) => {
+                self.state.with(|state| state.writer = Some(writer));
+                return false;
             }
+            Err(error) => self.cannot_write(format_args!("it {error}")),
         }
+        true
+    }
+
+    fn cannot_write(&self, cause: impl Display) {
+        let path = self
+            .daemon
+            .settings
+            .inventory_file
+            .clone()
+            .unwrap_or_default();
+        say(&format!(
+            "cannot write inventory_file {}: {cause}",
+            quoted(&path.to_string_lossy())
+        ));
     }
 }

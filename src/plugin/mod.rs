@@ -1,28 +1,33 @@
 //! The exported vtable. Each entry turns C's pointers into Rust's types, and lets no panic out.
 //!
-//! Every SAFETY note here rests on the boundary's rules in docs/architecture.md, which the caller keeps.
+//! Every SAFETY note here rests on the boundary's rules in docs/hosts.md, which the caller keeps.
 
 mod component;
+mod daemon;
 mod environ;
 mod fork;
 mod host;
 mod inventory;
+mod jobs;
 mod lock;
 mod peers;
+mod planner;
+mod reader;
+mod recent;
+mod view;
 
 use crate::pmix::sys::*;
 use crate::pmix::{SUCCESS, Value, c_str, slice};
 use component::{Component, Info};
+use daemon::Daemon;
 use host::Host;
 use lock::Lock;
+use nearnic_core::forward::ForwardError;
 use nearnic_core::probe::process::say;
 use nearnic_core::settings::TABLE;
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::time::{Duration, Instant};
 
 const DECLINE: pmix_status_t = NEARNIC_DECLINE;
-/// The answers about a job's ranks take milliseconds; this only bounds a host that never gives them.
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 static COMPONENT: Lock<Option<Component>> = Lock::new(None);
 
@@ -67,11 +72,6 @@ fn guard<R>(hook: &str, fallback: R, body: impl FnOnce() -> Option<R>) -> R {
     outcome.unwrap_or_else(failed).unwrap_or(fallback)
 }
 
-/// `None` while closed.
-fn if_open<R>(body: impl FnOnce(&mut Component) -> R) -> Option<R> {
-    COMPONENT.with(|component| component.as_mut().map(body))
-}
-
 /// # Safety
 /// `info` must be NULL or hold `count` valid entries that live for `'a`.
 unsafe fn infos<'a>(info: *const pmix_info_t, count: usize) -> Vec<Info<'a>> {
@@ -99,14 +99,14 @@ unsafe extern "C" fn list_parameters(each: nearnic_parameter_fn) {
 unsafe extern "C" fn open(host: *const nearnic_host_t, priority: *mut c_int) -> pmix_status_t {
     guard("open", PMIX_ERR_NOT_AVAILABLE, || {
         // SAFETY: the host's services stay callable until close, and its topology is valid during this call.
-        let (host, node) = unsafe { Host::adopt(host.as_ref()?) }?;
-        let (component, wanted) = Component::open(host, node)?;
+        let (host, hardware) = unsafe { Host::adopt(host.as_ref()?) }?;
+        let daemon = Daemon::open(host, hardware)?;
         // SAFETY: NULL or a place for the result.
         if let Some(priority) = unsafe { priority.as_mut() } {
-            *priority = wanted;
+            *priority = daemon.settings.priority;
         }
         lock::hold_across_forks();
-        COMPONENT.with(|slot| *slot = Some(component));
+        COMPONENT.with(|slot| *slot = Some(Component::new(daemon)));
         Some(SUCCESS)
     })
 }
@@ -127,7 +127,7 @@ unsafe extern "C" fn allocate(
         // SAFETY: all are borrowed for this call, and `list` is the kind that the host's append_allocation takes.
         let (nspace, info, list) =
             unsafe { (c_str(nspace)?, infos(info, count), host::List::new(list)?) };
-        if_open(|component| component.allocate(nspace, &info, &list))?.then_some(SUCCESS)
+        component::allocate(nspace, &info, &list).map(|()| SUCCESS)
     })
 }
 
@@ -139,13 +139,12 @@ unsafe extern "C" fn setup_local_network(
     guard("setup_local_network", DECLINE, || {
         // SAFETY: both are borrowed for this call.
         let (nspace, info) = unsafe { (c_str(nspace)?, infos(info, count)) };
-        if_open(|component| {
-            if component.receive_blobs(nspace, &info) {
-                SUCCESS
-            } else {
-                PMIX_ERR_UNPACK_FAILURE
-            }
-        })
+        match component::receive_blobs(nspace, &info)? {
+            Ok(()) => Some(SUCCESS),
+            // The job would have run without nearnic.
+            Err(ForwardError::NoMemory(_)) => None,
+            Err(_) => Some(PMIX_ERR_UNPACK_FAILURE),
+        }
     })
 }
 
@@ -163,28 +162,7 @@ unsafe extern "C" fn setup_fork(
                 environ::Environ::new(env)?,
             )
         };
-        let mut started = None;
-        let (host, forked) = loop {
-            let patient = started.is_none_or(|started: Instant| started.elapsed() < LONGEST_WAIT);
-            match if_open(|component| {
-                Some((
-                    component.host,
-                    component.setup_fork(nspace, proc.rank, &mut environ, patient)?,
-                ))
-            })? {
-                Some(done) => break done,
-                None => started.get_or_insert_with(Instant::now),
-            };
-            std::thread::sleep(Duration::from_micros(50));
-        };
-        for message in &forked.messages {
-            if forked.in_task {
-                say(message)
-            } else {
-                host.tell(proc, message)
-            }
-        }
-        forked.changed.then_some(SUCCESS)
+        component::setup_fork(proc, nspace, &mut environ)?.then_some(SUCCESS)
     })
 }
 
@@ -192,7 +170,7 @@ unsafe extern "C" fn collect_inventory(list: *mut c_void) -> pmix_status_t {
     guard("collect_inventory", (), || {
         // SAFETY: `list` is the kind that the host's append_inventory takes, borrowed for this call.
         let list = unsafe { host::List::new(list) }?;
-        if_open(|component| component.collect_inventory(&list))
+        component::inventory().map(|inventory| inventory.collect(&list))
     });
     SUCCESS
 }
@@ -201,7 +179,7 @@ unsafe extern "C" fn deliver_inventory(info: *const pmix_info_t, count: usize) -
     guard("deliver_inventory", (), || {
         // SAFETY: borrowed for this call.
         let info = unsafe { infos(info, count) };
-        if_open(|component| component.inventory.deliver(&info))
+        component::inventory().map(|inventory| inventory.deliver(&info))
     });
     SUCCESS
 }
@@ -209,18 +187,14 @@ unsafe extern "C" fn deliver_inventory(info: *const pmix_info_t, count: usize) -
 unsafe extern "C" fn register_nspace(nspace: *const c_char) {
     guard("register_nspace", (), || {
         // SAFETY: borrowed for this call.
-        let nspace = unsafe { c_str(nspace) }?;
-        let (host, query) = if_open(|component| (component.host, component.register(nspace)))?;
-        ask(host, [query]);
-        Some(())
+        component::register(unsafe { c_str(nspace) }?)
     })
 }
 
 unsafe extern "C" fn deregister_nspace(nspace: *const c_char) {
     guard("deregister_nspace", (), || {
         // SAFETY: borrowed for this call.
-        let nspace = unsafe { c_str(nspace) }?;
-        if_open(|component| component.deregister(nspace))
+        component::deregister(unsafe { c_str(nspace) }?)
     })
 }
 
@@ -235,17 +209,6 @@ unsafe extern "C" fn answer(query: *const nearnic_query_t, value: *const pmix_va
                     .map_or(Value::Other, |value| Value::of(value)),
             )
         };
-        let (host, next) = if_open(|component| (component.host, component.answer(&query, &value)))?;
-        ask(host, next);
-        Some(())
+        component::answer(&query, &value)
     })
-}
-
-/// Without the lock, since the host may take its own or answer at once.
-fn ask<'a>(host: Host, queries: impl IntoIterator<Item = peers::Query<'a>>) {
-    for query in queries {
-        if !host.ask(&query.to_c()) {
-            if_open(|component| component.answer(&query, &Value::Other));
-        }
-    }
 }

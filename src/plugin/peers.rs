@@ -1,11 +1,24 @@
-//! Learning a job's local ranks from the host.
+//! Learning from the host what the launcher decided for a job.
 //!
-//! A blocking `PMIx_Get` in `setup_fork` hangs under Slurm, so the questions go out when the job is registered.
+//! A blocking `PMIx_Get` in `setup_fork` hangs under Slurm, so the questions go out when the job is registered: first
+//! those about the whole job, and once the list of local ranks is known, those about each rank.
 
 use crate::pmix::sys::*;
 use crate::pmix::{ALL_RANKS, Value, c_str, fill};
-use nearnic_core::place::Rank;
+use nearnic_core::node::Node;
+use nearnic_core::request::{MAX_LOCAL_RANKS, Rank};
 use std::ffi::CStr;
+
+const JOB_KEYS: [&CStr; 7] = [
+    PMIX_LOCAL_PEERS,
+    PMIX_JOB_NUM_APPS,
+    PMIX_BINDTO,
+    PMIX_MAPBY,
+    PMIX_APP_ARGV,
+    NEARNIC_AGENT_KEY,
+    NEARNIC_DEFAULT_BINDING_KEY,
+];
+const RANK_KEYS: [&CStr; 3] = [PMIX_LOCAL_RANK, PMIX_CPUSET, PMIX_DEVICE_ID];
 
 pub struct Query<'a> {
     pub nspace: &'a CStr,
@@ -39,19 +52,47 @@ impl<'a> Query<'a> {
         query.proc_.rank = self.rank;
         query
     }
-
-    pub fn is_for_peer_list(&self) -> bool {
-        self.key == PMIX_LOCAL_PEERS
-    }
 }
 
+/// Why a job's ranks are not known.
+#[derive(Debug, thiserror::Error)]
+pub enum PeersError {
+    #[error("PMIx did not describe the job's ranks in time")]
+    Late,
+    #[error("the job has {0} ranks on this node, and the limit is {MAX_LOCAL_RANKS}")]
+    TooMany(usize),
+}
+
+/// What the launcher says of a job on this node.
+#[derive(Clone, Default)]
 pub struct Peers {
+    /// In the order of their ranks.
+    peers: Vec<Peer>,
+    pub has_one_app: bool,
+    /// The launcher's policy, such as `CORE:IF-SUPPORTED`.
+    binding: String,
+    /// The user gave a rank file, or a list of CPUs.
+    lists_cpus: bool,
+    /// The site has made `--bind-to none` the default.
+    is_unbound_by_default: bool,
+    /// `nearnic exec` will start each rank.
+    pub has_agent: bool,
+}
+
+#[derive(Clone, Default)]
+struct Peer {
+    rank: pmix_rank_t,
+    local_rank: usize,
+    facts: Rank,
+}
+
+/// The questions about one job, and the answers so far.
+pub struct Inquiry {
     serial: u64,
-    /// Sorted; a rank's place here is its local rank.
-    ranks: Vec<pmix_rank_t>,
-    pub facts: Vec<Rank>,
     unanswered: usize,
-    process: u32,
+    /// `None` until the list of local ranks has come.
+    count: Option<usize>,
+    known: Peers,
     /// The thread that brings the answers, which must not wait for them.
     thread: libc::pthread_t,
 }
@@ -61,79 +102,170 @@ fn this_thread() -> libc::pthread_t {
     unsafe { libc::pthread_self() }
 }
 
-impl Peers {
-    pub fn start(nspace: &CStr, serial: u64) -> (Self, Query<'_>) {
-        let peers = Self {
+impl Inquiry {
+    pub fn start(nspace: &CStr, serial: u64) -> (Self, Vec<Query<'_>>) {
+        let inquiry = Self {
             serial,
-            ranks: Vec::new(),
-            facts: Vec::new(),
-            unanswered: 1,
-            process: std::process::id(),
+            unanswered: JOB_KEYS.len(),
+            count: None,
+            known: Peers::default(),
             thread: this_thread(),
         };
-        (
-            peers,
-            Query {
-                nspace,
-                rank: ALL_RANKS,
-                key: PMIX_LOCAL_PEERS,
-                serial,
-            },
-        )
+        let query = |key| Query {
+            nspace,
+            rank: ALL_RANKS,
+            key,
+            serial,
+        };
+        (inquiry, JOB_KEYS.map(query).into())
     }
 
     /// Takes an answer, and returns the questions it leads to.
     pub fn learn<'a>(&mut self, query: &Query<'a>, value: &Value) -> Vec<Query<'a>> {
-        if query.serial != self.serial || self.unanswered == 0 {
+        if query.serial != self.serial || self.is_complete() {
             return Vec::new();
         }
         self.unanswered -= 1;
-        if query.is_for_peer_list() {
-            self.ranks = value.local_peers();
-            self.facts = vec![Rank::default(); self.ranks.len()];
-            self.unanswered = 2 * self.ranks.len();
-            return self
-                .ranks
-                .iter()
-                .flat_map(|&rank| {
-                    [PMIX_CPUSET, PMIX_DEVICE_ID].map(|key| Query {
-                        rank,
-                        key,
-                        ..*query
-                    })
-                })
-                .collect();
+        if query.key != PMIX_LOCAL_PEERS {
+            self.known.learn(query, value);
+            return Vec::new();
         }
-        match self
-            .local_rank(query.rank)
-            .and_then(|local_rank| self.facts.get_mut(local_rank))
-        {
-            Some(rank) if query.key == PMIX_CPUSET => {
-                rank.cpus = value.text().and_then(|list| list.parse().ok())
-            }
-            Some(rank) => rank.assigned = value.device_names(),
-            None => {}
+        let ranks = value.local_peers();
+        self.count = Some(ranks.len());
+        if ranks.len() > MAX_LOCAL_RANKS {
+            return Vec::new();
         }
-        Vec::new()
-    }
-
-    pub fn local_rank(&self, rank: pmix_rank_t) -> Option<usize> {
-        self.ranks.binary_search(&rank).ok()
-    }
-
-    pub fn count(&self) -> usize {
-        self.ranks.len()
+        let peer = |(local_rank, &rank)| Peer {
+            rank,
+            local_rank,
+            facts: Rank::default(),
+        };
+        self.known.peers = ranks.iter().enumerate().map(peer).collect();
+        self.unanswered += RANK_KEYS.len() * ranks.len();
+        let queries = |&rank| {
+            RANK_KEYS.map(|key| Query {
+                rank,
+                key,
+                ..*query
+            })
+        };
+        ranks.iter().flat_map(queries).collect()
     }
 
     pub fn is_complete(&self) -> bool {
         self.unanswered == 0
     }
 
-    pub fn in_forked_child(&self) -> bool {
-        std::process::id() != self.process
+    pub fn has_local_ranks(&self) -> bool {
+        self.count.is_some_and(|count| count > 0)
     }
 
     pub fn may_wait(&self) -> bool {
         this_thread() != self.thread
     }
+
+    /// Returns what is known by now, which is at least the list of ranks.
+    pub fn so_far(&self) -> Result<Peers, PeersError> {
+        match self.count.ok_or(PeersError::Late)? {
+            count if count > MAX_LOCAL_RANKS => Err(PeersError::TooMany(count)),
+            _ => Ok(self.known.clone().numbered()),
+        }
+    }
+}
+
+impl Peers {
+    fn learn(&mut self, query: &Query, value: &Value) {
+        let text = value.text().unwrap_or_default();
+        if let Some(place) = self.place(query.rank) {
+            let peer = &mut self.peers[place];
+            match (query.key, value) {
+                (key, &Value::Number(number)) if key == PMIX_LOCAL_RANK => {
+                    peer.local_rank = number as usize
+                }
+                (key, Value::Text(_)) if key == PMIX_CPUSET => peer.facts.cpus = text.parse().ok(),
+                (key, _) if key == PMIX_DEVICE_ID => peer.facts.assigned = value.device_names(),
+                _ => {}
+            }
+        } else if query.key == PMIX_JOB_NUM_APPS {
+            self.has_one_app = matches!(value, Value::Number(1));
+        } else if query.key == PMIX_BINDTO {
+            self.binding = text.into();
+        } else if query.key == PMIX_MAPBY {
+            self.lists_cpus = text.contains("BYUSER") || text.contains("PE-LIST");
+        } else if query.key == NEARNIC_DEFAULT_BINDING_KEY {
+            self.is_unbound_by_default = text.trim().eq_ignore_ascii_case("none");
+        } else {
+            self.has_agent |= runs_nearnic(text);
+        }
+    }
+
+    /// Falls back on the order of the ranks unless the launcher's local ranks count from 0, each once.
+    fn numbered(mut self) -> Self {
+        let mut free = vec![true; self.peers.len()];
+        let mut claim = |peer: &Peer| free.get_mut(peer.local_rank).is_some_and(std::mem::take);
+        if !self.peers.iter().all(&mut claim) {
+            (self.peers.iter_mut().zip(0..)).for_each(|(peer, place)| peer.local_rank = place);
+        }
+        self
+    }
+
+    fn place(&self, rank: pmix_rank_t) -> Option<usize> {
+        self.peers
+            .binary_search_by_key(&rank, |peer| peer.rank)
+            .ok()
+    }
+
+    /// Tells whether the user asked the launcher for these CPUs, as against getting its default.
+    pub fn binding_is_chosen(&self, node: &Node) -> bool {
+        let is_one_core = |cpus| node.cores.iter().any(|core| core.includes(cpus));
+        let mut bindings = self.peers.iter().flat_map(|peer| &peer.facts.cpus);
+        match self.binding.split(':').next() {
+            _ if self.lists_cpus => true,
+            None | Some("" | "NONE") => false,
+            // Both Open MPIs mark their default so.
+            _ if !self.binding.contains("IF-SUPPORTED") => true,
+            // `--map-by ...:PE=n` leaves that mark, and shows only in the masks.
+            Some("CORE" | "HWTHREAD") => !bindings.all(is_one_core),
+            _ => false,
+        }
+    }
+
+    /// Tells whether the user said `--bind-to none`, or oversubscribed the node, which looks the same.
+    pub fn is_unbound_by_choice(&self) -> bool {
+        self.binding.starts_with("NONE") && !self.is_unbound_by_default
+    }
+
+    pub fn count(&self) -> usize {
+        self.peers.len()
+    }
+
+    pub fn local_rank(&self, rank: pmix_rank_t) -> Option<usize> {
+        Some(self.peers[self.place(rank)?].local_rank)
+    }
+
+    pub fn by_local_rank(&self) -> Vec<Rank> {
+        let mut ranks = vec![Rank::default(); self.count()];
+        for peer in &self.peers {
+            ranks[peer.local_rank] = peer.facts.clone();
+        }
+        ranks
+    }
+
+    /// Returns each local rank's place among the sorted ranks, or nothing if the two agree.
+    pub fn other_numbering(&self) -> Vec<usize> {
+        let mut places: Vec<_> = (0..self.count()).collect();
+        places.sort_unstable_by_key(|&place| self.peers[place].local_rank);
+        if places.is_sorted() {
+            Vec::new()
+        } else {
+            places
+        }
+    }
+}
+
+/// Tells whether a command is nearnic's. Open MPI 4 shows only an agent's first word.
+fn runs_nearnic(command: &str) -> bool {
+    let mut words = command.split_whitespace();
+    let program = words.next().and_then(|path| path.rsplit('/').next());
+    program == Some("nearnic") && words.next().is_none_or(|verb| verb == "exec")
 }

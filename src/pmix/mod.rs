@@ -43,6 +43,7 @@ impl<'a> Value<'a> {
                 // A key with no value is a flag that is set.
                 PMIX_UNDEF => Self::Flag(true),
                 PMIX_BOOL => Self::Flag(value.data.flag),
+                PMIX_UINT16 => Self::Number(value.data.uint16.into()),
                 PMIX_UINT32 => Self::Number(value.data.uint32),
                 PMIX_STRING => c_str(value.data.string).map_or(Self::Other, Self::Text),
                 kind @ (PMIX_BYTE_OBJECT | PMIX_COMPRESSED_BYTE_OBJECT) => {
@@ -91,7 +92,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The sorted ranks of a `PMIX_LOCAL_PEERS`; a rank's place among them is its local rank.
+    /// The sorted ranks of a `PMIX_LOCAL_PEERS`.
     pub fn local_peers(&self) -> Vec<pmix_rank_t> {
         let mut ranks: Vec<_> = self
             .text()
@@ -101,11 +102,7 @@ impl<'a> Value<'a> {
             .collect();
         ranks.sort_unstable();
         ranks.dedup();
-        if ranks.len() > nearnic_core::place::MAX_LOCAL_RANKS {
-            Vec::new()
-        } else {
-            ranks
-        }
+        ranks
     }
 }
 

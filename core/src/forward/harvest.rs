@@ -1,22 +1,27 @@
 //! Choosing the variables to forward.
 
 use super::Entry;
-use crate::env::{Vars, split_entry, wrote};
-use crate::settings::{Given, Kind, Setting};
+use crate::settings::{Kind, Layer, Layers, Setting};
+use crate::vars::{Vars, split_entry};
+use crate::wrote;
 
-/// The entries of `environment` that a job launched from it should get on every node.
-pub fn harvest(environment: &[Entry], server: &Given) -> Vec<Entry> {
+/// Returns the entries of `environment` that a job launched from it should get on every node.
+/// `server` has the settings that lie under the job's.
+pub fn harvest(environment: &[Entry], server: &Layer) -> Vec<Entry> {
     let vars = Vars::from_entries(environment);
-    let mut given = server.clone();
-    given.set_from(&vars, false);
-    // An unusable setting still travels, alone, so that every node leaves the job untouched.
-    let settings = given.parse().ok();
-    let outer_writes = wrote::outer_writes(&vars);
+    let layers = Layers {
+        launcher: server.clone(),
+        job: Layer::from_vars(&vars, false),
+        ..Layers::default()
+    };
+    // With `observe` or an unusable value, the settings travel alone, so that every node leaves the job untouched.
+    let settings = layers.resolve().ok().filter(|settings| !settings.observe);
+    let outer_writes: Vec<_> = wrote::unchanged(&vars).collect();
     let wanted = |name: &str| match Setting::of_variable(name) {
-        Some(setting) => setting.kind != Kind::Path,
-        None if name.is_empty() || wrote::is_bookkeeping(name) || outer_writes.contains(&name) => {
+        _ if name.is_empty() || wrote::is_bookkeeping(name) || outer_writes.contains(&name) => {
             false
         }
+        Some(setting) => setting.kind != Kind::Path,
         None => settings
             .as_ref()
             .is_some_and(|s| s.include_envars.matches(name) && !s.exclude_envars.matches(name)),

@@ -1,0 +1,116 @@
+//! What the component learns when it opens, and never changes: the hardware and the administrator's settings.
+//!
+//! Opening folds PMIx's parameters with this process's own variables, reads the site file under them, and decides
+//! whether there is anything to do on this node.
+#![forbid(unsafe_code)]
+
+use super::host::{Host, is_slurmstepd, spank_plugin_is_loaded};
+use super::reader::{Budget, ReadError, Reader};
+use nearnic_core::probe::process::{self, say};
+use nearnic_core::probe::{self, Depth, Hardware};
+use nearnic_core::settings::{Layer, Layers, Settings, TABLE};
+use nearnic_core::snapshot::Snapshot;
+use nearnic_core::vars::Vars;
+use std::sync::Arc;
+
+pub struct Daemon {
+    pub host: Host,
+    pub hardware: Arc<Hardware>,
+    pub reader: Reader,
+    /// This process's own environment.
+    pub vars: Vars,
+    /// The layers that lie under every job's.
+    pub layers: Layers,
+    /// Otherwise nearnic is off or the file is unusable, and a job that needs it reads it for itself.
+    pub has_read_site_file: bool,
+    /// With defaults in place of unusable values. Those are reported to each job that they affect, since a daemon's
+    /// own stderr often goes nowhere.
+    pub settings: Settings,
+}
+
+impl Daemon {
+    /// `None` declines.
+    pub fn open(host: Host, hardware: Hardware) -> Option<Self> {
+        if spank_plugin_is_loaded() {
+            log::info!("declining: the SPANK plugin places the tasks");
+            return None;
+        }
+        let vars = Vars::from_entries(&process::environment());
+        let mut layers = Layers::default();
+        for setting in TABLE {
+            if let Some(value) = host.parameter(setting.name) {
+                layers.launcher.set(setting, &setting.parameter(), &value);
+            }
+        }
+        layers.launcher.overlay(Layer::from_vars(&vars, true));
+
+        let (reader, mut budget) = (Reader::new(is_slurmstepd()), Budget::default());
+        let is_off = layers.resolve_leniently().0.is_off();
+        let site = (!is_off).then(|| read_site_file(&reader, &mut budget));
+        if let Some(Ok(site)) = &site {
+            layers.site = site.clone();
+        }
+        let (settings, error) = layers.resolve_leniently();
+        let daemon = Self {
+            host,
+            hardware: Arc::new(hardware),
+            reader,
+            vars,
+            layers,
+            has_read_site_file: matches!(site, Some(Ok(_))),
+            settings,
+        };
+        if daemon.has_work(&mut budget) {
+            log::info!("open, with cards {}", daemon.hardware.node().card_list());
+            return Some(daemon);
+        }
+        // No job will be told of a mistake that may be what kept it closed.
+        let reasons_to_open = ["always_open", "assign", "devices"];
+        let error = error.filter(|error| reasons_to_open.contains(&error.setting));
+        match (site, error) {
+            (Some(Err(error)), _) => say(&format!("not used: {error}")),
+            (_, Some(error)) => say(&error.to_string()),
+            _ => log::info!("declining: no fabric card"),
+        }
+        None
+    }
+
+    fn has_work(&self, budget: &mut Budget) -> bool {
+        let (settings, node) = (&self.settings, self.hardware.node());
+        if settings.always_open {
+            return true;
+        }
+        if settings.compat_nvd {
+            return node
+                .cards
+                .iter()
+                .filter_map(|card| card.id)
+                .any(|id| id.is_nvd_card());
+        }
+        if node.has_fabric() || settings.assign.any() || !settings.env.is_empty() {
+            return true;
+        }
+        // hwloc does not list every card that `devices` can name.
+        let (hardware, owned) = (self.hardware.clone(), settings.clone());
+        let has_fabric = move || Ok(probe::has_fabric(&hardware, &owned));
+        // If that hangs, the job is told.
+        settings.devices.is_some()
+            && !settings.is_off()
+            && self
+                .reader
+                .read("the node", budget, has_fabric)
+                .unwrap_or(true)
+    }
+
+    /// Looks at the node for no job in particular, unless the daemon's own settings rule that out.
+    pub fn look(&self) -> Option<Result<Snapshot, ReadError>> {
+        let (hardware, settings) = (self.hardware.clone(), self.settings.clone());
+        let is_wanted = self.has_read_site_file && !settings.is_off();
+        let look = move || probe::look(&hardware, &settings, Depth::Launch);
+        is_wanted.then(|| self.reader.read("the node", &mut Budget::default(), look))
+    }
+}
+
+pub fn read_site_file(reader: &Reader, budget: &mut Budget) -> Result<Layer, ReadError> {
+    reader.read("the site file", budget, probe::site_file)
+}
