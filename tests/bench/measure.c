@@ -31,7 +31,7 @@ static void forks(uint32_t ranks)
     int jobs = 4096 / ranks;
     double first = 0, later = 0;
     for (int number = 0; number < jobs; number++) {
-        CHECK(server_launch((job_t){"job", ranks, 256, 0, NULL}) == PMIX_SUCCESS);
+        CHECK(server_launch((job_t) {.name = "job", .ranks = ranks, .cpus = 256}) == PMIX_SUCCESS);
         /* The host's answers are all in once a later request has been served. */
         server_deliver(NULL, 0);
         first += fork_rank("job", 0);
@@ -51,7 +51,7 @@ static void forward(int count)
     }
     double spent = 0;
     for (int round = 0; round < 20; round++) {
-        server_register((job_t){"job", 1, 0, 0, NULL});
+        server_register((job_t) {.name = "job", .ranks = 1});
         double start = seconds();
         reply_t prepared = server_prepare("job", true);
         CHECK(server_give("job", prepared.info, prepared.count) == PMIX_SUCCESS);
@@ -65,7 +65,7 @@ static void forward(int count)
 static void place(uint32_t ranks, uint32_t cpus)
 {
     double start = seconds();
-    CHECK(server_register((job_t){"job", ranks, cpus, 0, NULL}) == PMIX_SUCCESS);
+    CHECK(server_register((job_t) {.name = "job", .ranks = ranks, .cpus = cpus}) == PMIX_SUCCESS);
     server_deliver(NULL, 0), server_deliver(NULL, 0);
     double registering = (seconds() - start) * 1e6, total = registering;
     for (uint32_t rank = 0; rank < ranks; rank++) total += fork_rank("job", rank);
@@ -86,7 +86,7 @@ static void inventory(int nodes)
         pmix_info_t info = bytes_info(NEARNIC_INVENTORY_KEY, PMIX_BYTE_OBJECT, text, size);
         CHECK(server_deliver(&info, 1) == PMIX_SUCCESS);
     }
-    CHECK(server_launch((job_t){"job", 1, 0, 0, NULL}) == PMIX_SUCCESS);
+    CHECK(server_launch((job_t) {.name = "job", .ranks = 1}) == PMIX_SUCCESS);
     fork_rank("job", 0);
     printf("inventory %f\nmemory %zu\n", (seconds() - start) * 1e6, mallinfo2().uordblks - before);
 }
@@ -106,9 +106,11 @@ int main(int argc, char **argv)
 {
     if (argc > 2 && !strcmp(argv[1], "command")) return command(argv + 2);
     if (argc < 3) return 2;
-    static const char *const families[] = {"SLURM", "OMPI_MCA", "LC", "MODULE", "XDG", "SSH", "CONDA", "PYTHON", "LMOD", "HOST"};
+    static const char *const families[] = {"SLURM", "OMPI_MCA", "LC",     "MODULE", "XDG",
+                                           "SSH",   "CONDA",    "PYTHON", "LMOD",   "HOST"};
     for (int i = 0; i < VARIABLES; i++)
-        if (asprintf((char **) &typical[i], "%s_NAME_%d=/a/value/of/usual/length/%d", families[i % 10], i, i) < 0) return 2;
+        if (asprintf((char **) &typical[i], "%s_NAME_%d=/a/value/of/usual/length/%d", families[i % 10], i, i) < 0)
+            return 2;
     int size = atoi(argv[2]);
     if (argc > 4) typical[0] = argv[4];
 

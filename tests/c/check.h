@@ -9,12 +9,12 @@
 
 static int checks_failed;
 
-#define CHECK(condition)                                                                  \
-    do {                                                                                  \
-        if (!(condition)) {                                                               \
-            printf("%s:%d: %s: failed: %s\n", __FILE__, __LINE__, __func__, #condition);  \
-            checks_failed++;                                                              \
-        }                                                                                 \
+#define CHECK(condition)                                                                                               \
+    do {                                                                                                               \
+        if (!(condition)) {                                                                                            \
+            printf("%s:%d: %s: failed: %s\n", __FILE__, __LINE__, __func__, #condition);                               \
+            checks_failed++;                                                                                           \
+        }                                                                                                              \
     } while (0)
 
 static inline int checks_end(void)
@@ -32,7 +32,7 @@ static inline char **env_new(const char *const *entries)
     for (size_t i = 0; i < count; i++) env[i] = strdup(entries[i]);
     return env;
 }
-#define ENV(...) env_new((const char *[]){__VA_ARGS__, NULL})
+#define ENV(...) env_new((const char *[]) {__VA_ARGS__, NULL})
 
 static inline void env_free(char **env)
 {

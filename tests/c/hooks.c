@@ -46,13 +46,13 @@ static void variables_travel_and_end_with_their_job(void)
     CHECK(find(prepared, NEARNIC_BLOB_KEY)->value.type == PMIX_COMPRESSED_BYTE_OBJECT);
     unsetenv("UCX_LONG");
     setenv("UCX_TLS", "daemon", 1);
-    CHECK(server_register((job_t){.name = "one", .ranks = 1}) == PMIX_SUCCESS);
+    CHECK(server_register((job_t) {.name = "one", .ranks = 1}) == PMIX_SUCCESS);
     CHECK(server_give("one", prepared.info, prepared.count) == PMIX_SUCCESS);
     CHECK(rank_gets("one", 0, NULL, "UCX_LONG", long_value));
     CHECK(rank_gets("one", 0, ENV("UCX_TLS=daemon"), "UCX_TLS", "shell"));
     CHECK(rank_gets("one", 0, ENV("UCX_TLS=option"), "UCX_TLS", "option"));
     server_deregister("one");
-    CHECK(server_register((job_t){.name = "one", .ranks = 1}) == PMIX_SUCCESS);
+    CHECK(server_register((job_t) {.name = "one", .ranks = 1}) == PMIX_SUCCESS);
     CHECK(rank_gets("one", 0, NULL, "UCX_LONG", NULL));
     server_deregister("one");
     reply_free(prepared);
@@ -61,8 +61,12 @@ static void variables_travel_and_end_with_their_job(void)
 
 static void a_cut_blob_applies_nothing(void)
 {
-    pmix_info_t cut = bytes_info(NEARNIC_BLOB_KEY, PMIX_BYTE_OBJECT, "\x02\x04" "A\0\x04" "1\0:\x02\x04", 10);
-    CHECK(server_register((job_t){.name = "cut", .ranks = 1}) == PMIX_SUCCESS);
+    pmix_info_t cut = bytes_info(NEARNIC_BLOB_KEY, PMIX_BYTE_OBJECT,
+                                 "\x02\x04"
+                                 "A\0\x04"
+                                 "1\0:\x02\x04",
+                                 10);
+    CHECK(server_register((job_t) {.name = "cut", .ranks = 1}) == PMIX_SUCCESS);
     CHECK(server_give("cut", &cut, 1) == PMIX_ERR_UNPACK_FAILURE);
     CHECK(rank_gets("cut", 0, NULL, "A", NULL));
     server_deregister("cut");
@@ -70,14 +74,14 @@ static void a_cut_blob_applies_nothing(void)
 
 static void ranks_are_placed_by_what_the_launcher_says(void)
 {
-    CHECK(server_launch((job_t){"bound", 2, 2, 1, NULL}) == PMIX_SUCCESS);
-    CHECK(rank_gets("bound", 0, NULL, "UCX_NET_DEVICES", "mlx5_1:1"));
-    CHECK(rank_gets("bound", 0, ENV("CUDA_VISIBLE_DEVICES="), "UCX_NET_DEVICES", "mlx5_0:1"));
-    CHECK(rank_gets("bound", 7, NULL, "UCX_NET_DEVICES", NULL));
+    CHECK(server_launch((job_t) {.name = "bound", .ranks = 2, .cpus = 2, .first_cpu = 1}) == PMIX_SUCCESS);
+    CHECK(rank_gets("bound", 0, NULL, "NEARNIC_PORTS", "mlx5_1:1"));
+    CHECK(rank_gets("bound", 0, ENV("CUDA_VISIBLE_DEVICES="), "NEARNIC_PORTS", "mlx5_0:1"));
+    CHECK(rank_gets("bound", 7, NULL, "NEARNIC_PORTS", NULL));
     server_deregister("bound");
 
-    CHECK(server_launch((job_t){"assigned", 2, 0, 0, "mlx5_0"}) == PMIX_SUCCESS);
-    CHECK(rank_gets("assigned", 0, ENV("UCX_NET_DEVICES=all"), "UCX_NET_DEVICES", "mlx5_0:1"));
+    CHECK(server_launch((job_t) {.name = "assigned", .ranks = 2, .device = "mlx5_0"}) == PMIX_SUCCESS);
+    CHECK(rank_gets("assigned", 0, ENV("UCX_NET_DEVICES=all"), "NEARNIC_PORTS", "mlx5_0:1"));
     CHECK(rank_gets("assigned", 0, ENV("NEARNIC_COMPAT=nvd"), "UCX_NET_DEVICES", "mlx5_0:*"));
     CHECK(rank_gets("assigned", 1, ENV("NEARNIC_COMPAT=nvd"), "UCX_NET_DEVICES", NULL));
     server_deregister("assigned");
@@ -86,14 +90,14 @@ static void ranks_are_placed_by_what_the_launcher_says(void)
 /* The answers about 256 ranks are still coming in when the first is forked. */
 static void the_first_fork_of_a_large_job_waits(void)
 {
-    CHECK(server_register((job_t){"large", 256, 2, 0, NULL}) == PMIX_SUCCESS);
-    CHECK(rank_gets("large", 255, ENV("NEARNIC_POLICY=cpu"), "UCX_NET_DEVICES", "mlx5_0:1"));
+    CHECK(server_register((job_t) {.name = "large", .ranks = 256, .cpus = 2}) == PMIX_SUCCESS);
+    CHECK(rank_gets("large", 255, ENV("NEARNIC_POLICY=cpu"), "NEARNIC_PORTS", "mlx5_0:1"));
     server_deregister("large");
 }
 
 static void a_forked_task_goes_by_its_own_affinity(void)
 {
-    CHECK(server_launch((job_t){"task", 2, 2, 0, NULL}) == PMIX_SUCCESS);
+    CHECK(server_launch((job_t) {.name = "task", .ranks = 2, .cpus = 2}) == PMIX_SUCCESS);
     CHECK(rank_gets("task", 0, NULL, "NEARNIC_PORTS", "mlx5_1:1"));
     fflush(stdout);
     int pipe_ends[2];

@@ -17,6 +17,8 @@
 
 HOLDS(NEARNIC_DECLINE == PMIX_ERR_TAKE_NEXT_OPTION);
 HOLDS((int) VAR_TYPE_STRING == (int) PMIX_MCA_BASE_VAR_TYPE_STRING);
+HOLDS((int) VAR_SOURCE_DEFAULT == (int) PMIX_MCA_BASE_VAR_SOURCE_DEFAULT);
+HOLDS(sizeof(pmix_mca_base_var_source_t) == sizeof(int));
 HOLDS(PMIX_RANK_WILDCARD == UINT32_MAX - 1);
 
 HOLDS(sizeof(component_t) == sizeof(pmix_mca_base_component_t));
@@ -39,6 +41,10 @@ HOLDS(offsetof(pmix_kval_t, value) == sizeof(pmix_list_item_t) + offsetof(kval_t
 HOLDS(offsetof(pmix_infolist_t, info) == sizeof(pmix_list_item_t));
 HOLDS(offsetof(pmix_namespace_t, nspace) == sizeof(pmix_list_item_t));
 HOLDS(offsetof(pmix_nspace_env_cache_t, ns) == sizeof(pmix_list_item_t));
+
+#define AFTER_LIST(list) (offsetof(pmix_globals_t, list) + sizeof(pmix_list_t))
+HOLDS(offsetof(pmix_globals_t, nspaces) == AFTER_LIST(stdin_targets) + sizeof(between_lists_t));
+HOLDS(offsetof(pmix_globals_t, topology) == AFTER_LIST(nspaces));
 
 #if PMIX_VERSION_MAJOR >= 7
 typedef pnet_module_7_t pnet_t;

@@ -46,14 +46,16 @@ static void keep(call_t *call, pmix_info_t *info, size_t count)
     for (size_t i = 0; i < count; i++) PMIx_Info_xfer(&call->reply.info[i], &info[i]);
 }
 
-static void on_prepared(pmix_status_t status, pmix_info_t *info, size_t count, void *call, pmix_op_cbfunc_t release, void *data)
+static void on_prepared(pmix_status_t status, pmix_info_t *info, size_t count, void *call, pmix_op_cbfunc_t release,
+                        void *data)
 {
     keep(call, info, count);
     if (release) release(PMIX_SUCCESS, data);
     on_done(status, call);
 }
 
-static void on_collected(pmix_status_t status, pmix_info_t *info, size_t count, void *call, pmix_release_cbfunc_t release, void *data)
+static void on_collected(pmix_status_t status, pmix_info_t *info, size_t count, void *call,
+                         pmix_release_cbfunc_t release, void *data)
 {
     keep(call, info, count);
     if (release) release(data);
@@ -88,7 +90,7 @@ static pmix_info_t info_of(const char *key, pmix_value_t value)
 
 pmix_info_t bytes_info(const char *key, pmix_data_type_t type, const void *bytes, size_t size)
 {
-    return info_of(key, (pmix_value_t){type, {.bo = {(char *) bytes, size}}});
+    return info_of(key, (pmix_value_t) {type, {.bo = {(char *) bytes, size}}});
 }
 
 static pmix_proc_t proc_of(const char *job, uint32_t rank)
@@ -100,7 +102,7 @@ static pmix_proc_t proc_of(const char *job, uint32_t rank)
 
 reply_t server_prepare(const char *job, bool with_variables)
 {
-    pmix_info_t wanted = info_of(PMIX_SETUP_APP_ENVARS, (pmix_value_t){PMIX_BOOL, {.flag = with_variables}});
+    pmix_info_t wanted = info_of(PMIX_SETUP_APP_ENVARS, (pmix_value_t) {PMIX_BOOL, {.flag = with_variables}});
     pmix_proc_t proc = proc_of(job, 0);
     call_t *call = call_new();
     return call_wait(call, PMIx_server_setup_application(proc.nspace, &wanted, 1, on_prepared, call));
@@ -114,7 +116,7 @@ typedef struct {
 
 pmix_status_t server_register(job_t job)
 {
-    enum { JOB_FIELDS = 5 };
+    enum { JOB_FIELDS = 7 };
     pmix_info_t *info = calloc(job.ranks + JOB_FIELDS, sizeof *info);
     rank_t *ranks = calloc(job.ranks, sizeof *ranks);
     char *peers = calloc(job.ranks, 8), *end = peers, host[256] = "", *nodes, *procs;
@@ -123,31 +125,40 @@ pmix_status_t server_register(job_t job)
     bool has_device_type = job.device && atoi(strpbrk(PMIx_Get_version(), "0123456789")) >= 6;
     for (uint32_t r = 0; r < job.ranks; r++) {
         pmix_info_t *field = ranks[r].fields;
+        char *next_local = NULL;
+        uint16_t local_rank = job.local_ranks ? strtoul(job.local_ranks, &next_local, 10) : r;
+        if (next_local) job.local_ranks = next_local + (*next_local == ',');
         end += sprintf(end, r ? ",%u" : "%u", r);
-        *field++ = info_of(PMIX_RANK, (pmix_value_t){PMIX_PROC_RANK, {.rank = r}});
-        *field++ = info_of(PMIX_LOCAL_RANK, (pmix_value_t){PMIX_UINT16, {.uint16 = r}});
+        *field++ = info_of(PMIX_RANK, (pmix_value_t) {PMIX_PROC_RANK, {.rank = r}});
+        *field++ = info_of(PMIX_LOCAL_RANK, (pmix_value_t) {PMIX_UINT16, {.uint16 = local_rank}});
         if (job.cpus) {
             sprintf(ranks[r].cpu, "%u", (job.first_cpu + r) % job.cpus);
-            *field++ = info_of(PMIX_CPUSET, (pmix_value_t){PMIX_STRING, {.string = ranks[r].cpu}});
+            *field++ = info_of(PMIX_CPUSET, (pmix_value_t) {PMIX_STRING, {.string = ranks[r].cpu}});
         }
         if (job.device && r == 0)
-            *field++ = info_of(PMIX_DEVICE_ID, has_device_type ? (pmix_value_t){PMIX_DATA_ARRAY, {.darray = &devices}}
-                                                               : (pmix_value_t){PMIX_STRING, {.string = device.osname}});
-        ranks[r].array = (pmix_data_array_t){PMIX_INFO, field - ranks[r].fields, ranks[r].fields};
-        info[JOB_FIELDS + r] = info_of(PMIX_PROC_INFO_ARRAY, (pmix_value_t){PMIX_DATA_ARRAY, {.darray = &ranks[r].array}});
+            *field++ =
+                info_of(PMIX_DEVICE_ID, has_device_type ? (pmix_value_t) {PMIX_DATA_ARRAY, {.darray = &devices}}
+                                                        : (pmix_value_t) {PMIX_STRING, {.string = device.osname}});
+        ranks[r].array = (pmix_data_array_t) {PMIX_INFO, field - ranks[r].fields, ranks[r].fields};
+        info[JOB_FIELDS + r] =
+            info_of(PMIX_PROC_INFO_ARRAY, (pmix_value_t) {PMIX_DATA_ARRAY, {.darray = &ranks[r].array}});
     }
     gethostname(host, sizeof host - 1);
     PMIx_generate_regex(host, &nodes);
     PMIx_generate_ppn(peers, &procs);
     PMIx_Info_load(&info[0], PMIX_NODE_MAP, nodes, PMIX_REGEX);
     PMIx_Info_load(&info[1], PMIX_PROC_MAP, procs, PMIX_REGEX);
-    info[2] = info_of(PMIX_JOB_SIZE, (pmix_value_t){PMIX_UINT32, {.uint32 = job.ranks}});
-    info[3] = info_of(PMIX_LOCAL_SIZE, (pmix_value_t){PMIX_UINT32, {.uint32 = job.ranks}});
-    info[4] = info_of(PMIX_LOCAL_PEERS, (pmix_value_t){PMIX_STRING, {.string = peers}});
+    info[2] = info_of(PMIX_JOB_SIZE, (pmix_value_t) {PMIX_UINT32, {.uint32 = job.ranks}});
+    info[3] = info_of(PMIX_LOCAL_SIZE, (pmix_value_t) {PMIX_UINT32, {.uint32 = job.ranks}});
+    info[4] = info_of(PMIX_LOCAL_PEERS, (pmix_value_t) {PMIX_STRING, {.string = peers}});
+    info[5] = info_of(job.apps ? PMIX_JOB_NUM_APPS : "test.apps", (pmix_value_t) {PMIX_UINT32, {.uint32 = job.apps}});
+    info[6] = info_of(job.binding ? PMIX_BINDTO : "test.binding",
+                      (pmix_value_t) {PMIX_STRING, {.string = job.binding ? (char *) job.binding : ""}});
 
     pmix_proc_t proc = proc_of(job.name, 0);
     call_t *call = call_new();
-    reply_t reply = call_wait(call, PMIx_server_register_nspace(proc.nspace, job.ranks, info, job.ranks + JOB_FIELDS, on_done, call));
+    reply_t reply = call_wait(
+        call, PMIx_server_register_nspace(proc.nspace, job.ranks, info, job.ranks + JOB_FIELDS, on_done, call));
     free(info[0].value.data.bo.bytes), free(info[1].value.data.bo.bytes);
     free(nodes), free(procs), free(peers), free(ranks), free(info);
     return reply.status;

@@ -18,6 +18,9 @@ typedef struct {
     uint32_t cpus, first_cpu;
     /* Rank 0's PMIX_DEVICE_ID, in the form that the library has. */
     const char *device;
+    /* PMIX_JOB_NUM_APPS and PMIX_BINDTO, unless 0; the local ranks as a list, unless they rise with the ranks. */
+    uint32_t apps;
+    const char *binding, *local_ranks;
 } job_t;
 
 void server_start(void);

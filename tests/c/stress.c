@@ -2,7 +2,9 @@
  *   stress jobs N      N jobs, some of which fail half way; prints how memory and descriptors grew
  *   stress threads N   16 threads fork ranks while N other jobs come and go
  *   stress forks N     N children call setup_fork, as Slurm's tasks do, while the server is busy
- *   stress print N     one job of N ranks, each bound to the core of its number; prints what was written
+ *   stress apps N      one job of N ranks that differ in a setting, each with a card_order of 64,000 bytes
+ *   stress memory N    sound blobs that unpack to nearly 16 MiB, with N MiB of address space to spare
+ *   stress leak        loses what the component allocated, to show that a leak would be seen
  *   stress limits      blobs that claim, inflate to or hold more than the limits allow
  *   stress once        one job; prints what its ranks got */
 #define _GNU_SOURCE
@@ -14,6 +16,7 @@
 #include <dlfcn.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -22,7 +25,7 @@ enum { THREADS = 16 };
 static const char *const CARDS[] = {"mlx5_1:1", "mlx5_0:1"};
 static const nearnic_module_t *module;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static bool stopping;
+static bool stopping, is_excluded;
 
 static bool is_stopping(void)
 {
@@ -52,12 +55,16 @@ static void run_job(int number)
     int stage = number * 7 % 5;
     pmix_info_t cut = bytes_info(NEARNIC_BLOB_KEY, PMIX_BYTE_OBJECT, "\x02\x10UCX", 5);
     reply_t prepared = server_prepare(name, true);
-    if (stage > 0) server_register((job_t){name, 2, 2, 0, NULL});
-    if (stage > 1) server_give(name, stage == 2 ? &cut : prepared.info, 1);
+    CHECK(prepared.status == PMIX_SUCCESS);
+    if (stage > 0) CHECK(server_register((job_t) {.name = name, .ranks = 2, .cpus = 2}) == PMIX_SUCCESS);
+    if (stage == 2) CHECK(server_give(name, &cut, 1) == (is_excluded ? PMIX_SUCCESS : PMIX_ERR_UNPACK_FAILURE));
+    if (stage > 2) CHECK(server_give(name, prepared.info, prepared.count) == PMIX_SUCCESS);
     for (uint32_t rank = 0; stage > 2 && rank < 2; rank++) {
         char **env = ENV(stage == 3 ? "NEARNIC_POLICY=wrong" : "NEARNIC_POLICY=cpu");
-        server_fork(name, rank, &env);
-        CHECK(!module || env_has(env, "UCX_NET_DEVICES", stage == 3 ? NULL : CARDS[rank]));
+        bool is_untouched = stage == 3 || is_excluded;
+        CHECK(server_fork(name, rank, &env) == PMIX_SUCCESS);
+        CHECK(env_has(env, "NEARNIC_PORTS", is_untouched ? NULL : CARDS[rank]));
+        CHECK(env_has(env, "UCX_TLS", is_untouched ? NULL : "rc"));
         env_free(env);
     }
     reply_free(prepared);
@@ -95,7 +102,7 @@ static bool is_placed(uint32_t rank)
 static void *fork_ranks(void *unused)
 {
     (void) unused;
-    for (uint32_t turn = 0; !is_stopping(); turn++) {
+    for (uint32_t turn = 0; turn < 2 || !is_stopping(); turn++) {
         if (!is_placed(turn % 2)) return "wrong";
         usleep(200);
     }
@@ -111,7 +118,7 @@ static void *run_jobs(void *unused)
 static void threads(int count)
 {
     pthread_t forking[THREADS];
-    CHECK(server_launch((job_t){"steady", 2, 2, 0, NULL}) == PMIX_SUCCESS);
+    CHECK(server_launch((job_t) {.name = "steady", .ranks = 2, .cpus = 2}) == PMIX_SUCCESS);
     for (int i = 0; i < THREADS; i++) pthread_create(&forking[i], NULL, fork_ranks, NULL);
     for (int number = 0; number < count; number++) run_job(number);
     stop_and_join(forking, THREADS);
@@ -128,7 +135,7 @@ static void *hammer(void *unused)
 static void forks(int count)
 {
     pthread_t busy[2];
-    CHECK(server_launch((job_t){"steady", 2, 2, 0, NULL}) == PMIX_SUCCESS && is_placed(0));
+    CHECK(server_launch((job_t) {.name = "steady", .ranks = 2, .cpus = 2}) == PMIX_SUCCESS && is_placed(0));
     pthread_create(&busy[0], NULL, run_jobs, NULL);
     pthread_create(&busy[1], NULL, hammer, NULL);
     for (int number = 0; number < count && !checks_failed; number++) {
@@ -148,26 +155,116 @@ static void once(void)
     reply_t inventory = server_collect();
     CHECK(inventory.status == PMIX_SUCCESS && server_deliver(inventory.info, inventory.count) == PMIX_SUCCESS);
     reply_free(inventory);
-    CHECK(server_launch((job_t){"once", 2, 2, 0, NULL}) == PMIX_SUCCESS);
+    CHECK(server_launch((job_t) {.name = "once", .ranks = 2, .cpus = 2}) == PMIX_SUCCESS);
     for (uint32_t rank = 0; rank < 2; rank++) {
         char **env = ENV("KEPT=1");
         CHECK(server_fork("once", rank, &env) == PMIX_SUCCESS && env_has(env, "KEPT", "1"));
-        printf("rank %u %s\n", rank, env_has(env, "UCX_NET_DEVICES", CARDS[rank]) ? "placed" : "unplaced");
+        printf("rank %u %s\n", rank,
+               env_has(env, "NEARNIC_PORTS", CARDS[rank]) ? "placed"
+               : env_has(env, "NEARNIC_PORTS", NULL)      ? "unplaced"
+                                                          : "misplaced");
         env_free(env);
     }
     server_deregister("once");
 }
 
-static void print(uint32_t ranks)
+static size_t heap_bytes(void) { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+
+static void apps(uint32_t count)
 {
-    CHECK(server_register((job_t){"print", ranks, ranks, 0, NULL}) == PMIX_SUCCESS);
-    for (uint32_t rank = 0; rank < ranks; rank++) {
-        char **env = NULL;
-        CHECK(server_fork("print", rank, &env) == PMIX_SUCCESS);
-        for (char **entry = env; *entry; entry++)
-            if (strncmp(*entry, "PMIX_", 5)) printf("%u %s\n", rank, *entry);
+    static char order[64000] = "NEARNIC_CARD_ORDER=0";
+    for (size_t end = strlen(order); end + 2 < sizeof order; end += 2) memcpy(order + end, ",0", 2);
+    CHECK(server_launch((job_t) {.name = "apps", .ranks = count, .apps = count}) == PMIX_SUCCESS);
+    size_t before = heap_bytes();
+    for (uint32_t rank = 0; rank < count; rank++) {
+        char differing[64];
+        snprintf(differing, sizeof differing, "NEARNIC_PRIORITY=%u", rank);
+        char **env = ENV(order, differing);
+        CHECK(server_fork("apps", rank, &env) == PMIX_SUCCESS && !env_has(env, "NEARNIC_PORTS", NULL));
         env_free(env);
     }
+    printf("kept %zu KiB\n", (heap_bytes() - before) >> 10);
+    CHECK(heap_bytes() - before < 24 << 20);
+}
+
+/* A blob of `count` variables V0, V1 and so on, each with a value of `length` bytes. */
+static pmix_byte_object_t compressed_blob(int count, size_t length)
+{
+    unsigned char *raw = malloc(count * (length + 24)), *end = raw;
+    for (int i = 0; i < count; i++) {
+        int name_bytes = sprintf((char *) end + 2, "V%d", i) + 1;
+        end[0] = 2, end[1] = 2 * name_bytes, end += 2 + name_bytes;
+        size_t number = 2 * (length + 1);
+        for (; number >= 0x80; number >>= 7) *end++ = number | 0x80;
+        *end++ = number;
+        end = (unsigned char *) memset(end, 'x', length) + length;
+        *end++ = 0, *end++ = ':';
+    }
+    uLongf size = compressBound(end - raw);
+    char *blob = malloc(4 + size);
+    memcpy(blob, &(uint32_t) {end - raw}, 4);
+    CHECK(compress((Bytef *) blob + 4, &size, raw, end - raw) == Z_OK);
+    free(raw);
+    return (pmix_byte_object_t) {realloc(blob, 4 + size), 4 + size};
+}
+
+static char *carrier_of(pmix_byte_object_t blob)
+{
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    char *entry = calloc(2 * blob.size + 32, 1), *end = stpcpy(entry, "NEARNIC_FORWARD=compressed:");
+    for (size_t at = 0; at < blob.size; at += 3) {
+        unsigned char group[3] = {0};
+        size_t taken = blob.size - at < 3 ? blob.size - at : 3;
+        memcpy(group, blob.bytes + at, taken);
+        uint32_t bits = group[0] << 16 | group[1] << 8 | group[2];
+        for (size_t i = 0; i < 4; i++) *end++ = i <= taken ? digits[bits >> (18 - 6 * i) & 63] : '=';
+    }
+    return entry;
+}
+
+static void limit_address_space(rlim_t spare)
+{
+    unsigned long pages = 0;
+    FILE *status = fopen("/proc/self/statm", "r");
+    CHECK(status && fscanf(status, "%lu", &pages) == 1 && !fclose(status));
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit) {pages * getpagesize() + spare, RLIM_INFINITY}) == 0);
+}
+
+/* Straight into the module, since PMIx itself does not survive a failed allocation. */
+static void memory(int spare_mib)
+{
+    pmix_byte_object_t few = compressed_blob(160, 100000), many = compressed_blob(100000, 140);
+    char **carried = env_new((const char *[]) {carrier_of(few), NULL}), **given = NULL;
+    pmix_info_t blob = bytes_info(NEARNIC_BLOB_KEY, PMIX_COMPRESSED_BYTE_OBJECT, many.bytes, many.size);
+    CHECK(server_register((job_t) {.name = "carried", .ranks = 1}) == PMIX_SUCCESS);
+    CHECK(server_register((job_t) {.name = "given", .ranks = 1}) == PMIX_SUCCESS);
+    server_deliver(NULL, 0), server_deliver(NULL, 0);
+    malloc_trim(0);
+    limit_address_space((rlim_t) spare_mib << 20);
+
+    module->setup_fork(&(pmix_proc_t) {"carried", 0}, &carried);
+    CHECK(env_has(carried, "V0", NULL) == env_has(carried, "V159", NULL));
+    bool has_few = !env_has(carried, "V0", NULL);
+    env_free(carried);
+    module->deregister_nspace("carried");
+
+    pmix_status_t status = module->setup_local_network("given", &blob, 1);
+    CHECK(status == PMIX_SUCCESS || status == NEARNIC_DECLINE);
+    module->setup_fork(&(pmix_proc_t) {"given", 0}, &given);
+    CHECK(env_has(given, "V0", NULL) == env_has(given, "V99999", NULL));
+    bool has_many = !env_has(given, "V0", NULL);
+    env_free(given);
+
+    CHECK(setrlimit(RLIMIT_AS, &(struct rlimit) {RLIM_INFINITY, RLIM_INFINITY}) == 0);
+    printf("forwarded %d of 2\n", has_few + has_many);
+}
+
+static void leak(void)
+{
+    char **env = NULL;
+    CHECK(server_launch((job_t) {.name = "leak", .ranks = 1}) == PMIX_SUCCESS);
+    CHECK(module->setup_fork(&(pmix_proc_t) {"leak", 0}, &env) == PMIX_SUCCESS);
+    free(env);
 }
 
 static void refused(pmix_data_type_t type, const void *bytes, size_t size)
@@ -188,11 +285,15 @@ static void limits(void)
     }
     deflateEnd(&stream);
     for (uint32_t claim = 16; claim <= 256; claim *= 16) {
-        memcpy(bomb, &(uint32_t){claim * MIB}, sizeof claim);
+        memcpy(bomb, &(uint32_t) {claim * MIB}, sizeof claim);
         refused(PMIX_COMPRESSED_BYTE_OBJECT, bomb, 4 + stream.total_out);
     }
     char *many = malloc(RECORDS * RECORD);
-    for (int record = 0; record < RECORDS; record++) memcpy(many + record * RECORD, "\x02\x04" "A\0\0:", RECORD);
+    for (int record = 0; record < RECORDS; record++)
+        memcpy(many + record * RECORD,
+               "\x02\x04"
+               "A\0\0:",
+               RECORD);
     refused(PMIX_BYTE_OBJECT, many, RECORDS * RECORD);
     free(many);
 }
@@ -203,14 +304,26 @@ int main(int argc, char **argv)
     int count = argc > 2 ? atoi(argv[2]) : 1;
     setenv("UCX_TLS", "rc", 1);
     server_start();
-    module = getenv("PMIX_MCA_pnet") ? NULL : dlsym(RTLD_DEFAULT, "nearnic_module");
-    if (!strcmp(argv[1], "jobs")) jobs(count);
-    else if (!strcmp(argv[1], "threads") && module) threads(count);
-    else if (!strcmp(argv[1], "forks") && module) forks(count);
-    else if (!strcmp(argv[1], "print")) print(count);
-    else if (!strcmp(argv[1], "limits")) limits();
-    else if (!strcmp(argv[1], "once")) once();
-    else return 2;
+    is_excluded = getenv("PMIX_MCA_pnet");
+    module = dlsym(RTLD_DEFAULT, "nearnic_module");
+    if (!strcmp(argv[1], "jobs"))
+        jobs(count);
+    else if (!strcmp(argv[1], "threads") && module)
+        threads(count);
+    else if (!strcmp(argv[1], "forks") && module)
+        forks(count);
+    else if (!strcmp(argv[1], "memory") && module)
+        memory(count);
+    else if (!strcmp(argv[1], "leak") && module)
+        leak();
+    else if (!strcmp(argv[1], "apps"))
+        apps(count);
+    else if (!strcmp(argv[1], "limits"))
+        limits();
+    else if (!strcmp(argv[1], "once"))
+        once();
+    else
+        return 2;
     server_stop();
     return checks_end();
 }

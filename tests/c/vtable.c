@@ -5,12 +5,19 @@
 
 #include <hwloc.h>
 #include <malloc.h>
+#include <pthread.h>
+#include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 static const nearnic_module_t *const module = &nearnic_module;
 static hwloc_topology_t mini, no_fabric;
 static const char *parameter_name, *parameter_value;
+static char *local_peers = "9,4";
+/* While the host does not answer, it keeps the questions here. */
 static bool host_answers = true;
+static nearnic_query_t unanswered[16];
+static size_t unanswered_count;
 static int log_lines, parameters_listed;
 
 typedef struct {
@@ -30,7 +37,7 @@ static pmix_status_t append(void *to, const char *key, const void *data, pmix_da
     list_t *list = to;
     const pmix_byte_object_t *object = data;
     free(list->last.value.data.bo.bytes);
-    list->last.value = (pmix_value_t){type, {.bo = {calloc(object->size + 1, 1), object->size}}};
+    list->last.value = (pmix_value_t) {type, {.bo = {calloc(object->size + 1, 1), object->size}}};
     if (object->size) memcpy(list->last.value.data.bo.bytes, object->bytes, object->size);
     snprintf(list->last.key, sizeof list->last.key, "%s", key);
     list->count++;
@@ -41,9 +48,12 @@ static pmix_status_t append(void *to, const char *key, const void *data, pmix_da
 static pmix_status_t ask(const nearnic_query_t *query)
 {
     pmix_value_t value = {.type = PMIX_STRING};
-    if (!strcmp(query->key, PMIX_LOCAL_PEERS)) value.data.string = "9,4";
+    if (!strcmp(query->key, PMIX_LOCAL_PEERS)) value.data.string = local_peers;
     if (!strcmp(query->key, PMIX_CPUSET)) value.data.string = query->proc.rank == 4 ? "hwloc:1" : "0";
-    if (host_answers) module->answer(query, value.data.string ? &value : NULL);
+    if (host_answers)
+        module->answer(query, value.data.string ? &value : NULL);
+    else if (unanswered_count < sizeof unanswered / sizeof *unanswered)
+        unanswered[unanswered_count++] = *query;
     return PMIX_SUCCESS;
 }
 
@@ -85,15 +95,29 @@ static void closed_hooks_and_null_arguments_do_nothing(void)
     CHECK(module->setup_fork(&proc, &env) == NEARNIC_DECLINE && !env);
     CHECK(module->open(NULL, NULL) == PMIX_ERR_NOT_AVAILABLE);
     CHECK(open_on(mini, NULL, NULL, NULL) == PMIX_SUCCESS);
-    CHECK(module->allocate(NULL, NULL, 0, &list) == NEARNIC_DECLINE && module->allocate("job", NULL, 0, NULL) == NEARNIC_DECLINE);
+    CHECK(module->allocate(NULL, NULL, 0, &list) == NEARNIC_DECLINE &&
+          module->allocate("job", NULL, 0, NULL) == NEARNIC_DECLINE);
     CHECK(module->setup_local_network(NULL, NULL, 0) == NEARNIC_DECLINE);
     CHECK(module->setup_local_network("job", NULL, 3) == PMIX_SUCCESS);
     CHECK(module->setup_fork(NULL, &env) == NEARNIC_DECLINE && module->setup_fork(&proc, NULL) == NEARNIC_DECLINE);
     CHECK(module->collect_inventory(NULL) == PMIX_SUCCESS && module->deliver_inventory(NULL, 3) == PMIX_SUCCESS);
-    module->register_nspace(NULL), module->deregister_nspace(NULL), module->answer(NULL, NULL), module->list_parameters(NULL);
+    module->register_nspace(NULL), module->deregister_nspace(NULL), module->answer(NULL, NULL),
+        module->list_parameters(NULL);
     module->register_nspace("job");
     CHECK(module->setup_fork(&proc, &environ) == NEARNIC_DECLINE);
     module->close();
+}
+
+/* The list goes on with this machine's TCP interfaces. */
+static bool has_ucx_card(char **env, const char *port)
+{
+    int lists = 0, matches = 0;
+    for (; *env; env++) {
+        if (strncmp(*env, "UCX_NET_DEVICES=", 16)) continue;
+        lists++;
+        matches += !strncmp(*env + 16, port, strlen(port)) && !strstr(*env + 16 + strlen(port), "mlx5");
+    }
+    return lists == 1 && matches == 1;
 }
 
 static void a_whole_job(void)
@@ -110,10 +134,10 @@ static void a_whole_job(void)
     char **env = ENV("NEARNIC_PORTS=old", "A=1", "no equals sign", "NEARNIC_PORTS=older", "");
     CHECK(module->setup_fork(&proc, &env) == PMIX_SUCCESS);
     CHECK(env_has(env, "A", "1") && env_has(env, "NCCL_DEBUG", "INFO") && env_has(env, "NEARNIC_PORTS", "mlx5_0:1"));
-    CHECK(env_has(env, "UCX_NET_DEVICES", "mlx5_0:1") && env_has(env, "NCCL_IB_HCA", "=mlx5_1:1,mlx5_0:1"));
+    CHECK(has_ucx_card(env, "mlx5_0:1") && env_has(env, "NCCL_IB_HCA", "=mlx5_1:1,mlx5_0:1"));
     /* As in a nested launch: the other rank's values are replaced, not kept as the user's. */
     proc.rank = 9;
-    CHECK(module->setup_fork(&proc, &env) == PMIX_SUCCESS && env_has(env, "UCX_NET_DEVICES", "mlx5_1:1"));
+    CHECK(module->setup_fork(&proc, &env) == PMIX_SUCCESS && has_ucx_card(env, "mlx5_1:1"));
     CHECK(module->collect_inventory(&record) == PMIX_SUCCESS && record.count == 1);
     CHECK(module->deliver_inventory(&record.last, 1) == PMIX_SUCCESS);
     env_free(env), free(blob.last.value.data.bo.bytes), free(record.last.value.data.bo.bytes);
@@ -134,14 +158,103 @@ static void a_silent_host_costs_only_the_placement(void)
     host_answers = true;
 }
 
+static double seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec + now.tv_nsec / 1e9;
+}
+
+/* Registers a job on another thread than the one that forks, as PMIx does, and answers nothing. */
+static void *register_silently(void *unused)
+{
+    host_answers = false, unanswered_count = 0;
+    module->register_nspace("job");
+    host_answers = true;
+    return unused;
+}
+
+static void *answer_after_a_while(void *unused)
+{
+    usleep(100 * 1000);
+    for (size_t i = 0; i < unanswered_count; i++) ask(&unanswered[i]);
+    return unused;
+}
+
+static void a_fork_waits_two_seconds_for_the_answers(void)
+{
+    pmix_proc_t proc = {"job", 4};
+    pthread_t thread;
+    char **env = NULL;
+    CHECK(open_on(mini, "policy", "cpu", NULL) == PMIX_SUCCESS);
+    CHECK(!pthread_create(&thread, NULL, register_silently, NULL) && !pthread_join(thread, NULL));
+    double start = seconds();
+    CHECK(module->setup_fork(&proc, &env) == NEARNIC_DECLINE && !env && seconds() - start >= 2);
+    /* Answers that come after that are not used, so that no rank is placed while its peers are not. */
+    answer_after_a_while(NULL);
+    proc.rank = 9;
+    CHECK(module->setup_fork(&proc, &env) == NEARNIC_DECLINE && !env);
+
+    CHECK(!pthread_create(&thread, NULL, register_silently, NULL) && !pthread_join(thread, NULL));
+    CHECK(!pthread_create(&thread, NULL, answer_after_a_while, NULL));
+    CHECK(module->setup_fork(&proc, &env) == PMIX_SUCCESS && env_has(env, "NEARNIC_PORTS", "mlx5_1:1"));
+    pthread_join(thread, NULL);
+    env_free(env);
+    module->close();
+}
+
+static void a_task_that_was_forked_before_the_answers_says_so(void)
+{
+    CHECK(open_on(mini, NULL, NULL, NULL) == PMIX_SUCCESS);
+    register_silently(NULL);
+    fflush(stdout);
+    pid_t task = fork();
+    if (task == 0) {
+        char **env = NULL;
+        /* By exec, as a task ends: valgrind would look for leaks at an exit. */
+        execl(module->setup_fork(&(pmix_proc_t) {"job", 4}, &env) == NEARNIC_DECLINE ? "/bin/true" : "/bin/false",
+              "task", NULL);
+        _exit(1);
+    }
+    int status = -1;
+    CHECK(waitpid(task, &status, 0) == task && status == 0);
+    module->close();
+}
+
+static void too_many_ranks_are_left_alone(void)
+{
+    enum { RANKS = 65536 };
+    char *usual = local_peers, *end = local_peers = malloc(8 * RANKS), **env = NULL;
+    for (int rank = 0; rank < RANKS; rank++) end += sprintf(end, rank ? ",%d" : "%d", rank);
+    CHECK(open_on(mini, NULL, NULL, NULL) == PMIX_SUCCESS);
+    module->register_nspace("job");
+    for (uint32_t rank = 0; rank < 2; rank++)
+        CHECK(module->setup_fork(&(pmix_proc_t) {"job", rank}, &env) == NEARNIC_DECLINE && !env);
+    module->close();
+    free(local_peers);
+    local_peers = usual;
+}
+
+static void an_oversized_record_is_left_out(void)
+{
+    size_t size = (1 << 20) + 1;
+    char *spaces = memset(malloc(size), ' ', size);
+    pmix_info_t record = {NEARNIC_INVENTORY_KEY, 0, {PMIX_BYTE_OBJECT, {.bo = {spaces, size}}}};
+    CHECK(open_on(mini, NULL, NULL, NULL) == PMIX_SUCCESS);
+    for (int node = 0; node < 2; node++) CHECK(module->deliver_inventory(&record, 1) == PMIX_SUCCESS);
+    module->close();
+    free(spaces);
+}
+
 static void only_sound_records_are_kept(void)
 {
-    const char *records[] = {"{\"version\":1,\"host\":\"good\",\"cards\":[],\"later\":1}", "{\"version\":2,\"host\":\"v2\",\"cards\":[]}",
-                             "{\"version\":1,\"host\":\"cut\",\"ca", "", "{\"version\":1,\"host\":\"foreign\",\"cards\":[]}"};
+    const char *records[] = {"{\"version\":1,\"host\":\"good\",\"cards\":[],\"later\":1}",
+                             "{\"version\":2,\"host\":\"v2\",\"cards\":[]}", "{\"version\":1,\"host\":\"cut\",\"ca", "",
+                             "{\"version\":1,\"host\":\"foreign\",\"cards\":[]}"};
     pmix_info_t info[6] = {[5] = {NEARNIC_INVENTORY_KEY, 0, {PMIX_STRING, {.string = "text"}}}};
     for (int i = 0; i < 5; i++) {
         strcpy(info[i].key, i < 4 ? NEARNIC_INVENTORY_KEY : "other.inventory");
-        info[i].value = (pmix_value_t){PMIX_BYTE_OBJECT, {.bo = {(char *) records[i], strlen(records[i])}}};
+        info[i].value = (pmix_value_t) {PMIX_BYTE_OBJECT, {.bo = {(char *) records[i], strlen(records[i])}}};
     }
     CHECK(open_on(mini, "inventory_file", "archive.json", NULL) == PMIX_SUCCESS);
     CHECK(module->deliver_inventory(info, 6) == PMIX_SUCCESS);
@@ -155,7 +268,13 @@ static void only_sound_records_are_kept(void)
 static void jobs_leave_nothing_behind(int count)
 {
     enum { WARM_UP = 100 };
-    pmix_info_t blob = {NEARNIC_BLOB_KEY, 0, {PMIX_BYTE_OBJECT, {.bo = {"\x02\x04" "A\0\x04" "1\0:", 8}}}};
+    pmix_info_t blob = {NEARNIC_BLOB_KEY,
+                        0,
+                        {PMIX_BYTE_OBJECT,
+                         {.bo = {"\x02\x04"
+                                 "A\0\x04"
+                                 "1\0:",
+                                 8}}}};
     size_t before = 0;
     CHECK(open_on(mini, NULL, NULL, NULL) == PMIX_SUCCESS);
     for (int number = -WARM_UP; number < count; number++) {
@@ -191,6 +310,10 @@ int main(int argc, char **argv)
     open_probes_the_topology();
     closed_hooks_and_null_arguments_do_nothing();
     a_silent_host_costs_only_the_placement();
+    a_fork_waits_two_seconds_for_the_answers();
+    a_task_that_was_forked_before_the_answers_says_so();
+    too_many_ranks_are_left_alone();
+    an_oversized_record_is_left_out();
     only_sound_records_are_kept();
     for (int cycle = 0; cycle < 100; cycle++) a_whole_job();
     jobs_leave_nothing_behind(atoi(argv[3]));
