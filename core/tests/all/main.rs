@@ -3,13 +3,8 @@
 
 mod audit;
 mod forward;
-mod gpus;
 mod inventory;
 mod live;
 mod model;
-mod placement;
-mod properties;
 mod rails;
 mod rig;
-mod settings;
-mod variables;

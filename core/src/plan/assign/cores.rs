@@ -3,6 +3,7 @@
 //! The cores nearest a GPU are divided among its ranks first. Ever wider regions then fill the
 //! shares, so that the job loses no core.
 
+use super::Threads;
 use crate::node::{CpuSet, Node};
 use crate::plan::spread::share;
 use crate::request::Rank;
@@ -53,15 +54,31 @@ impl Cores {
         rank.cpus.as_ref().filter(|cpus| !cpus.includes(&self.all))
     }
 
-    /// How many of the job's cores have one of `cpus`.
-    pub fn count_in(&self, cpus: &CpuSet) -> usize {
+    /// For each binding, a thread for each of its cores. A core that n ranks have counts 1/n.
+    pub fn threads(&self, bindings: &[Option<&CpuSet>]) -> Vec<Threads> {
+        let masks = || bindings.iter().map(|cpus| cpus.unwrap_or(&self.all));
+        let held: Vec<_> = masks().map(|cpus| self.cores_in(cpus)).collect();
+        let mut holders = vec![0u32; self.len()];
+        held.iter().flatten().for_each(|&core| holders[core] += 1);
+        let threads = |(cores, binding): (&Vec<usize>, &Option<_>)| {
+            let parts = cores.iter().map(|&core| 1.0 / f64::from(holders[core]));
+            Threads {
+                // Thirds do not quite add up.
+                count: ((parts.sum::<f64>() + 1e-6) as usize).max(1),
+                pinned: binding.is_some() && cores.iter().all(|&core| holders[core] == 1),
+            }
+        };
+        held.iter().zip(bindings).map(threads).collect()
+    }
+
+    fn cores_in(&self, cpus: &CpuSet) -> Vec<usize> {
         let mut cores: Vec<_> = cpus
             .iter()
             .filter_map(|cpu| *self.core_of.get(cpu)?)
             .collect();
         cores.sort_unstable();
         cores.dedup();
-        cores.len()
+        cores
     }
 
     /// The bindings of `count` ranks that fill the job's cores evenly and in order, if they can.

@@ -14,7 +14,6 @@ use crate::request::visible::{self, VisibleGpu};
 use crate::request::{Ranks, level_zero};
 use cores::Cores;
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
 
 /// Where a rank's memory comes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,7 +81,7 @@ impl Division {
             cores.divide(plan.node(), &gpus)
         });
         let threads = (assign.threads && is_counted).then(|| match &cpus {
-            Some(cpus) => threads(&cores, &cpus.iter().map(Some).collect::<Vec<_>>()),
+            Some(cpus) => cores.threads(&cpus.iter().map(Some).collect::<Vec<_>>()),
             None => threads_as_bound(plan, &cores, count),
         });
         let slot = |(index, gpus): (usize, Vec<VisibleGpu>)| Slot {
@@ -182,26 +181,10 @@ fn bindings(plan: &Plan, cores: &Cores, count: usize) -> (Vec<Option<CpuSet>>, O
     }
 }
 
-/// A thread for each core, and an equal part of the cores that ranks share.
-fn threads(cores: &Cores, bindings: &[Option<&CpuSet>]) -> Vec<Threads> {
-    let mut sharing: HashMap<_, usize> = HashMap::new();
-    for binding in bindings {
-        *sharing.entry(binding).or_default() += 1;
-    }
-    let of = |binding: &Option<&CpuSet>| {
-        let own = binding.map_or(cores.len(), |cpus| cores.count_in(cpus));
-        Threads {
-            count: (own / sharing[binding]).max(1),
-            pinned: binding.is_some() && sharing[binding] == 1,
-        }
-    };
-    bindings.iter().map(of).collect()
-}
-
 fn threads_as_bound(plan: &Plan, cores: &Cores, count: usize) -> Vec<Threads> {
     let known = plan.request.ranks.known().iter();
     let known: Vec<_> = known.map(|rank| cores.binding(rank)).collect();
-    let mut threads = threads(cores, &known);
+    let mut threads = cores.threads(&known);
     if matches!(plan.request.ranks, Ranks::Own { .. }) && count > 1 {
         // Unseen peers may have the same cores, unless these are exactly its part of the job's.
         let part = (cores.len() / count).max(1);

@@ -1,7 +1,6 @@
 //! Locating ranks, measuring distance and spreading ties.
 
-use crate::rig::*;
-use nearnic_core::machine::Vantage::{Daemon, Task};
+use crate::jobs::*;
 
 #[test]
 fn by_gpu() {
@@ -221,6 +220,24 @@ fn every_choice_has_a_reason() {
         assert_eq!(
             launch(&machine(GPU_NODE, settings), rank, Daemon)[0].summary,
             expected
+        );
+    }
+}
+
+#[test]
+fn no_reason_calls_a_card_nearest_whose_place_is_unknown() {
+    let lost = "socket[ cores:1 host[ gpu ] ] socket[ cores:1 ] orphan:lost";
+    let flat = "socket[ cores:1 ] socket[ cores:1 ] host[ gpu ] host[ ib:lost ]";
+    for (model, rank) in [
+        (lost, "gpu=0"),
+        (lost, "gpu= cpus=0"),
+        (flat, "gpu=0"),
+        (flat, "gpu= cpus=0"),
+    ] {
+        let summary = &launch(&machine(model, ""), rank, Daemon)[0].summary;
+        assert!(
+            summary.contains("the place of lost is unknown") && !summary.contains("nearest"),
+            "{summary}"
         );
     }
 }

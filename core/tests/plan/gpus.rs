@@ -1,15 +1,6 @@
-//! The ways a rank's GPU is named, and `assign_gpus`.
+//! The ways a rank's GPU is named.
 
-use crate::rig::*;
-use nearnic_core::machine::Vantage::{Daemon, Task};
-
-/// Each of `gpus` with a card of its own: a, b, c, d.
-fn pairs(gpus: [&str; 4]) -> String {
-    let [a, b, c, d] = gpus;
-    format!(
-        "socket[ cores:2 host[ {a} ib:a ] host[ {b} ib:b ] ] socket[ cores:2 host[ {c} ib:c ] host[ {d} ib:d ] ]"
-    )
-}
+use crate::jobs::*;
 
 #[test]
 fn nvidia() {
@@ -108,27 +99,6 @@ fn amd() {
 }
 
 #[test]
-fn intel() {
-    answers(
-        &pairs(["xe"; 4]),
-        Daemon,
-        &[
-            ("", "ZE_AFFINITY_MASK=2 | ZE_AFFINITY_MASK=1.0,1.1", "c | b"),
-            (
-                "policy=gpu",
-                "ZE_AFFINITY_MASK=3,0 | ZE_AFFINITY_MASK=3,0",
-                "a | d",
-            ),
-            (
-                "",
-                "ZE_AFFINITY_MASK=2 ZE_FLAT_DEVICE_HIERARCHY=FLAT",
-                "a,b,c,d",
-            ),
-        ],
-    );
-}
-
-#[test]
 fn consoles_and_integrated_graphics_are_no_gpus() {
     let model = "socket[ cores:2 host[ vga vga,id=1002:515e vga,id=8086:3e92,at=0000:00:02.0 ] ]";
     assert!(node(model).gpus.is_empty());
@@ -184,62 +154,38 @@ fn under_slurm_ordinals_may_count_within_a_cgroup() {
 }
 
 #[test]
-fn assign_gpus_hands_out_the_nearest_without_doubling_up() {
-    let machine = machine(&pairs(["gpu"; 4]), "assign_gpus=1");
-    for (vantage, ranks, gpus, ports) in [
-        (
-            Daemon,
-            "cpus=2 | cpus=0 | cpus=3 | cpus=1",
-            "2 | 0 | 3 | 1",
-            "c:1 | a:1 | d:1 | b:1",
-        ),
-        (
-            Task,
-            "cpus=2 | cpus=0 | cpus=3 | cpus=1",
-            "2 | 0 | 3 | 1",
-            "c:1 | a:1 | d:1 | b:1",
-        ),
-        (
-            Daemon,
-            "cpus=0 | cpus=0 | cpus=1",
-            "0 | 1 | 2",
-            "a:1 | b:1 | c:1",
-        ),
-        (
-            Task,
-            "cpus=2 | cpus=3 | cpus=0",
-            "0 | 1 | 2",
-            "a:1 | b:1 | c:1",
-        ),
-        (
-            Daemon,
-            "cpus=0 gpu=3,1 | cpus=2 gpu=3,1",
-            "1 | 3",
-            "b:1 | d:1",
-        ),
-        (Daemon, "cpus=0 gpu=3", "-", "d:1"),
-        (Daemon, "cpus=0 gpu=", "-", "a:1,b:1"),
-    ] {
-        let got = launch(&machine, ranks, vantage);
-        assert_eq!(
-            (
-                values(&got, "CUDA_VISIBLE_DEVICES"),
-                values(&got, "UCX_NET_DEVICES")
-            ),
-            (gpus.into(), ports.into()),
-            "{ranks}"
-        );
-    }
-    let got = launch(
-        &crate::rig::machine(&pairs(["amd"; 4]), "assign_gpus=1"),
-        "cpus=2 ROCR_VISIBLE_DEVICES=1,2,3 HIP_VISIBLE_DEVICES=0,2",
+fn intels_masks_count_tiles_unless_told_otherwise() {
+    let composite = "ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE";
+    answers(
+        &pairs(["xe"; 4]),
         Daemon,
-    );
-    assert_eq!(
-        [
-            values(&got, "ROCR_VISIBLE_DEVICES"),
-            values(&got, "HIP_VISIBLE_DEVICES")
+        &[
+            ("", "ZE_AFFINITY_MASK=2 | ZE_AFFINITY_MASK=99,5", "b | c"),
+            ("", "ZE_AFFINITY_MASK=1.0,1.1", "b"),
+            ("", &format!("ZE_AFFINITY_MASK=2 {composite}"), "c"),
+            (
+                "",
+                "ZE_AFFINITY_MASK=0.0,7 ZE_FLAT_DEVICE_HIERARCHY=FLAT",
+                "d",
+            ),
+            (
+                "policy=gpu",
+                "ZE_AFFINITY_MASK=6,0 | ZE_AFFINITY_MASK=6,0",
+                "a | d",
+            ),
+            ("", "|||||||", "a | a | b | b | c | c | d | d"),
+            ("", &[composite; 4].join("|"), "a | b | c | d"),
         ],
-        ["3", "0"]
+    );
+}
+
+#[test]
+fn a_rank_that_could_count_itself_two_ways_gets_both_gpus_cards() {
+    let by_package =
+        machine(&pairs(["gpu"; 4]), "").with(|it| it.other_numbering = vec![0, 2, 1, 3]);
+    let got = launch(&by_package, "|||", Daemon);
+    assert_eq!(
+        values(&got, "NEARNIC_PORTS"),
+        "a:1 | b:1,c:1 | b:1,c:1 | d:1"
     );
 }

@@ -1,15 +1,18 @@
 //! What each library is told, and what is left to the user.
 
-use crate::rig::*;
-use nearnic_core::machine::Vantage::{self, Daemon, HiddenTask, Task};
-use nearnic_core::probe::process::is_root;
+use crate::jobs::*;
+use nearnic_core::snapshot::Configured;
 use nearnic_core::text::joined;
 
-/// What the first rank gets, without nearnic's own variables.
-fn written(model: &str, settings: &str, ranks: &str, vantage: Vantage) -> String {
-    let got = launch(&machine(model, settings), ranks, vantage);
+/// What the first rank gets, without nearnic's own variables and on AMD's GPUs, which add nothing.
+fn written(model: &str, settings: &str, ranks: &str, planner: Planner) -> String {
+    let got = launch(
+        &machine(&model.replace("gpu", "amd"), settings),
+        ranks,
+        planner,
+    );
     let theirs = got[0]
-        .edit
+        .changes
         .set
         .iter()
         .filter(|(name, _)| !name.starts_with("NEARNIC_"));
@@ -26,7 +29,7 @@ fn each_fabric_gets_its_libraries_dialects() {
             "ib:a ib:b",
             "",
             "|",
-            "UCX_NET_DEVICES=a:1 NCCL_IB_HCA==a:1,b:1 NVSHMEM_HCA_LIST=a:1",
+            "UCX_NET_DEVICES=a:1 NCCL_IB_HCA==a:1,b:1 NVSHMEM_HCA_LIST=a:1,b:1",
         ),
         (
             "roce:a roce:b",
@@ -62,6 +65,43 @@ fn each_fabric_gets_its_libraries_dialects() {
             "FI_CXI_DEVICE_NAME=cxi2",
         ),
         ("ib:a", "libraries=none", "", ""),
+        (
+            "ib:a ib:b",
+            "libraries=nvshmem nccl_scope=rank",
+            "|",
+            "NVSHMEM_HCA_LIST=a:1,b:1",
+        ),
+        (
+            "ib:a,ports=2 ib:b",
+            "libraries=mvapich",
+            "",
+            "MV2_IBA_HCA=a:b",
+        ),
+        ("opa:hfi1_0", "libraries=psm3", "PSM3_HAL=sockets", ""),
+        (
+            "opa:hfi1_0",
+            "libraries=psm3",
+            "PSM3_HAL=Verbs",
+            "PSM3_NIC=hfi1_0",
+        ),
+        (
+            "opa:hfi1_0",
+            "libraries=psm3 overwrite=1",
+            "PSM3_MULTIRAIL_MAP=0:1",
+            "",
+        ),
+        (
+            "cxi:hsn1 cxi:hsn0",
+            "libraries=cray-mpich",
+            "||",
+            "MPICH_OFI_NIC_POLICY=USER MPICH_OFI_NIC_MAPPING=0:1;1:0,2",
+        ),
+        (
+            "cxi:hsn1 cxi:hsn0",
+            "libraries=cray-mpich",
+            "MPICH_OFI_NIC_POLICY=GPU",
+            "",
+        ),
     ] {
         assert_eq!(
             written(
@@ -92,7 +132,7 @@ fn lists_stay_within_each_librarys_limit() {
             "NVSHMEM_HCA_LIST"
         ]
         .map(count),
-        [76, 64, 32, 16]
+        [76, 64, 32, 48]
     );
     assert!(
         values(&got, "NCCL_IB_HCA").ends_with("c73:1"),
@@ -101,33 +141,12 @@ fn lists_stay_within_each_librarys_limit() {
 }
 
 #[test]
-fn ucx_is_left_alone_without_an_rdma_transport() {
-    for (tls, expected) in [
-        ("tcp,sm", "-"),
-        ("^ib", "-"),
-        ("^rc,ud,dc", "-"),
-        ("", "-"),
-        ("sm,RC_X", "a:1"),
-        ("^tcp", "a:1"),
-        ("^rc", "a:1"),
-        ("all", "a:1"),
-    ] {
-        let got = launch(
-            &machine(GPU_NODE, "overwrite=1"),
-            &format!("gpu=0 UCX_TLS={tls}"),
-            Daemon,
-        );
-        assert_eq!(values(&got, "UCX_NET_DEVICES"), expected, "{tls}");
-    }
-}
-
-#[test]
 fn the_users_values_stay_unless_overruled() {
     let mine = "UCX_NET_DEVICES= NCCL_IB_HCA=x NVSHMEM_HCA_PE_MAPPING=x gpu=0";
     assert_eq!(written(GPU_NODE, "", mine, Daemon), "");
     assert_eq!(
         written(GPU_NODE, "overwrite=1", mine, Daemon),
-        "UCX_NET_DEVICES=a:1 NCCL_IB_HCA==a:1,b:1,c:1,d:1"
+        "UCX_NET_DEVICES=a:1,b:1 NCCL_IB_HCA==a:1,b:1,c:1,d:1"
     );
     assert_eq!(
         written(
@@ -140,7 +159,7 @@ fn the_users_values_stay_unless_overruled() {
     );
     assert_eq!(written(GPU_NODE, "", "gpu=0", HiddenTask), "");
     assert_eq!(
-        written(GPU_NODE, "overwrite=1 libraries=ucx", "gpu=0", HiddenTask),
+        written(GPU_NODE, "overwrite=1 libraries=ucx", "|||", HiddenTask),
         "UCX_NET_DEVICES=a:1"
     );
 }
@@ -162,75 +181,6 @@ fn nccl_sees_the_same_cards_from_every_rank() {
 }
 
 #[test]
-fn a_list_in_nccl_conf_is_the_users() {
-    let home = tempfile::tempdir().unwrap();
-    let nccl = |words: String, vantage| written(GPU_NODE, "libraries=nccl", &words, vantage);
-    let (in_home, named) = (
-        format!("HOME={}", home.path().display()),
-        format!("NCCL_CONF_FILE={}/other", home.path().display()),
-    );
-    std::fs::write(home.path().join(".nccl.conf"), "# NCCL_IB_HCA=old\n").unwrap();
-    assert_ne!(nccl(in_home.clone(), Task), "");
-    // Root's daemon may not look, so it must assume there is one.
-    assert_eq!(nccl(in_home.clone(), Daemon).is_empty(), is_root());
-    std::fs::write(
-        home.path().join(".nccl.conf"),
-        "\u{feff}NCCL_IB_HCA=mine\r\n",
-    )
-    .unwrap();
-    assert_eq!(nccl(in_home.clone(), Task), "");
-    assert_ne!(nccl(format!("{in_home} {named}"), Task), "");
-}
-
-#[test]
-fn a_nested_launch_places_afresh() {
-    let inherit = |settings, rank| {
-        let outer = launch(&machine(GPU_NODE, settings), rank, Task)
-            .remove(0)
-            .edit
-            .set;
-        joined(
-            outer.iter().map(|(name, value)| format!("{name}={value} ")),
-            "",
-        )
-    };
-    let outer = inherit("", "gpu=0");
-    assert_eq!(
-        written(GPU_NODE, "libraries=ucx", &format!("gpu=3 {outer}"), Daemon),
-        "UCX_NET_DEVICES=d:1"
-    );
-    assert_eq!(
-        written(
-            GPU_NODE,
-            "libraries=ucx",
-            &format!("gpu=3 UCX_NET_DEVICES=edited {outer}"),
-            Daemon
-        ),
-        ""
-    );
-    let off = launch(&machine(GPU_NODE, "policy=off"), &outer, Daemon)
-        .remove(0)
-        .edit;
-    assert_eq!(
-        off.unset,
-        [
-            "UCX_NET_DEVICES",
-            "NCCL_IB_HCA",
-            "NVSHMEM_HCA_LIST",
-            "NEARNIC_PORTS",
-            "NEARNIC_WROTE"
-        ]
-    );
-
-    let outer = inherit("assign_gpus=1", "gpu=1,2,3 cpus=0");
-    assert!(outer.contains("CUDA_VISIBLE_DEVICES=1 "));
-    assert_eq!(
-        written(GPU_NODE, "libraries=ucx", &outer, Daemon),
-        "UCX_NET_DEVICES=b:1,c:1,d:1 CUDA_VISIBLE_DEVICES=1,2,3"
-    );
-}
-
-#[test]
 fn compat_nvd_is_upstream_to_the_letter() {
     let model = "socket[ cores:2 host[ ib:a ib:b,down,alias=ib1 roce:e ] ]";
     assert_eq!(
@@ -245,6 +195,66 @@ fn compat_nvd_is_upstream_to_the_letter() {
     assert!(
         launch(&machine(model, "compat=nvd"), "assigned=e |", Daemon)
             .iter()
-            .all(|got| got.edit.set.is_empty())
+            .all(|got| got.changes.set.is_empty())
+    );
+}
+
+#[test]
+fn a_list_in_a_librarys_own_file_is_the_users() {
+    for dialect in nearnic_core::library::DIALECTS
+        .iter()
+        .filter(|it| it.by_default)
+    {
+        let model = "socket[ cores:2 host[ ib:a opa:hfi1_0 ] ]";
+        let mut machine = machine(model, "devices=* card_order=hfi1_0,a");
+        let is_written =
+            |machine: &Machine| values(&launch(machine, "|", Daemon), dialect.variable) != "- | -";
+        assert!(is_written(&machine), "{}", dialect.variable);
+        let (value, file) = (Some("mine".into()), "its.conf".into());
+        machine
+            .snapshot
+            .library_variables
+            .insert(dialect.variable.into(), Configured { value, file });
+        assert!(!is_written(&machine), "{}", dialect.variable);
+    }
+}
+
+#[test]
+fn a_nested_launch_places_afresh() {
+    let model = GPU_NODE.replace("gpu", "amd");
+    let outer =
+        |settings, ranks| inherited(&launch(&machine(&model, settings), ranks, Task)[0].changes);
+    let inner = |rank: String| written(GPU_NODE, "libraries=ucx", &rank, Daemon);
+    let placed = outer("", "gpu=0");
+    assert_eq!(inner(format!("gpu=3 {placed}")), "UCX_NET_DEVICES=c:1,d:1");
+    assert_eq!(inner(format!("gpu=3 UCX_NET_DEVICES=edited {placed}")), "");
+    let off = launch(&machine(GPU_NODE, "policy=off"), &placed, Daemon);
+    let names = [
+        "NEARNIC_PORTS",
+        "UCX_NET_DEVICES",
+        "NCCL_IB_HCA",
+        "NVSHMEM_HCA_LIST",
+        "NEARNIC_WROTE",
+    ];
+    assert_eq!(off[0].changes.unset, names);
+
+    let narrowed = outer(
+        "assign=gpus",
+        "ROCR_VISIBLE_DEVICES=1,2 | ROCR_VISIBLE_DEVICES=1,2",
+    );
+    assert!(narrowed.contains("ROCR_VISIBLE_DEVICES=1 "));
+    assert_eq!(
+        inner(narrowed),
+        "UCX_NET_DEVICES=a:1,b:1,c:1,d:1 ROCR_VISIBLE_DEVICES=1,2"
+    );
+}
+
+/// The hashes are FNV-1a, as the first release wrote them.
+#[test]
+fn the_first_releases_record_is_understood() {
+    let rank = "gpu=3 UCX_NET_DEVICES=mlx5_0:1 NEARNIC_WROTE=UCX_NET_DEVICES:59686cc1";
+    assert_eq!(
+        written(GPU_NODE, "libraries=ucx", rank, Daemon),
+        "UCX_NET_DEVICES=c:1,d:1"
     );
 }

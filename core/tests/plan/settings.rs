@@ -1,12 +1,34 @@
 //! Reading settings, and the manual's table of them.
 
-use nearnic_core::env::Vars;
-use nearnic_core::settings::{Given, Policy, Setting, Settings, TABLE};
+use nearnic_core::settings::{Layer, Layers, Policy, Setting, Settings, TABLE};
+use nearnic_core::vars::Vars;
 
 fn parse(variable: &str, value: &str) -> Result<Settings, String> {
-    let mut given = Given::default();
-    given.set_from(&Vars::from_entries(&[format!("{variable}={value}")]), true);
-    given.parse().map_err(|error| error.to_string())
+    let vars = Vars::from_entries(&[format!("{variable}={value}")]);
+    resolved(Layer::from_vars(&vars, true))
+}
+
+fn resolved(job: Layer) -> Result<Settings, String> {
+    let layers = Layers {
+        job,
+        ..Layers::default()
+    };
+    layers.resolve().map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_daemon_notices_a_change_in_any_variable_that_a_plan_reads() {
+    let settings = TABLE.iter().flat_map(Setting::variables);
+    let lists = nearnic_core::library::DIALECTS.iter().map(|it| it.variable);
+    let gpus = nearnic_core::request::visible::VARIABLES.iter().copied();
+    for name in settings.chain(lists).chain(gpus) {
+        let vars = Vars::from_entries(&[format!("{name}=1")]);
+        assert!(
+            vars.is_of(&[format!("{name}=1")]) && !vars.is_of(&[format!("{name}=2")]),
+            "{name}"
+        );
+    }
+    assert!(Vars::from_entries(&["PMIX_RANK=1"]).is_of(&["PMIX_RANK=2"]));
 }
 
 #[test]
@@ -91,14 +113,12 @@ fn values_are_read_as_people_type_them() {
             .card_order
     );
 
-    let mut given = Given::default();
-    given.set_from_parameter_file(
+    let layer = Layer::from_parameter_file(
+        "file".as_ref(),
         "# pnet_nearnic_report = 1\r\n pnet_nearnic_policy = cpu # why\r\nother = 1\r\n",
     );
     assert!(
-        given
-            .parse()
-            .is_ok_and(|settings| settings.policy == Policy::Cpu && !settings.report)
+        resolved(layer).is_ok_and(|settings| settings.policy == Policy::Cpu && !settings.report)
     );
 }
 
@@ -120,6 +140,15 @@ fn a_bad_value_is_named_with_what_is_valid() {
             r#"NEARNIC_POLICY="fast\u{1b}[2J" is not valid: use one of auto, gpu, cpu, round-robin, block, off"#,
         ),
         ("NEARNIC_OVERWRITE", "2", "use 0 or 1"),
+        (
+            "NEARNIC_ASSIGN",
+            "gpus,disks",
+            "use all, none, or any of gpus",
+        ),
+        ("NEARNIC_ENV", "A=0:0;1:1", r"and \; for a semicolon"),
+        ("NEARNIC_ENV", "A={cards", "a brace has no partner"),
+        ("NEARNIC_ENV", "NEARNIC_WROTE=x", "is nearnic's own"),
+        ("NEARNIC_DEVICES", "mlx5_[0-3", "is no name or glob"),
         ("NEARNIC_PORTS_PER_RANK", "0", "use a number from 1 to 1024"),
         (
             "MPI_IB_CARD_ORDER",
