@@ -1,6 +1,7 @@
 //! `settings::Given`, which is today's [`Layer`].
 
 use crate::settings::{Kind, Layer, Layers, SettingError, Settings, TABLE};
+use crate::text::joined;
 use crate::vars::Vars;
 use std::path::Path;
 
@@ -16,7 +17,8 @@ impl Layer {
     }
 
     pub fn set_from_parameter_file(&mut self, text: &str) {
-        let file = Self::from_parameter_file(Path::new(""), text);
+        let lines = text.lines().filter_map(|line| line.split('#').next());
+        let file = Self::from_parameter_file(Path::new(""), &joined(lines, "\n"));
         for setting in TABLE {
             if let Some(value) = file.get(setting) {
                 self.set(setting, &setting.parameter(), value);

@@ -77,7 +77,8 @@ impl Layer {
         layer
     }
 
-    /// Reads the `pnet_nearnic_NAME = VALUE` lines of one of PMIx's parameter files.
+    /// Reads the `pnet_nearnic_NAME = VALUE` lines of one of PMIx's parameter files, as PMIx
+    /// does: names are exact, and a trailing comment is part of the value.
     pub fn from_parameter_file(path: &Path, text: &str) -> Self {
         let mut layer = Self::default();
         for (line, number) in text.lines().zip(1..) {
@@ -85,9 +86,8 @@ impl Layer {
                 continue;
             };
             let name = parameter.trim().strip_prefix(PARAMETER_PREFIX);
-            if let Some(setting) = name.and_then(Setting::named) {
+            if let Some(setting) = TABLE.iter().find(|it| Some(it.name) == name) {
                 let origin = format!("{}:{number}: {}", path.display(), parameter.trim());
-                let value = value.split('#').next().unwrap_or_default();
                 layer.set(setting, &origin, value);
             }
         }

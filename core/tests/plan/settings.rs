@@ -115,7 +115,7 @@ fn values_are_read_as_people_type_them() {
 
     let layer = Layer::from_parameter_file(
         "file".as_ref(),
-        "# pnet_nearnic_report = 1\r\n pnet_nearnic_policy = cpu # why\r\nother = 1\r\n",
+        "# pnet_nearnic_report = 1\r\n pnet_nearnic_policy = cpu\r\nother = 1\r\n",
     );
     assert!(
         resolved(layer).is_ok_and(|settings| settings.policy == Policy::Cpu && !settings.report)
