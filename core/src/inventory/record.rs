@@ -1,7 +1,7 @@
 //! One node's record, as it travels to the head. docs/formats.md describes it.
 
 use crate::node::{Link, Node, PortState, Subnet};
-use crate::rails::{Rails, Verdict};
+use crate::rails::{Verdict, Verdicts};
 use crate::text::printable;
 use serde::{Deserialize, Serialize};
 
@@ -53,7 +53,7 @@ pub enum RecordError {
 
 impl Record {
     /// Describes `node`, whose rails are `rails`.
-    pub fn new(host: String, node: &Node, rails: &Rails) -> Self {
+    pub fn new(host: String, node: &Node, rails: &Verdicts) -> Self {
         // Found once for each GPU: asking for each card would take time quadratic in the cards.
         let best: Vec<_> = (node.gpus.iter().map(|gpu| &gpu.location))
             .map(|gpu| {
