@@ -75,7 +75,6 @@ enum Command {
 
 #[derive(Subcommand)]
 enum Probe {
-    Topology,
     Pmix { library: Option<PathBuf> },
     Mpi { library: Option<PathBuf> },
 }
@@ -140,7 +139,6 @@ fn run(command: Command) -> Outcome {
             output::print(&man::page(&Cli::command()).map_err(|error| error.to_string())?)
                 .map(|()| true)
         }
-        Command::Probe(Probe::Topology) => site::probe_topology(),
         Command::Probe(Probe::Pmix { library }) => doctor::pmix::probe(library.as_deref()),
         Command::Probe(Probe::Mpi { library }) => doctor::mpi_probe::probe(library.as_deref()),
     }

@@ -10,7 +10,8 @@ use crate::plan::{Plan, Share};
 use crate::request::visible::VisibleGpu;
 use crate::text::is_plain_name;
 
-/// UCX warns in every rank of a listed device that it lacks, and most builds lack the GPU-initiated.
+/// UCX warns in every rank of a listed device that it lacks. Most builds lack the GPU-initiated
+/// ones, and later releases pass over bridges.
 const WARNINGS: &str = "UCX_WARN_INVALID_CONFIG";
 /// However many cards there are, so many interfaces stay in the list.
 const LEAST_INTERFACES: usize = 8;
@@ -26,6 +27,7 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
     let room = ucx.limit - interfaces().take(LEAST_INTERFACES).count();
     let ports = ucx.usable(node, &share.wide_ports, room);
     let mut list = node.port_list(&ports);
+    list.reserve(128);
     let mut entries = ports.len();
 
     let gpus = match share.handed_out.as_slice() {
@@ -33,15 +35,16 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
         narrowed => narrowed,
     };
     for (ordinal, port) in gpu_initiated(plan, gpus, &ports).take(room - entries) {
-        list += &format!(",cuda{ordinal}-{}", node.port_name(port));
+        list.extend([",cuda", &ordinal.to_string(), "-", &node.port_name(port)]);
         entries += 1;
     }
-    let lists_gpus = entries > ports.len();
+    let mut bridges = plan.snapshot.interfaces.iter().filter(|it| it.bridge);
+    let may_lack_some = entries > ports.len() || bridges.next().is_some();
     for interface in interfaces().take(ucx.limit - entries) {
         list.extend([",", interface]);
     }
     changes.put(UCX, list);
-    if lists_gpus && plan.library_value(local_rank, WARNINGS).is_none() {
+    if may_lack_some && plan.library_value(local_rank, WARNINGS).is_none() {
         changes.put(WARNINGS, "n".into());
     }
 }
