@@ -87,15 +87,15 @@ impl Launcher {
     pub(super) fn judge(&self, all: &Installation, binds: bool, lacks: Lacking) -> Vec<Finding> {
         let launcher = self.path.display();
         if self.family == Family::Other {
-            let before = if self.path.ends_with("torchrun") {
-                "--no-python nearnic exec -- python SCRIPT"
+            let fix = if self.path.ends_with("torchrun") {
+                "start it with `PYTHON_EXEC=nearnic` in its environment"
             } else {
-                "nearnic exec -- PROGRAM"
+                "put `nearnic exec --` before the program on its command line"
             };
             return vec![Finding::note(
                 "launcher",
                 format!("{launcher} loads no plugin, so by itself it gives no rank a card"),
-                format!("end its command line with `{before}`"),
+                fix,
             )];
         }
         let mut findings = vec![self.cards(all, lacks)];
