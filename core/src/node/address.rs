@@ -13,6 +13,14 @@ pub struct PciAddress {
 }
 
 impl PciAddress {
+    /// Returns the address of function 0, which the functions of one adapter share.
+    pub(crate) fn slot(self) -> Self {
+        Self {
+            function: 0,
+            ..self
+        }
+    }
+
     /// Reads `0000:3b:00.1`; the domain may be wider than 16 bits, or absent.
     pub fn parse(text: &str) -> Option<Self> {
         let (rest, function) = text.trim().rsplit_once('.')?;
@@ -188,6 +196,10 @@ impl Gid {
 
     pub fn subnet(&self) -> Subnet {
         Subnet::of(self.value)
+    }
+
+    pub(crate) fn is_ipv4(&self) -> bool {
+        self.value.to_ipv4_mapped().is_some()
     }
 
     /// Ethernet ports make their first GID from the MAC address, with `ff:fe` in the middle.

@@ -54,7 +54,7 @@ const FABRIC: u16 = 0x0208;
 const OTHER_NETWORK: u16 = 0x0280;
 const SERIAL_INFINIBAND: u16 = 0x0c06;
 const ANY: RangeInclusive<u16> = 0..=u16::MAX;
-const MELLANOX: &[u16] = &[0x15b3, 0x10de];
+pub(super) const MELLANOX: &[u16] = &[0x15b3, 0x10de];
 const VERBS_CLASSES: &[u16] = &[ETHERNET, INFINIBAND, OTHER_NETWORK, SERIAL_INFINIBAND];
 
 const fn kind(
@@ -98,13 +98,18 @@ pub enum GpuVendor {
     Intel,
 }
 
-const GPU_VENDORS: &[(u16, GpuVendor)] = &[
-    (0x10de, GpuVendor::Nvidia),
-    (0x1002, GpuVendor::Amd),
-    (0x8086, GpuVendor::Intel),
-];
+/// The PCI class of a display adapter.
 pub const VGA: u16 = 0x0300;
-const GPU_CLASSES: &[u16] = &[VGA, 0x0302, 0x0380, 0x1200];
+const THREE_D: u16 = 0x0302;
+const OTHER_DISPLAY: u16 = 0x0380;
+const ACCELERATOR: u16 = 0x1200;
+/// Each vendor's classes. Intel's accelerators are FPGAs and NPUs.
+#[rustfmt::skip]
+const GPUS: &[(u16, &[u16], GpuVendor)] = &[
+    (0x10de, &[VGA, THREE_D, OTHER_DISPLAY, ACCELERATOR], GpuVendor::Nvidia),
+    (0x1002, &[VGA, THREE_D, OTHER_DISPLAY, ACCELERATOR], GpuVendor::Amd),
+    (0x8086, &[VGA, THREE_D, OTHER_DISPLAY], GpuVendor::Intel),
+];
 /// ATI's Rage XL and ES1000, the consoles of older servers.
 const CONSOLES: &[(u16, u16)] = &[(0x1002, 0x4752), (0x1002, 0x515e)];
 
@@ -134,6 +139,15 @@ impl PciId {
         self.card_kind()?.link
     }
 
+    /// Returns the link layer that the PCI class suggests, for a port that does not say.
+    pub(crate) fn usual_link(self) -> Option<Link> {
+        self.fixed_link().or(match self.class {
+            ETHERNET => Some(Link::Roce),
+            INFINIBAND => Some(Link::InfiniBand),
+            _ => None,
+        })
+    }
+
     pub fn maker(self) -> u16 {
         self.card_kind()
             .and_then(|kind| kind.vendors.first().copied())
@@ -155,12 +169,10 @@ impl PciId {
         1 + usize::from(self.vendor == 0x8086 && TWO_TILES.contains(&self.device))
     }
 
+    /// Returns whose GPU this is, if it is one.
     pub fn gpu_vendor(self) -> Option<GpuVendor> {
-        let is_gpu =
-            GPU_CLASSES.contains(&self.class) && !CONSOLES.contains(&(self.vendor, self.device));
-        GPU_VENDORS
-            .iter()
-            .find(|(vendor, _)| is_gpu && *vendor == self.vendor)
-            .map(|&(_, vendor)| vendor)
+        let &(_, classes, vendor) = GPUS.iter().find(|row| row.0 == self.vendor)?;
+        let is_console = CONSOLES.contains(&(self.vendor, self.device));
+        (classes.contains(&self.class) && !is_console).then_some(vendor)
     }
 }

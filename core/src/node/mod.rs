@@ -5,6 +5,7 @@ pub mod catalog;
 mod cpuset;
 mod distance;
 pub mod nccl_layout;
+pub(crate) mod products;
 mod stored;
 
 pub use address::{Gid, IpNetwork, PciAddress, RoceVersion, Subnet};
@@ -103,8 +104,7 @@ impl Node {
         self.cards
             .iter_mut()
             .for_each(|card| card.ports.sort_by_key(|port| port.number));
-        self.gpus
-            .sort_by_key(|gpu| (gpu.location.address, gpu.runtime_index));
+        self.gpus.sort_by_key(Gpu::order);
     }
 
     /// Returns the places of the cards and then the GPUs.
@@ -236,12 +236,18 @@ impl Card {
             Link::Roce if self.location.address.is_none() => {
                 Some("Ethernet with no PCI device behind it")
             }
+            Link::Roce if self.id.is_none() => Some("soft-RoCE serves only if devices names it"),
             _ => None,
         }
     }
 }
 
 impl Gpu {
+    /// Returns the key by which a node's GPUs are sorted.
+    pub(crate) fn order(&self) -> (Option<PciAddress>, Option<u32>) {
+        (self.location.address, self.runtime_index)
+    }
+
     /// A GPU known by PCI alone.
     pub fn new(vendor: GpuVendor, id: PciId, location: Location) -> Self {
         Self {
@@ -257,6 +263,17 @@ impl Gpu {
 }
 
 impl Port {
+    /// Returns a port of which nothing has been read.
+    pub(crate) fn unread(number: u32, link: Link) -> Self {
+        Self {
+            number,
+            state: PortState::Unrecorded,
+            link,
+            rate_mbps: None,
+            gids: Vec::new(),
+        }
+    }
+
     pub fn is_up(&self) -> bool {
         matches!(self.state, PortState::Active | PortState::Unrecorded)
     }
@@ -267,7 +284,7 @@ impl Port {
             let link_local = gid.subnet() == Subnet::LINK_LOCAL;
             (
                 gid.version == Some(RoceVersion::V1),
-                gid.value.to_ipv4_mapped().is_none(),
+                !gid.is_ipv4(),
                 link_local,
                 gid.index,
             )

@@ -1,295 +1,264 @@
-//! The live state of cards.
+//! Bringing the recorded cards up to date with sysfs.
+//!
+//! Each recorded card is matched to a device by its name and address, or by its address alone if it
+//! was renamed. A match shows that sysfs is about this node. Only then are unmatched cards taken
+//! for gone, and unmatched devices for new cards. A card that is gone stays in the snapshot with
+//! dead ports, so that no other takes its number or its role.
 
-use super::sysfs::{Sysfs, list, pci_id, read};
-use crate::node::*;
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use super::devices::{self, Device, Seat};
+use super::sysfs::{Sysfs, address_in};
+use super::{Depth, Hardware, health, ports};
+use crate::node::{Card, CpuSet, Link, Location, Node, PciAddress, PciId, Port, PortState};
+use crate::settings::Settings;
+use crate::snapshot::{CardDetails, PciSpeed, Snapshot};
+use crate::text::printable;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
-/// GID tables are long and mostly empty; containers see theirs after a gap.
-const MAX_GIDS: u32 = 256;
-const MAX_GID_GAP: u32 = 8;
-
-/// A device under `class/infiniband` or `class/cxi`.
-struct Found {
-    name: String,
-    folder: PathBuf,
-    /// Its PCI function, if it has one.
-    function: Option<(PciAddress, PathBuf)>,
-    slingshot: bool,
-}
-
-pub fn refresh(node: &mut Node, sysfs: &Sysfs) {
-    let mut found = find(sysfs);
-    let reader = Reader::new(sysfs);
-    let names: Vec<_> = node.cards.iter().map(|card| card.name.clone()).collect();
-    let mut confirmed = false;
-    for card in &mut node.cards {
-        let here = |found: &Found| {
-            found.function.as_ref().map(|function| function.0) == card.location.address
-        };
-        let named = found.iter().position(|found| {
-            found.name == card.name
-                && (here(found) || (found.function.is_none() && sysfs.is_chosen()))
-        });
-        let renamed = || {
-            let position = found
-                .iter()
-                .position(|found| here(found) && !names.contains(&found.name))?;
-            sysfs
-                .has_function(card.location.address, card.id)
-                .then_some(position)
-        };
-        if let Some(position) = named.or_else(renamed) {
-            reader.update(card, &found.remove(position));
-            confirmed |= card.location.address.is_some();
-        } else if sysfs.has_function(card.location.address, card.id)
-            && card.ports.iter().all(has_verbs)
-        {
-            // The function is there and its device is not: the driver has let go of it.
-            card.ports
-                .iter_mut()
-                .for_each(|port| port.state = PortState::Unreadable);
-        }
-    }
-    // hwloc misses cards that came later, and those whose PCI domain is wider than 16 bits.
-    if confirmed || (node.cards.is_empty() && (!sysfs.replayed || sysfs.is_chosen())) {
-        for found in found {
-            let card = reader.new_card(node, &found);
-            node.cards.extend(card);
-        }
-    }
-}
-
-fn has_verbs(port: &Port) -> bool {
-    port.link != Link::Slingshot
-}
-
-fn find(sysfs: &Sysfs) -> Vec<Found> {
-    let mut found = Vec::new();
-    for (class, slingshot) in [("class/infiniband", false), ("class/cxi", true)] {
-        let class = sysfs.path(class);
-        for name in list(&class) {
-            let folder = class.join(&name);
-            // A sub-function's parent is an auxiliary device, and the PCI function is above that.
-            let function = folder
-                .join("device")
-                .canonicalize()
-                .ok()
-                .and_then(|device| {
-                    let mut above = device.ancestors().take(2);
-                    above.find_map(|path| {
-                        Some((
-                            PciAddress::parse(path.file_name()?.to_str()?)?,
-                            path.to_owned(),
-                        ))
-                    })
-                });
-            found.push(Found {
-                name,
-                folder,
-                function,
-                slingshot,
-            });
-        }
-    }
-    found
-}
-
-struct Reader<'a> {
-    sysfs: &'a Sysfs,
+/// One look at the cards.
+pub(super) struct Reader<'a> {
+    pub sysfs: &'a Sysfs,
+    pub settings: &'a Settings,
+    pub depth: Depth,
+    hardware: &'a Hardware,
     /// Each card's `uverbsN`.
     uverbs: HashMap<String, String>,
 }
 
+pub(super) fn refresh(
+    snapshot: &mut Snapshot,
+    hardware: &Hardware,
+    sysfs: &Sysfs,
+    settings: &Settings,
+    depth: Depth,
+) {
+    let Snapshot { node, cards, .. } = snapshot;
+    let mut devices: Vec<_> = devices::list(sysfs).into_iter().map(Some).collect();
+    let is_emptied = devices.is_empty()
+        && !node.cards.is_empty()
+        && sysfs.is_chosen()
+        && sysfs.exists(&sysfs.path("class/infiniband"));
+    let matches = match_devices(node, &mut devices, sysfs);
+    let is_confirmed =
+        |(card, device): (&Card, &Option<_>)| device.is_some() && card.location.address.is_some();
+    let is_this_node =
+        !sysfs.replayed || is_emptied || node.cards.iter().zip(&matches).any(is_confirmed);
+    let reader = Reader::new(hardware, sysfs, settings, depth);
+
+    for (card, device) in node.cards.iter_mut().zip(matches) {
+        let mut details = cards.remove(&card.name).unwrap_or_default();
+        match device {
+            Some(device) => reader.update(card, &mut details, &device),
+            None => reader.miss(card, &mut details, is_this_node),
+        }
+        cards.insert(card.name.clone(), details);
+    }
+    // hwloc misses cards that came later, soft-RoCE, and PCI domains wider than 16 bits.
+    if is_this_node || (node.cards.is_empty() && sysfs.is_chosen()) {
+        let devices = devices.iter().flatten();
+        let added: Vec<_> = devices.filter_map(|new| reader.add(node, new)).collect();
+        // A name is one card's: one that is gone gives way to the card that took it.
+        let names: HashSet<_> = added.iter().map(|(card, _)| &card.name).collect();
+        node.cards.retain(|card| !names.contains(&card.name));
+        for (card, details) in added {
+            cards.insert(card.name.clone(), details);
+            node.cards.push(card);
+        }
+    }
+}
+
+/// Takes each recorded card's device out of `devices`.
+fn match_devices(
+    node: &Node,
+    devices: &mut [Option<Device>],
+    sysfs: &Sysfs,
+) -> Vec<Option<Device>> {
+    let names = devices.iter().flatten().map(|device| device.name.clone());
+    let by_name: HashMap<_, _> = names.zip(0..).collect();
+    let named = node.cards.iter().map(|card| {
+        devices[*by_name.get(&card.name)?].take_if(|device| match device.address() {
+            None => card.location.address.is_none() || sysfs.is_chosen(),
+            address => address == card.location.address,
+        })
+    });
+    let mut matches: Vec<_> = named.collect();
+
+    let mut by_address: HashMap<PciAddress, Vec<usize>> = HashMap::new();
+    for (index, device) in devices.iter().enumerate().rev() {
+        if let Some(address) = device.as_ref().and_then(Device::address) {
+            by_address.entry(address).or_default().push(index);
+        }
+    }
+    for (card, device) in node.cards.iter().zip(&mut matches) {
+        let address = card.location.address.filter(|_| device.is_none());
+        let renamed = address.and_then(|address| by_address.get_mut(&address)?.pop());
+        if let Some(index) = renamed.filter(|_| sysfs.has_function(address, card.id)) {
+            *device = devices[index].take();
+        }
+    }
+    matches
+}
+
 impl<'a> Reader<'a> {
-    fn new(sysfs: &'a Sysfs) -> Self {
+    fn new(hardware: &'a Hardware, sysfs: &'a Sysfs, settings: &'a Settings, depth: Depth) -> Self {
         let class = sysfs.path("class/infiniband_verbs");
-        let uverbs = list(&class)
-            .into_iter()
-            .filter_map(|name| Some((read(&class.join(&name).join("ibdev"))?, name)));
+        let names = sysfs.list(&class).into_iter();
+        let uverbs = names.filter_map(|name| {
+            let card = sysfs.read(&class.join(&name).join("ibdev"))?;
+            Some((card, name))
+        });
         Self {
             sysfs,
+            settings,
+            depth,
+            hardware,
             uverbs: uverbs.collect(),
         }
     }
 
-    fn new_card(&self, node: &Node, found: &Found) -> Option<Card> {
-        let function = found.function.as_ref();
-        let cpus = function
-            .and_then(|(_, path)| read(&path.join("local_cpulist"))?.parse::<CpuSet>().ok());
-        let regions = cpus
-            .map(|cpus| node.regions_around(cpus))
-            .unwrap_or_default();
+    /// Marks a recorded card for which the kernel has no device.
+    fn miss(&self, card: &mut Card, details: &mut CardDetails, is_this_node: bool) {
+        let Some(address) = card.location.address else {
+            return;
+        };
+        details.gone = is_this_node && self.sysfs.has_lost(address);
+        // If the function is there and its device is not, the driver has let go of it.
+        let has_verbs = card.ports.iter().all(|port| port.link != Link::Slingshot);
+        if details.gone || (has_verbs && self.sysfs.has_function(Some(address), card.id)) {
+            mark_unreadable(card);
+        }
+    }
+
+    /// Makes a card of a device that hwloc did not list, if the catalogue takes it for one.
+    fn add(&self, node: &Node, device: &Device) -> Option<(Card, CardDetails)> {
         let mut card = Card {
-            name: found.name.clone(),
+            name: device.name.clone(),
             aliases: Vec::new(),
-            id: function.and_then(|(_, path)| pci_id(path)),
-            location: Location {
-                address: function.map(|function| function.0),
-                bridges: Vec::new(),
-                regions,
-            },
+            id: None,
+            location: Location::default(),
             pci_mbps: None,
             ports: Vec::new(),
             virtual_function: false,
             openable: true,
         };
-        self.update(&mut card, found);
-        (!card.ports.is_empty()).then_some(card)
+        let mut details = CardDetails::default();
+        if let Some((address, function)) = device.function() {
+            card.id = self.sysfs.pci_id(function);
+            card.id?.card_kind()?;
+            card.location = self.locate(node, address, function);
+            let half = |file| Some(self.sysfs.hex(&function.join(file))? as u16);
+            details.subsystem = half("subsystem_vendor").zip(half("subsystem_device"));
+        } else if let Seat::Interface(interface, address) = &device.seat {
+            card.aliases.push(interface.clone());
+            if let Some(address) = *address {
+                card.location = self.locate(node, address, &self.sysfs.pci_function(address));
+            }
+        }
+        self.update(&mut card, &mut details, device);
+        if card.ports.is_empty() && !self.is_wanted(&card) {
+            // It is listed, so that a message can name it, with a port that stands for its own.
+            let link = card.id.and_then(PciId::usual_link).unwrap_or(Link::Roce);
+            card.ports.push(Port::unread(1, link));
+        }
+        (!card.ports.is_empty()).then_some((card, details))
     }
 
-    fn update(&self, card: &mut Card, found: &Found) {
-        if card.name != found.name {
-            card.aliases
-                .push(std::mem::replace(&mut card.name, found.name.clone()));
+    fn locate(&self, node: &Node, address: PciAddress, function: &Path) -> Location {
+        let known = |address| self.hardware.functions.get(&address).cloned();
+        let by_cpus = || {
+            let list = self.sysfs.read(&function.join("local_cpulist"))?;
+            let regions = node.regions_around(list.parse::<CpuSet>().ok()?);
+            Some(Location {
+                regions,
+                ..Location::default()
+            })
+        };
+        let beside = known(address)
+            .or_else(|| known(self.physical_function(function)??))
+            .or_else(by_cpus);
+        Location {
+            address: Some(address),
+            ..beside.unwrap_or_default()
         }
-        let device = found.folder.join("device");
-        card.virtual_function |= device.join("physfn").symlink_metadata().is_ok();
-        card.pci_mbps = pci_mbps(&device).or(card.pci_mbps);
-        if found.slingshot {
-            card.openable = self.sysfs.can_open(&card.name) != Some(false);
-            card.ports = vec![slingshot_port(&device)];
+    }
+
+    /// Returns, for a virtual function only, the physical one's address if that can be told.
+    fn physical_function(&self, function: &Path) -> Option<Option<PciAddress>> {
+        let link = function.join("physfn");
+        self.sysfs.checked(&link, link.symlink_metadata())?;
+        let target = self.sysfs.checked(&link, link.read_link());
+        Some(target.and_then(|target| address_in(&target)))
+    }
+
+    fn is_wanted(&self, card: &Card) -> bool {
+        is_wanted(card, self.settings, self.depth)
+    }
+
+    fn update(&self, card: &mut Card, details: &mut CardDetails, device: &Device) {
+        if card.name != device.name {
+            let old = std::mem::replace(&mut card.name, device.name.clone());
+            card.aliases.push(old);
+        }
+        if !self.is_wanted(card) {
             return;
         }
-        let uverbs = self
-            .uverbs
-            .get(&card.name)
-            .cloned()
-            .or_else(|| list(&device.join("infiniband_verbs")).pop());
-        card.openable = uverbs.and_then(|name| self.sysfs.can_open(&format!("infiniband/{name}")))
-            != Some(false);
-        let fixed_link = match read(&found.folder.join("node_type"))
-            .as_deref()
-            .and_then(|text| text.get(..2))
-        {
-            Some("4:") => Some(Link::Iwarp),
-            Some("5:" | "6:") => Some(Link::Usnic),
-            _ => card.id.and_then(PciId::fixed_link),
-        };
-        let folder = found.folder.join("ports");
-        let ports = list(&folder).into_iter().filter_map(|name| {
-            let number = name.parse().ok()?;
-            let recorded = card.ports.iter().find(|port| port.number == number);
-            Some(self.port(&folder.join(name), number, fixed_link, recorded))
-        });
-        let ports: Vec<_> = ports.collect();
-        if ports.is_empty() {
-            card.ports
-                .iter_mut()
-                .for_each(|port| port.state = PortState::Unreadable);
-        } else {
-            card.ports = ports;
-        }
-    }
-
-    fn port(
-        &self,
-        folder: &Path,
-        number: u32,
-        fixed_link: Option<Link>,
-        recorded: Option<&Port>,
-    ) -> Port {
-        let link =
-            fixed_link.unwrap_or_else(|| match read(&folder.join("link_layer")).as_deref() {
-                Some("InfiniBand") => Link::InfiniBand,
-                Some("Ethernet") => Link::Roce,
-                _ => recorded.map_or(Link::InfiniBand, |port| port.link),
+        if let Some((address, function)) = device.function() {
+            let physical = match device.seat {
+                Seat::SubFunction(..) => Some(Some(address)),
+                _ => self.physical_function(function),
+            };
+            card.virtual_function |= physical.is_some();
+            details.physical_function = physical.flatten().map(|address| {
+                let id = self.sysfs.pci_id(&self.sysfs.pci_function(address));
+                (address, id)
             });
-        let state = read(&folder.join("state"))
-            .map_or(PortState::Unreadable, |text| PortState::parse(&text));
-        let rate =
-            read(&folder.join("rate")).and_then(|text| Some(leading_number(&text)? * 1000.0));
-        let rate = if link == Link::Roce {
-            self.bond_mbps(folder).or(rate)
-        } else {
-            rate
+            let trained = || self.sysfs.pci_speed(function, "current");
+            card.pci_mbps = card.pci_mbps.or_else(|| trained().map(PciSpeed::mbps));
+        }
+        let product = details.physical_function.map_or(card.id, |(_, id)| id);
+        if self.depth == Depth::Full || product.is_some_and(PciId::has_known_boards) {
+            let board = self.sysfs.read(&device.folder.join("board_id"));
+            details.board = board.as_deref().map(printable);
+        }
+        details.device_file = self.device_file(device);
+        details.lacks_verbs = details.device_file.is_none() && !self.uverbs.is_empty();
+        ask_access(card, details, self.sysfs);
+        ports::read(self, card, details, device);
+        if self.depth == Depth::Full {
+            health::read_card(self.sysfs, card, details, device);
+        }
+    }
+
+    fn device_file(&self, device: &Device) -> Option<String> {
+        if device.slingshot {
+            return Some(device.name.clone());
+        }
+        let beside = || {
+            let folder = device.folder.join("device/infiniband_verbs");
+            self.sysfs.list(&folder).into_iter().find(|name| {
+                let owner = self.sysfs.read(&folder.join(name).join("ibdev"));
+                owner.is_none_or(|owner| owner == device.name)
+            })
         };
-        let gids = Some(gids(folder, link))
-            .filter(|gids| !gids.is_empty())
-            .or(recorded.map(|port| port.gids.clone()));
-        Port {
-            number,
-            state,
-            link,
-            rate_mbps: rate.map(|rate| rate as u32),
-            gids: gids.unwrap_or_default(),
-        }
-    }
-
-    /// A bonded port reports the rate of one member; its interface knows the sum.
-    fn bond_mbps(&self, port: &Path) -> Option<f64> {
-        let interface = self
-            .sysfs
-            .path("class/net")
-            .join(read(&port.join("gid_attrs/ndevs/0"))?);
-        interface
-            .join("bonding")
-            .is_dir()
-            .then(|| leading_number(&read(&interface.join("speed"))?))?
+        let uverbs = self.uverbs.get(&device.name).cloned().or_else(beside)?;
+        Some(format!("infiniband/{uverbs}"))
     }
 }
 
-fn gids(port: &Path, link: Link) -> Vec<Gid> {
-    let mut gids: Vec<Gid> = Vec::new();
-    for index in 0..if link == Link::Roce { MAX_GIDS } else { 1 } {
-        if index > gids.last().map_or(0, |gid| gid.index) + MAX_GID_GAP {
-            break;
-        }
-        if let Some(gid) =
-            read(&port.join(format!("gids/{index}"))).and_then(|text| Gid::parse(index, &text))
-        {
-            let kind = (link == Link::Roce)
-                .then(|| read(&port.join(format!("gid_attrs/types/{index}"))))
-                .flatten();
-            let version = kind.map(|kind| {
-                if kind.ends_with("v2") {
-                    RoceVersion::V2
-                } else {
-                    RoceVersion::V1
-                }
-            });
-            gids.push(Gid { version, ..gid });
-        }
+/// Tells whether a card is to be read: a launch has no use for one that `devices` leaves out.
+pub(super) fn is_wanted(card: &Card, settings: &Settings, depth: Depth) -> bool {
+    let filter = settings.devices.as_ref();
+    depth == Depth::Full || filter.is_none_or(|filter| filter.may_admit(card))
+}
+
+/// Notes whether this process may open the card.
+pub(super) fn ask_access(card: &mut Card, details: &CardDetails, sysfs: &Sysfs) {
+    let file = details.device_file.as_deref();
+    card.openable = file.and_then(|file| sysfs.can_open(file)) != Some(false);
+}
+
+pub(super) fn mark_unreadable(card: &mut Card) {
+    for port in &mut card.ports {
+        port.state = PortState::Unreadable;
     }
-    gids
-}
-
-/// Slingshot has no verbs port, so its network interface speaks for the link.
-fn slingshot_port(device: &Path) -> Port {
-    let interfaces = device.join("net");
-    let operstate = list(&interfaces)
-        .first()
-        .and_then(|name| read(&interfaces.join(name).join("operstate")));
-    let state = match operstate.as_deref() {
-        Some("up") => PortState::Active,
-        Some("down" | "lowerlayerdown") => PortState::Down,
-        _ => PortState::Unrecorded,
-    };
-    Port {
-        number: 1,
-        state,
-        link: Link::Slingshot,
-        rate_mbps: None,
-        gids: Vec::new(),
-    }
-}
-
-fn pci_mbps(function: &Path) -> Option<u32> {
-    let transfers = leading_number(&read(&function.join("current_link_speed"))?)?;
-    let lanes = leading_number(&read(&function.join("current_link_width"))?)?;
-    let encoding = if transfers < 8.0 {
-        8.0 / 10.0
-    } else {
-        128.0 / 130.0
-    };
-    Some((transfers * encoding * lanes * 1000.0) as u32)
-}
-
-/// The positive number that starts `200 Gb/sec (4X HDR)`.
-fn leading_number(text: &str) -> Option<f64> {
-    text.split_whitespace()
-        .next()?
-        .parse()
-        .ok()
-        .filter(|number| (1.0..1e7).contains(number))
 }

@@ -11,6 +11,8 @@ pub struct Hardware {
     pub(super) recorded: Snapshot,
     /// Where each network function is, so that an RDMA device that appears on one has a place.
     pub(super) functions: BTreeMap<PciAddress, Location>,
+    #[serde(skip)]
+    pub(super) vpd: super::vpd::Cache,
 }
 
 impl Hardware {

@@ -11,23 +11,27 @@
 //! sets a deadline.
 
 mod cards;
+mod devices;
 pub mod files;
 mod gpus;
 mod hardware;
+mod health;
 pub mod hwloc;
 mod layout;
 mod library_files;
 #[doc(hidden)]
 pub mod nccl_conf;
+mod network;
+mod ports;
 pub mod process;
 mod released;
 mod sysfs;
+mod vpd;
 
 pub use hardware::Hardware;
 #[doc(hidden)]
-pub use sysfs::Sysfs;
+pub use {released::refresh, sysfs::Sysfs};
 
-use crate::node::Node;
 use crate::settings::{CONFIG, Layer, SITE_FILE, Settings, SiteFileError};
 use crate::snapshot::Snapshot;
 use crate::text::quoted;
@@ -114,13 +118,31 @@ pub fn look(
     if settings.is_off() && depth == Depth::Launch {
         return Ok(snapshot);
     }
-    refresh(
-        &mut snapshot.node,
-        &Sysfs::new(&settings.sysfs_root, hardware.is_replayed()),
-    );
+    let sysfs = Sysfs::new(&settings.sysfs_root, hardware.is_replayed());
+    read_devices(&mut snapshot, hardware, &sysfs, settings, depth);
+    if depth == Depth::Full {
+        health::read_node(&mut snapshot, &sysfs);
+    }
+    sysfs.outcome()?;
+    if depth == Depth::Full || !snapshot.node.cards.is_empty() {
+        network::read(&mut snapshot)?;
+    }
     library_files::read(&mut snapshot, settings, true, None)?;
     layout::apply(&mut snapshot, settings, None)?;
     Ok(snapshot)
+}
+
+fn read_devices(
+    snapshot: &mut Snapshot,
+    hardware: &Hardware,
+    sysfs: &Sysfs,
+    settings: &Settings,
+    depth: Depth,
+) {
+    cards::refresh(snapshot, hardware, sysfs, settings, depth);
+    gpus::refresh(snapshot, sysfs, depth);
+    snapshot.node.sort();
+    vpd::read(snapshot, &hardware.vpd, sysfs, settings, depth);
 }
 
 /// Adds what is a job's or a task's own: the libraries' files that its environment leads to and,
@@ -135,6 +157,16 @@ pub fn add_own(
 ) -> Result<(), ProbeError> {
     if settings.is_off() && !snapshot.full_depth {
         return Ok(());
+    }
+    if whose == Whose::Task {
+        let sysfs = Sysfs::new(&settings.sysfs_root, snapshot.replayed);
+        for card in &mut snapshot.node.cards {
+            if let Some(details) = snapshot.cards.get(&card.name) {
+                cards::ask_access(card, details, &sysfs);
+            }
+        }
+        gpus::ask_access(snapshot, &sysfs);
+        sysfs.outcome()?;
     }
     let paths = JobPaths::new(job, whose);
     // A task may be in a container, whose /etc is the one that its libraries read.
@@ -167,11 +199,4 @@ pub fn site_file() -> Result<Layer, ProbeError> {
         Err(_) if path == Path::new("/dev/null") => Ok(Layer::default()),
         Err(error) => Err(ProbeError::unreadable(&path, &error)),
     }
-}
-
-#[doc(hidden)]
-pub fn refresh(node: &mut Node, sysfs: &Sysfs) {
-    cards::refresh(node, sysfs);
-    gpus::refresh(node, sysfs);
-    node.sort();
 }

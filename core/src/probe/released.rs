@@ -1,7 +1,9 @@
 //! The first release's ways to read a node, as thin adapters over today's.
 
-use super::hwloc;
+use super::{Depth, Hardware, Sysfs, hwloc};
 use crate::node::Node;
+use crate::settings::Settings;
+use crate::snapshot::Snapshot;
 use hwlocality::object::TopologyObject;
 
 pub fn discover() -> Result<Node, String> {
@@ -16,4 +18,11 @@ pub fn replay(xml: &str) -> Result<Node, String> {
 
 pub fn read(root: &TopologyObject) -> Node {
     hwloc::hardware(root).recorded.node
+}
+
+pub fn refresh(node: &mut Node, sysfs: &Sysfs) {
+    let mut snapshot = Snapshot::from(std::mem::take(node));
+    let (hardware, settings) = (Hardware::default(), Settings::default());
+    super::read_devices(&mut snapshot, &hardware, sysfs, &settings, Depth::Launch);
+    *node = snapshot.node;
 }

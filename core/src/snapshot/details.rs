@@ -153,6 +153,6 @@ pub struct AbsentGpu {
 pub struct DataDirect {
     /// The function's own address.
     pub address: PciAddress,
-    /// The address of the GPU beside it, unless that is missing.
-    pub gpu: Option<PciAddress>,
+    /// The address of the GPU beside it.
+    pub gpu: PciAddress,
 }

@@ -15,7 +15,8 @@ pub use details::{
 };
 pub use network::{Interface, Route};
 
-use crate::node::{CpuSet, Location, Node, PortId, Region};
+use crate::node::products::Role;
+use crate::node::{CpuSet, Location, Node, PciId, PortId, Region};
 use crate::text::quoted;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -121,6 +122,22 @@ impl Snapshot {
     pub fn gpu(&self, gpu: usize) -> &GpuDetails {
         static UNKNOWN: GpuDetails = GpuDetails::UNKNOWN;
         self.gpus.get(gpu).unwrap_or(&UNKNOWN)
+    }
+
+    /// Returns a card's PCI id or, for a virtual function, that of the physical one if it is known.
+    pub(crate) fn product(&self, card: usize) -> Option<PciId> {
+        let physical = self.card(card).physical_function;
+        physical.and_then(|(_, id)| id).or(self.node.cards[card].id)
+    }
+
+    /// Returns what a card is for, where its ids or its VPD say so.
+    pub(crate) fn role(&self, card: usize) -> Option<Role> {
+        let details = self.card(card);
+        if details.manages_nvlink {
+            return Some(Role::NvlinkManagement);
+        }
+        let product = self.product(card)?;
+        product.role(details.board.as_deref(), details.subsystem)
     }
 
     /// Returns what the library's own files give `variable`, if they set it or may.

@@ -1,0 +1,82 @@
+//! The products whose ids say what they are for. A new board is one row.
+
+use super::PciId;
+use super::catalog::MELLANOX;
+
+/// What a card is for, where its identity says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// It manages a GPU board's NVLink switches, and its ports lead nowhere else.
+    NvlinkManagement,
+    /// It is a DPU, which serves storage and the front end.
+    Dpu,
+    /// It is a BlueField that is built to be a rail.
+    SuperNic,
+    /// It is a BlueField on a board that may be either.
+    DpuOrSuperNic,
+}
+
+/// What tells one board from others with the same chip.
+enum Mark {
+    Board(&'static str),
+    Subsystem(u16, u16),
+    None,
+}
+
+const CONNECTX_7: u16 = 0x1021;
+const BLUEFIELD_3: u16 = 0xa2dc;
+/// ConnectX-8 and ConnectX-9.
+const DATA_DIRECT_CARDS: &[u16] = &[0x1023, 0x1025];
+/// The vendor and device of a card's second function, on a GPU's switch.
+pub(crate) const DATA_DIRECT_FUNCTION: (u16, u16) = (0x15b3, 0x2100);
+/// The GPUs whose cards are known not to be in their order: GB300's.
+const CROSSWISE_GPUS: &[(u16, u16)] = &[(0x10de, 0x31c2)];
+
+/// Mellanox's devices, by the first row that matches.
+#[rustfmt::skip]
+const ROLES: &[(u16, Mark, Role)] = &[
+    (CONNECTX_7, Mark::Subsystem(0x15b3, 0x0087), Role::NvlinkManagement), // HGX B200
+    (CONNECTX_7, Mark::Board("MT_0000001121"), Role::NvlinkManagement),    // HGX B200
+    (CONNECTX_7, Mark::Board("NVD0000000079"), Role::NvlinkManagement),    // HGX B300
+    (BLUEFIELD_3, Mark::Board("MT_0000001069"), Role::SuperNic),
+    (BLUEFIELD_3, Mark::Board("MT_0000000884"), Role::Dpu),
+    (BLUEFIELD_3, Mark::Board("MT_0000001188"), Role::Dpu),
+    (BLUEFIELD_3, Mark::None, Role::DpuOrSuperNic),
+    (0xa2d6, Mark::None, Role::DpuOrSuperNic), // BlueField-2
+    (0xa2df, Mark::None, Role::Dpu),           // BlueField-4
+];
+
+impl PciId {
+    fn roles(self) -> impl Iterator<Item = &'static (u16, Mark, Role)> {
+        let is_mellanox = MELLANOX.contains(&self.vendor);
+        ROLES
+            .iter()
+            .filter(move |row| is_mellanox && row.0 == self.device)
+    }
+
+    pub(crate) fn role(self, board: Option<&str>, subsystem: Option<(u16, u16)>) -> Option<Role> {
+        let row = self.roles().find(|(_, mark, _)| match *mark {
+            Mark::Board(id) => board == Some(id),
+            Mark::Subsystem(vendor, device) => subsystem == Some((vendor, device)),
+            Mark::None => true,
+        });
+        row.map(|row| row.2)
+    }
+
+    /// Tells whether the board's id can change the role, and so is worth a read.
+    pub(crate) fn has_known_boards(self) -> bool {
+        self.roles().any(|row| matches!(row.1, Mark::Board(_)))
+    }
+
+    pub(crate) fn may_manage_nvlink(self) -> bool {
+        self.roles().any(|row| row.2 == Role::NvlinkManagement)
+    }
+
+    pub(crate) fn has_data_direct(self) -> bool {
+        MELLANOX.contains(&self.vendor) && DATA_DIRECT_CARDS.contains(&self.device)
+    }
+
+    pub(crate) fn is_wired_crosswise(self) -> bool {
+        CROSSWISE_GPUS.contains(&(self.vendor, self.device))
+    }
+}

@@ -1,0 +1,85 @@
+//! Listing the RDMA devices that the kernel has now, and the PCI function behind each.
+
+use super::sysfs::{Sysfs, address_in};
+use crate::node::PciAddress;
+use std::path::PathBuf;
+
+/// A device under `class/infiniband` or `class/cxi`.
+pub(super) struct Device {
+    pub name: String,
+    pub folder: PathBuf,
+    pub slingshot: bool,
+    pub seat: Seat,
+}
+
+/// What a device hangs on.
+pub(super) enum Seat {
+    /// A PCI function, whose folder this is.
+    Function(PciAddress, PathBuf),
+    /// A sub-function, which shares a PCI function with other devices.
+    SubFunction(PciAddress, PathBuf),
+    /// A network interface, as soft-RoCE does, and the PCI function behind that.
+    Interface(String, Option<PciAddress>),
+    Unknown,
+}
+
+impl Device {
+    /// Returns the address and the folder of its own PCI function.
+    pub fn function(&self) -> Option<(PciAddress, &PathBuf)> {
+        match &self.seat {
+            Seat::Function(address, folder) | Seat::SubFunction(address, folder) => {
+                Some((*address, folder))
+            }
+            Seat::Interface(..) | Seat::Unknown => None,
+        }
+    }
+
+    pub fn address(&self) -> Option<PciAddress> {
+        self.function().map(|(address, _)| address)
+    }
+}
+
+pub(super) fn list(sysfs: &Sysfs) -> Vec<Device> {
+    let mut devices = Vec::new();
+    for (class, slingshot) in [("class/infiniband", false), ("class/cxi", true)] {
+        let class = sysfs.path(class);
+        for name in sysfs.list(&class) {
+            let folder = class.join(&name);
+            let seat = on_pci(sysfs, folder.join("device")).or_else(|| {
+                let interface = sysfs.read_optional(&folder.join("parent"))?;
+                let behind = sysfs.path(&format!("class/net/{interface}/device"));
+                let address = match on_pci(sysfs, behind) {
+                    Some(Seat::Function(address, _) | Seat::SubFunction(address, _)) => {
+                        Some(address)
+                    }
+                    _ => None,
+                };
+                Some(Seat::Interface(interface, address))
+            });
+            devices.push(Device {
+                name,
+                folder,
+                slingshot,
+                seat: seat.unwrap_or(Seat::Unknown),
+            });
+        }
+    }
+    devices
+}
+
+/// Follows a `device` link. An auxiliary or virtio device may stand between it and the function.
+fn on_pci(sysfs: &Sysfs, link: PathBuf) -> Option<Seat> {
+    let target = sysfs.checked(&link, link.read_link())?;
+    if let Some(address) = address_in(&target) {
+        return Some(Seat::Function(address, link));
+    }
+    let between = sysfs.checked(&link, link.canonicalize())?;
+    let folder = between.parent()?;
+    let is_sub_function = between.file_name()?.to_string_lossy().contains(".sf.");
+    let seat = if is_sub_function {
+        Seat::SubFunction
+    } else {
+        Seat::Function
+    };
+    Some(seat(address_in(folder)?, folder.into()))
+}
