@@ -291,6 +291,13 @@ impl Port {
         })
     }
 
+    /// Tells whether an Ethernet port has an address that is more than link-local.
+    pub(crate) fn is_routable(&self) -> bool {
+        self.gids
+            .iter()
+            .any(|gid| gid.subnet() != Subnet::LINK_LOCAL)
+    }
+
     pub fn subnet(&self) -> Option<Subnet> {
         let gid = if self.link == Link::Roce {
             self.best_gid()

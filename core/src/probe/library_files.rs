@@ -167,6 +167,12 @@ pub(super) fn is_written(settings: &Settings, library: &str) -> bool {
     dialects.any(|dialect| dialect.library == library && settings.libraries.wants(dialect))
 }
 
+/// Tells for each library whether a launch reads its files.
+pub(super) fn wanted(settings: &Settings) -> impl Iterator<Item = bool> {
+    let is_wanted = |library: &Library| library.names.iter().any(|name| is_written(settings, name));
+    LIBRARIES.iter().map(is_wanted)
+}
+
 /// Lays the system's files, a job's, or both, over what the snapshot has.
 pub(super) fn read(
     snapshot: &mut Snapshot,
@@ -174,8 +180,7 @@ pub(super) fn read(
     with_system: bool,
     job: Option<&JobPaths>,
 ) -> Result<(), ProbeError> {
-    for library in LIBRARIES {
-        let is_wanted = library.names.iter().any(|name| is_written(settings, name));
+    for (library, is_wanted) in LIBRARIES.iter().zip(wanted(settings)) {
         if !snapshot.full_depth && (!is_wanted || snapshot.node.cards.is_empty()) {
             continue;
         }

@@ -174,6 +174,18 @@ pub fn add_own(
     layout::apply(snapshot, settings, Some(&paths))
 }
 
+/// Tells whether [`look`] and [`add_own`] read the same under both settings, so that one look serves
+/// both.
+pub fn same_look(one: &Settings, other: &Settings) -> bool {
+    let devices = |settings: &Settings| settings.devices.as_ref().map(|filter| filter.text.clone());
+    one.is_off() == other.is_off()
+        && one.sysfs_root == other.sysfs_root
+        && one.nccl_topo_file == other.nccl_topo_file
+        && one.subnet.is_some() == other.subnet.is_some()
+        && devices(one) == devices(other)
+        && library_files::wanted(one).eq(library_files::wanted(other))
+}
+
 /// Tells whether a job could get a card here, so that a plugin knows whether to open. It reads
 /// nothing, unless `devices` names cards that hwloc may not list, such as soft-RoCE's.
 pub fn has_fabric(hardware: &Hardware, settings: &Settings) -> bool {

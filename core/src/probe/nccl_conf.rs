@@ -21,9 +21,9 @@ impl NcclConf {
             let text = read_text(path, LIMIT).unwrap_or_default();
             for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
                 match name.trim() {
-                    "NCCL_IB_HCA" => drop(conf.hca_set_in.get_or_insert_with(|| path.into())),
+                    "NCCL_IB_HCA" => _ = conf.hca_set_in.get_or_insert_with(|| path.into()),
                     "NCCL_TOPO_FILE" => {
-                        drop(conf.topo_file.get_or_insert_with(|| value.trim().into()))
+                        conf.topo_file.get_or_insert_with(|| value.trim().into());
                     }
                     _ => {}
                 }

@@ -1,0 +1,176 @@
+//! Choosing the best fabric, and the fastest ports within it.
+//!
+//! Like is compared with like: link rates with link rates, or else PCI links with PCI links. A port
+//! that is down reports a token rate, so it counts as fast as the live ports of its kind, and so does
+//! one whose rate cannot be read.
+
+use super::steps::Choice;
+use super::{Verdict, cards_of, nearest};
+use crate::node::{self, Link, Node, PciAddress, PortId};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+type Speeds = BTreeMap<PortId, u64>;
+
+pub(super) fn keep_best_fabric_and_speed(choice: &mut Choice) {
+    keep_best_fabric(choice);
+    drop_slower(choice);
+}
+
+/// A fabric is one maker's cards with one link layer.
+fn keep_best_fabric(choice: &mut Choice) {
+    let node = choice.node;
+    let fabric_of = |port: PortId| {
+        let card = &node.cards[port.card];
+        let is_unplaced = card.location.address.is_none();
+        (
+            is_unplaced,
+            node.port(port).link,
+            card.id.map(|id| id.maker()),
+        )
+    };
+    let mut fabrics: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for &port in &choice.left {
+        fabrics.entry(fabric_of(port)).or_default().push(port);
+    }
+    if fabrics.len() < 2 {
+        return;
+    }
+    let gpus = choice.gpu_places();
+    let served = |ports: &[PortId]| {
+        let ties = nearest::ties(node, &cards_of(ports), gpus.iter().copied());
+        ties.iter().filter(|tie| tie.is_on_switch()).count()
+    };
+    let mut native = fabrics.iter().filter(|(fabric, _)| fabric.1 != Link::Roce);
+    let native_serves = native.any(|(_, ports)| served(ports) > 0);
+    let by_rate = all_have_rates(node, fabrics.values());
+    // The first wins a tie.
+    let best = fabrics
+        .iter()
+        .min_by_key(|&(&(is_unplaced, link, _), ports)| {
+            let bandwidth: u64 = speeds(node, ports, by_rate).values().sum();
+            // Ethernet needs over twice the bandwidth, unless the GPUs' own cards are all Ethernet.
+            let is_the_gpus = || !native_serves && served(ports) * 2 >= gpus.len().max(1);
+            let weight = match link {
+                Link::Roce if is_the_gpus() => 101,
+                Link::Roce => 49,
+                _ => 100,
+            };
+            (is_unplaced, Reverse(bandwidth * weight))
+        });
+    if let Some((&best, _)) = best {
+        choice.keep(Verdict::LesserFabric(best.1), |port| {
+            fabric_of(port) == best
+        });
+    }
+}
+
+/// A port of at least half the top speed stays if some GPU, or without GPUs some core, has no faster
+/// one as near.
+fn drop_slower(choice: &mut Choice) {
+    let node = choice.node;
+    let speeds = speeds(node, &choice.left, all_have_rates(node, [&choice.left]));
+    let top = speeds.values().copied().max().unwrap_or(0);
+    // Equal links report speeds that differ in their last digits.
+    let reaching = |percent: u64| {
+        let ports = speeds
+            .iter()
+            .filter(|(_, speed)| *speed * 10_000 >= top * 95 * percent);
+        ports.map(|(&port, _)| port).collect::<Vec<_>>()
+    };
+    let (fast, mut halves) = (reaching(100), reaching(50));
+    if fast.len() == speeds.len() {
+        return;
+    }
+    let (fast_cards, gpus) = (cards_of(&fast), choice.gpu_places());
+    // Where most GPUs have a fast card on their switch, another product is no stand-in for one.
+    let fast_ties = nearest::ties(node, &fast_cards, gpus.iter().copied());
+    if fast_ties.iter().filter(|tie| tie.is_on_switch()).count() * 2 > gpus.len() {
+        let products: BTreeSet<_> = fast_cards.iter().map(|&card| node.cards[card].id).collect();
+        halves.retain(|port| products.contains(&node.cards[port.card].id));
+    }
+    let cards = cards_of(&halves);
+    let to_core = |core| {
+        let nearness = |card: usize| node.cards[card].location.nearness_to_cpus(core);
+        node::nearest(cards.iter().copied(), nearness)
+    };
+    let ties: Vec<_> = if gpus.is_empty() {
+        node.cores.iter().map(to_core).collect()
+    } else {
+        let ties = nearest::ties(node, &cards, gpus).into_iter();
+        ties.map(|tie| tie.cards).collect()
+    };
+    let has_fast = |tie: &Vec<usize>| {
+        tie.iter()
+            .any(|card| fast_cards.binary_search(card).is_ok())
+    };
+    let needed: BTreeSet<_> = ties.iter().filter(|tie| !has_fast(tie)).flatten().collect();
+    choice.keep(Verdict::Slower, |port| {
+        let is_needed = needed.contains(&port.card) && halves.binary_search(&port).is_ok();
+        is_needed || fast.binary_search(&port).is_ok()
+    });
+}
+
+/// Tells whether each group has a live port with a rate, so that the groups can be compared by it.
+pub(super) fn all_have_rates<'a>(
+    node: &Node,
+    groups: impl IntoIterator<Item = &'a Vec<PortId>>,
+) -> bool {
+    let has_rate = |&port: &PortId| node.port(port).is_up() && node.port(port).rate_mbps.is_some();
+    groups.into_iter().all(|ports| ports.iter().any(has_rate))
+}
+
+/// Returns each port's speed, all by link rate or all by PCI link.
+pub(super) fn speeds(node: &Node, ports: &[PortId], by_rate: bool) -> Speeds {
+    let card = |port: PortId| &node.cards[port.card];
+    let pci = |port: PortId| card(port).pci_mbps.map(u64::from).filter(|&mbps| mbps > 0);
+    let measured = |id: PortId| match node.port(id) {
+        port if !port.is_up() => None,
+        port if by_rate => port.rate_mbps.map(u64::from),
+        _ => pci(id),
+    };
+    let product = |port: PortId| (card(port).id, node.port(port).link);
+    let slot = |port: PortId| card(port).location.address.map(PciAddress::slot);
+    let (mut by_kind, mut by_product, mut in_slot) =
+        (BTreeMap::new(), BTreeMap::new(), HashMap::new());
+    for &port in ports {
+        *in_slot.entry(slot(port)).or_insert(0) += 1;
+        let kind = by_kind
+            .entry((card(port).id, pci(port), node.port(port).link))
+            .or_default();
+        *kind = measured(port).max(*kind);
+        let product = by_product.entry(product(port)).or_default();
+        *product = measured(port).max(*product);
+    }
+    let of_its_like = |port: PortId| {
+        let of_product = || Some(by_product[&product(port)]?.min(pci(port).unwrap_or(u64::MAX)));
+        let of_kind = by_kind[&(card(port).id, pci(port), node.port(port).link)];
+        measured(port).or(of_kind).or_else(of_product)
+    };
+    let known: Vec<_> = ports.iter().map(|&port| of_its_like(port)).collect();
+    let fastest = ports
+        .iter()
+        .zip(&known)
+        .filter_map(|(&port, &speed)| Some((speed?, port)));
+    let (fastest, known_count) = (fastest.clone().max(), fastest.count());
+    let slowest = known.iter().flatten().min().copied().unwrap_or(1);
+
+    // A port with no live one like it is to the fastest as its part of a PCI link is to that one's.
+    let share = |port: PortId| Some(pci(port)? / in_slot[&slot(port)]).filter(|&mbps| mbps > 0);
+    let estimate = |port: PortId| {
+        let Some((top, reference)) = fastest else {
+            return share(port);
+        };
+        let scaled = match by_rate {
+            true => top * share(port)? / share(reference)?,
+            false => share(port)?,
+        };
+        // An estimate evicts no measured port, unless most of the rails seem to be dead.
+        let may_evict = !node.port(port).is_up() && known_count * 2 <= ports.len();
+        Some(if may_evict { scaled } else { scaled.min(top) })
+    };
+    let speed = |(&port, known): (&PortId, Option<u64>)| {
+        (port, known.or_else(|| estimate(port)).unwrap_or(slowest))
+    };
+    ports.iter().zip(known).map(speed).collect()
+}

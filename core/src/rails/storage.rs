@@ -1,0 +1,202 @@
+//! Telling the GPUs' own cards from those for storage and the front end, by where they sit.
+//!
+//! A card is a GPU's own if it is that GPU's nearest and shares a switch with it, or on a node with
+//! no such switches, a PCI domain. Where most GPUs have one, the cards outside are no rails, even
+//! for a GPU that has lost its own. An outside card stays if it seems to be that of a missing GPU,
+//! or if there are too many like it to be for storage. Where half the GPUs or fewer have their own,
+//! the layout may be uneven by design, and only cards that are nearest to no GPU go.
+
+use super::Verdict;
+use super::doubts::Guess;
+use super::nearest::{self, Tie};
+use super::steps::Choice;
+use crate::node::{Location, Nearness, PciAddress, PciId};
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+/// On a machine with Data Direct, the GPUs' cards are those of a product that has it, whether or not
+/// their pairs can be read. None of them is on a GPU's switch.
+pub(super) fn keep_data_direct_cards(choice: &mut Choice) {
+    let snapshot = choice.snapshot;
+    let is_capable = |card: usize| snapshot.product(card).is_some_and(PciId::has_data_direct);
+    let crosses = choice
+        .node
+        .gpus
+        .iter()
+        .any(|gpu| gpu.id.is_wired_crosswise());
+    if (snapshot.data_direct.is_empty() && !crosses) || !choice.cards().into_iter().any(is_capable)
+    {
+        return;
+    }
+    // A virtual function whose card cannot be identified may be one of them.
+    let is_unknown = |card| {
+        snapshot
+            .product(card)
+            .is_some_and(PciId::is_virtual_function)
+    };
+    choice.keep(Verdict::FarFromGpus, |port| {
+        is_capable(port.card) || is_unknown(port.card)
+    });
+    let cards = choice.cards();
+    let pairs = cards.iter().map(|&card| snapshot.card(card).data_direct);
+    if let Some(paired) = pairs.collect::<Option<HashSet<_>>>() {
+        let lone = snapshot.data_direct.iter();
+        let lone = lone.filter(|function| !paired.contains(&function.address));
+        choice
+            .gpus_without_card
+            .extend(lone.map(|function| function.gpu));
+    }
+}
+
+pub(super) fn drop_storage(choice: &mut Choice) {
+    let (cards, gpus) = (choice.cards(), choice.gpu_places());
+    let ties = nearest::ties(choice.node, &cards, gpus.iter().copied());
+    let on_switches = Layout::new(choice, &ties, Nearness::Bridges(1));
+    let has_switches = on_switches.served > 0;
+    let layout = match on_switches.served * 2 > gpus.len() {
+        true => on_switches,
+        false => Layout::new(choice, &ties, Nearness::Domain),
+    };
+    if layout.own.is_empty() {
+        return;
+    }
+    let (alike, unlike) = layout.outside(&cards);
+    let orphans = layout.cards_of_missing_gpus(&alike);
+    let near: BTreeSet<_> = ties.iter().flat_map(|tie| &tie.cards).collect();
+    let (own, served) = (layout.own.len(), layout.served);
+    let most_are_served = served * 2 > gpus.len();
+    let is_uneven = |is_alike: bool| {
+        // Had the GPUs that are missing been unserved, it would have been half of them.
+        let whole = if is_alike {
+            gpus.len().next_power_of_two()
+        } else {
+            gpus.len()
+        };
+        served * 2 <= whole
+    };
+    let are_too_many = |is_alike: bool| match is_alike {
+        _ if !most_are_served || own < 2 => own * 2 <= cards.len(),
+        true => orphans.is_empty() && alike.len() * served >= own * gpus.len(),
+        false => false,
+    };
+    let mut kept: BTreeSet<_> = layout.own.iter().chain(&orphans).copied().collect();
+    for (outside, is_alike) in [(&alike, true), (&unlike, false)] {
+        let stays =
+            |card: &&usize| are_too_many(is_alike) || (is_uneven(is_alike) && near.contains(card));
+        kept.extend(outside.iter().filter(stays));
+    }
+
+    let unserved = gpus
+        .iter()
+        .zip(&ties)
+        .filter(|(_, tie)| tie.nearness < layout.level);
+    let is_even = most_are_served && kept.len() == own + orphans.len();
+    let unserved: Vec<_> = unserved.filter_map(|(gpu, _)| gpu.address).collect();
+    let beside_gpus: BTreeSet<_> = (ties.iter().filter(|tie| tie.is_on_switch()))
+        .flat_map(|tie| &tie.cards)
+        .collect();
+    let is_doubtful =
+        |card: &usize| has_switches && !beside_gpus.contains(card) && !orphans.contains(card);
+    choice.guesses.push(Guess::Uneven(
+        kept.iter().copied().filter(is_doubtful).collect(),
+    ));
+    if is_even && (!unserved.is_empty() || (orphans.is_empty() && !gpus.len().is_power_of_two())) {
+        let dropped = alike.iter().filter(|card| !kept.contains(card));
+        choice
+            .guesses
+            .push(Guess::Storage(dropped.copied().collect()));
+    }
+    choice.guesses.push(Guess::MissingGpu(orphans));
+    choice
+        .gpus_without_card
+        .extend(unserved.iter().filter(|_| is_even));
+    choice.keep(Verdict::FarFromGpus, |port| kept.contains(&port.card));
+}
+
+/// The cards that are some GPU's own, by one measure of nearness.
+struct Layout<'a> {
+    snapshot: &'a crate::snapshot::Snapshot,
+    level: Nearness,
+    own: BTreeSet<usize>,
+    /// How many GPUs have a card of their own.
+    served: usize,
+    gpu_count: usize,
+}
+
+impl<'a> Layout<'a> {
+    fn new(choice: &Choice<'a>, ties: &[Tie], level: Nearness) -> Self {
+        let served = || ties.iter().filter(|tie| tie.nearness >= level);
+        Self {
+            snapshot: choice.snapshot,
+            level,
+            own: served().flat_map(|tie| &tie.cards).copied().collect(),
+            served: served().count(),
+            gpu_count: ties.len(),
+        }
+    }
+
+    fn place(&self, card: usize) -> &'a Location {
+        &self.snapshot.node.cards[card].location
+    }
+
+    /// Divides the cards that are no GPU's own into those built like one that is, and the rest. An
+    /// adapter is alike if it is the same product and has no more ports, of whatever link layer.
+    fn outside(&self, cards: &[usize]) -> (Vec<usize>, Vec<usize>) {
+        if cards.len() == self.own.len() {
+            return Default::default();
+        }
+        let all = &self.snapshot.node.cards;
+        let adapter = |card: usize| self.place(card).address.map(PciAddress::slot);
+        let mut ports = HashMap::new();
+        for card in (0..all.len()).filter(|&card| !all[card].virtual_function) {
+            *ports.entry(adapter(card)).or_insert(0) += all[card].ports.len();
+        }
+        let size = |card: usize| ports.get(&adapter(card)).copied().unwrap_or(0);
+        let build = |card: usize| (all[card].id, self.snapshot.card(card).subsystem);
+        let mut largest = HashMap::new();
+        for &card in &self.own {
+            let most = largest.entry(build(card)).or_insert(0);
+            *most = size(card).max(*most);
+        }
+        let outside = cards.iter().filter(|card| !self.own.contains(card));
+        outside.partition(|&&card| {
+            largest
+                .get(&build(card))
+                .is_some_and(|&most| size(card) <= most)
+        })
+    }
+
+    /// Returns those of the `alike` cards that would make the node whole, had each had its GPUs.
+    ///
+    /// A node is taken to be built with a power of two of GPUs. All the cards are tried first, then
+    /// those as deep in the PCI tree as an own card, then those in groups as large as the own cards'.
+    fn cards_of_missing_gpus(&self, alike: &[usize]) -> Vec<usize> {
+        let group = |card: usize| {
+            let place = self.place(card);
+            let switch = place
+                .bridges
+                .first()
+                .filter(|_| self.level > Nearness::Domain);
+            (place.address.map(|address| address.domain), switch)
+        };
+        let mut sizes = HashMap::new();
+        for &card in self.own.iter().chain(alike).filter(|_| !alike.is_empty()) {
+            *sizes.entry(group(card)).or_insert(0) += 1;
+        }
+        let like_own = |feature: &dyn Fn(usize) -> usize| {
+            let usual: HashSet<_> = self.own.iter().map(|&card| feature(card)).collect();
+            let like = alike.iter().filter(|&&card| usual.contains(&feature(card)));
+            like.copied().collect::<Vec<_>>()
+        };
+        let makes_whole = |cards: &Vec<usize>| {
+            let whole = self.gpu_count + (cards.len() * self.served).div_ceil(self.own.len());
+            let is_short = whole <= self.gpu_count.next_power_of_two();
+            !cards.is_empty()
+                && (is_short || whole == 2 * self.gpu_count && whole.is_power_of_two())
+        };
+        let depth = |card| self.place(card).bridges.len();
+        let size = |card| sizes.get(&group(card)).copied().unwrap_or(0);
+        let features: [&dyn Fn(usize) -> usize; 3] = [&|_| 0, &depth, &size];
+        let tries = features.into_iter().filter(|_| !alike.is_empty());
+        tries.map(like_own).find(makes_whole).unwrap_or_default()
+    }
+}
