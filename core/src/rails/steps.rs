@@ -18,8 +18,8 @@ const GUESSES: [fn(&mut Choice); 8] = [
     drop_plane_devices,
     drop_nvlink_management,
     drop_virtual_functions,
-    front_end::drop_bluefields,
     storage::keep_data_direct_cards,
+    front_end::drop_bluefields,
     speed::keep_best_fabric_and_speed,
     storage::drop_storage,
 ];

@@ -188,7 +188,9 @@ impl<'a> Layout<'a> {
             like.copied().collect::<Vec<_>>()
         };
         let makes_whole = |cards: &Vec<usize>| {
-            let whole = self.gpu_count + (cards.len() * self.served).div_ceil(self.own.len());
+            // Rounded to the nearest, since a card may be missing too.
+            let missing = (2 * cards.len() * self.served / self.own.len()).div_ceil(2);
+            let whole = self.gpu_count + missing.max(1);
             let is_short = whole <= self.gpu_count.next_power_of_two();
             !cards.is_empty()
                 && (is_short || whole == 2 * self.gpu_count && whole.is_power_of_two())

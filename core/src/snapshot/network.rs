@@ -36,17 +36,13 @@ impl Interface {
 }
 
 impl Snapshot {
-    /// Returns the interfaces that UCX's TCP transport offers, with loopback last.
-    ///
-    /// UCX passes over bridges unless told otherwise, and warns of a listed device that it lacks. So
-    /// bridges are given only to a node that has no other way out.
+    /// Returns the interfaces that UCX's TCP transport may offer. Bridges, which only its older
+    /// releases use, come after the others, and loopback comes last.
     pub fn tcp_interfaces(&self) -> impl Iterator<Item = &str> {
-        let all = || self.interfaces.iter();
-        let outward = move || all().filter(|interface| !interface.is_loopback());
-        let only_bridges = outward().all(|interface| interface.bridge);
-        outward()
-            .filter(move |interface| only_bridges || !interface.bridge)
-            .chain(all().filter(|interface| interface.is_loopback()))
+        let mut interfaces: Vec<_> = self.interfaces.iter().collect();
+        interfaces.sort_by_key(|interface| (interface.is_loopback(), interface.bridge));
+        interfaces
+            .into_iter()
             .map(|interface| interface.name.as_str())
     }
 
