@@ -95,8 +95,19 @@ impl From<String> for Failure {
 pub type Outcome = Result<bool, Failure>;
 
 fn main() -> ExitCode {
+    let outcome = exec::run_as_agent().unwrap_or_else(parse_and_run);
+    let (cause, status) = match outcome {
+        Ok(fine) => return ExitCode::from(u8::from(!fine)),
+        Err(Failure::Failed(cause)) => (cause, 1),
+        Err(Failure::Usage(cause)) => (cause, 2),
+    };
+    say(&cause);
+    ExitCode::from(status)
+}
+
+fn parse_and_run() -> Outcome {
     let parsed = exec::python_worker().map_or_else(Cli::try_parse, Cli::try_parse_from);
-    let outcome = match parsed {
+    match parsed {
         Ok(cli) => run(cli.command),
         Err(error) if error.kind() == ErrorKind::ValueValidation => {
             let text = error.to_string();
@@ -108,14 +119,7 @@ fn main() -> ExitCode {
             )))
         }
         Err(error) => error.exit(),
-    };
-    let (cause, status) = match outcome {
-        Ok(fine) => return ExitCode::from(u8::from(!fine)),
-        Err(Failure::Failed(cause)) => (cause, 1),
-        Err(Failure::Usage(cause)) => (cause, 2),
-    };
-    say(&cause);
-    ExitCode::from(status)
+    }
 }
 
 fn run(command: Command) -> Outcome {

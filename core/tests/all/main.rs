@@ -1,7 +1,6 @@
 //! The core's tests, in one program so that they link once.
 #![allow(clippy::unwrap_used)]
 
-mod audit;
 mod forward;
 mod inventory;
 mod live;

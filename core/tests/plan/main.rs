@@ -14,3 +14,4 @@ mod settings;
 mod site_file;
 mod ucx;
 mod variables;
+mod verify;

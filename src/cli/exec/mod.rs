@@ -75,16 +75,31 @@ pub fn own_task(launched: Launched, parent: u32, vars: &Vars) -> Task {
 /// Returns only if the program cannot be run.
 pub fn run(args: &Args) -> Outcome {
     let vars = Vars::from_entries(&process::environment());
-    let placement = match (components_plan(&vars), launcher().launched()) {
-        (Some(placement), _) if !has_flags(&args.site) => placement,
+    let planned = (!has_flags(&args.site)).then(|| components_plan(&vars));
+    let placement = match (planned.flatten(), launcher().launched()) {
+        (Some(placement), _) => placement,
         (_, Ok(launched)) => own_plan(&args.site, launched, &vars)?,
         (_, Err(cause)) => {
             say(&format!("{cause}; no card is chosen for this rank"));
             Placement::default()
         }
     };
-    let mut command = Command::new(program::find(&args.command[0], &vars));
-    command.arg0(&args.command[0]).args(&args.command[1..]);
+    become_program(&args.command, &placement, &vars)
+}
+
+/// Does an agent's work, if that is all there is to do. Building the command line's parser would take
+/// longer than the rest of it, in every rank.
+pub fn run_as_agent() -> Option<Outcome> {
+    let words: Vec<_> = std::env::args_os().skip(1).collect();
+    let command = words.strip_prefix(&["exec", "--"].map(OsString::from))?;
+    command.first()?;
+    let vars = Vars::from_entries(&process::environment());
+    Some(become_program(command, &components_plan(&vars)?, &vars))
+}
+
+fn become_program(words: &[OsString], placement: &Placement, vars: &Vars) -> Outcome {
+    let mut command = Command::new(program::find(&words[0], vars));
+    command.arg0(&words[0]).args(&words[1..]);
     for name in [PLACED, BINDING] {
         command.env_remove(name);
     }
@@ -95,7 +110,7 @@ pub fn run(args: &Args) -> Outcome {
     if let Err(refusal) = applied {
         say(&format!("{}: {refusal}", process::hostname()));
     }
-    let (error, program) = (command.exec(), args.command[0].to_string_lossy());
+    let (error, program) = (command.exec(), words[0].to_string_lossy());
     Err(format!("cannot run {}: {error}", quoted(&program)).into())
 }
 

@@ -16,8 +16,6 @@ use nearnic_core::request::launcher::{Kind, Launched};
 use nearnic_core::request::{Rank, Ranks};
 use std::os::unix::process::parent_id;
 
-const PMIX_LOCAL_RANK: &std::ffi::CStr = c"pmix.lrank";
-
 /// The ranks of this node as the PMIx server describes them, by local rank.
 struct Peers {
     ranks: Vec<Rank>,

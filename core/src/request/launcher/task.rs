@@ -163,7 +163,10 @@ impl Task {
             let binds = |rule: &str| rule.contains("gpu") && !rule.ends_with("none");
             let on_node = vars.get("SLURM_GPUS_ON_NODE");
             // `--accel-bind` and wrappers shorten the list, and set nothing else.
-            let is_whole = match (shortest, on_node.and_then(|count| count.parse::<usize>().ok())) {
+            let is_whole = match (
+                shortest,
+                on_node.and_then(|count| count.parse::<usize>().ok()),
+            ) {
                 (Some(listed), Some(on_node)) => listed >= on_node,
                 (Some(_), None) => self.srun.is_some(),
                 (None, _) => true,

@@ -1,6 +1,11 @@
 //! Launchers' environments, as tables.
 
 use super::*;
+use crate::node::CpuSet;
+use crate::request::Environment;
+use crate::settings::{Layer, Layers};
+use crate::text::joined;
+use crate::vars::Vars;
 
 const SRUN: &str = "SLURM_LOCALID=2 SLURM_NODEID=2 SLURM_STEP_TASKS_PER_NODE=4(x2),3 \
     SLURM_PROCID=10 SLURM_NTASKS=11";
@@ -86,5 +91,93 @@ fn nonsense_is_named() {
     ] {
         let error = launcher(environment).launched().unwrap_err();
         assert_eq!(error.to_string(), expected);
+    }
+}
+
+/// The request of a task on `cpus` of 0-7, as `RANKS' CPUS; the job's; chosen or free; shared or own list`.
+fn request(task: Task, cpus: &str, environment: &str) -> String {
+    let launcher = launcher(environment);
+    let words: Vec<_> = environment.split(' ').collect();
+    let vars = Vars::from_entries(&words);
+    let task = Task {
+        cpus: cpus.parse().unwrap(),
+        online: "0-7".parse().unwrap(),
+        ..task
+    };
+    let layers = Layers {
+        job: Layer::from_vars(&vars, true),
+        ..Layers::default()
+    };
+    let request = task.request(launcher.launched().unwrap(), &vars, &layers);
+    let shown = |cpus: &Option<CpuSet>| cpus.as_ref().map_or("all".into(), CpuSet::to_string);
+    let ranks = joined(request.ranks.known().iter().map(|it| shown(&it.cpus)), " ");
+    let binding = ["free", "chosen"][usize::from(request.binding_is_chosen)];
+    let list =
+        ["own", "shared"][usize::from(matches!(request.environment, Environment::Shared(_)))];
+    format!("{ranks}; {}; {binding}; {list}", shown(&request.job_cpus))
+}
+
+#[test]
+fn a_task_of_srun_knows_its_siblings_masks_and_what_the_user_asked() {
+    #[rustfmt::skip]
+    let cases = [
+        ("", "4-5", "SLURM_CPU_BIND=quiet,mask_cpu:0x0C,0x30", "2-3 4-5; 2-5; free; shared"),
+        ("verbose", "4-5", "SLURM_CPU_BIND=verbose,mask_cpu:0x30", "4-5 4-5; 4-5; free; shared"),
+        ("quiet,corescores", "4", "SLURM_CPU_BIND=quiet,mask_cpu:0x01,0x10", "0 4; 0,4; chosen; shared"),
+        ("map_cpu:7*2", "7", "SLURM_CPU_BIND=quiet,map_cpu:7*2,0", "7 7; 7; chosen; shared"),
+        ("none", "0-7", "SLURM_CPU_BIND=quiet,none", "all; all; chosen; shared"),
+        ("none", "0-7", "SLURM_CPU_BIND=quiet,none NEARNIC_ASSIGN=all", "all; all; free; shared"),
+        // Only a cgroup holds it, or something has bound it since.
+        ("", "4-7", "", "4-7; 4-7; free; shared"),
+        ("", "6", "SLURM_CPU_BIND=quiet,mask_cpu:0x0C,0x30", "6; all; chosen; shared"),
+        ("", "0-7", "CUDA_VISIBLE_DEVICES=0,1 SLURM_GPUS_ON_NODE=2 SLURMD_TRES_BIND=gpu:none", "all; all; free; shared"),
+        ("", "0-7", "CUDA_VISIBLE_DEVICES=0,1 SLURM_GPUS_ON_NODE=4", "all; all; free; own"),
+        ("", "0-7", "CUDA_VISIBLE_DEVICES=0 SLURMD_TRES_BIND=gres/gpu:per_task:1", "all; all; free; own"),
+    ];
+    for (asked, cpus, more, expected) in cases {
+        let step = Vars::from_entries(&[format!("SLURM_CPU_BIND={asked}")]);
+        let task = Task {
+            srun: Some(SrunChoices::of(&step)),
+            ..Task::default()
+        };
+        let environment = format!("SLURM_LOCALID=1 SLURM_STEP_TASKS_PER_NODE=2 {more}");
+        assert_eq!(
+            request(task, cpus, &environment),
+            expected,
+            "{asked} {more}"
+        );
+    }
+    let long = Vars::from_entries(&[format!("SLURM_CPU_BIND=mask_cpu:0x3{}", "0".repeat(300))]);
+    assert_eq!(slurm::masks(&long, 1).unwrap()[0].to_string(), "1200-1201");
+}
+
+#[test]
+fn what_a_rank_shares_with_its_launcher_is_the_jobs() {
+    let hydra = "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2";
+    let ompi = "OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_LOCAL_SIZE=2";
+    #[rustfmt::skip]
+    let cases = [
+        (hydra, "2-7", "CUDA_VISIBLE_DEVICES=2,3", "2-7 2-7; 2-7; free; shared"),
+        (hydra, "4-5", "CUDA_VISIBLE_DEVICES=3", "4-5; 2-7; chosen; own"),
+        (hydra, "2-7", "HYDRA_USER_PROVIDED_BINDING=1", "2-7; 2-7; chosen; shared"),
+        (ompi, "3", "OMPI_MCA_orte_bound_at_launch=1", "3; 2-7; free; shared"),
+        (ompi, "3", "OMPI_MCA_orte_bound_at_launch=1 OMPI_MCA_rmaps_base_mapping_policy=slot:PE=1", "3; 2-7; chosen; shared"),
+        (ompi, "3", "", "3; 2-7; chosen; shared"),
+        (ompi, "3", "NEARNIC_PLACED=job;default", "3; 2-7; free; shared"),
+    ];
+    for (launcher, cpus, more, expected) in cases {
+        let parent = Some(Parent {
+            cpus: "2-7".parse().unwrap(),
+            vars: Some(Vars::from_entries(&["CUDA_VISIBLE_DEVICES=2,3"])),
+        });
+        let task = Task {
+            parent,
+            ..Task::default()
+        };
+        assert_eq!(
+            request(task, cpus, &format!("{launcher} {more}")),
+            expected,
+            "{more}"
+        );
     }
 }
