@@ -67,6 +67,12 @@ pub fn is_unchanged(vars: &Vars, name: &str) -> bool {
     unchanged(vars).any(|unchanged| unchanged == name)
 }
 
+/// The GPU list that `name` held before `assign` narrowed it.
+pub(crate) fn earlier_list<'a>(vars: &'a Vars, name: &str) -> Option<&'a str> {
+    let mut lists = vars.get(GPUS_WERE)?.split(';');
+    lists.find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))
+}
+
 /// Returns `vars` as they were before any outer launch, and the names that differ. Variables that
 /// `keep` accepts stay as they are.
 pub fn take_back(vars: &Vars, keep: impl Fn(&str) -> bool) -> (Vars, Vec<String>) {
@@ -75,9 +81,7 @@ pub fn take_back(vars: &Vars, keep: impl Fn(&str) -> bool) -> (Vars, Vec<String>
     let names: Vec<_> = names.filter(|name| !keep(name)).map(String::from).collect();
     let mut before = vars.clone();
     for name in &names {
-        let lists = vars.get(GPUS_WERE).unwrap_or_default().split(';');
-        let mut lists = lists.filter_map(|entry| entry.split_once('='));
-        before.replace(name, lists.find(|list| list.0 == name).map(|list| list.1));
+        before.replace(name, earlier_list(vars, name));
     }
     (before, names)
 }

@@ -50,7 +50,7 @@ pub fn counted(all: &[usize], list: &str, vars: &Vars, unconfined: bool) -> Coun
     match (may_be_constrained, may_be_global) {
         (false, _) => Exactly(all.to_vec()),
         // A task may be constrained further than the step or job that the list describes.
-        _ if from_zero && ordinals.len() < given.len() => Among(gpus),
+        _ if may_be_renumbered && ordinals.len() < given.len() => Among(gpus),
         (true, true) if readings_differ() => Among(gpus),
         (true, _) => Exactly(gpus),
     }

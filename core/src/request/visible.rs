@@ -9,6 +9,7 @@ use super::slurm_gpus::{self, Counted};
 use crate::node::{GpuVendor, Node};
 use crate::text::quoted;
 use crate::vars::Vars;
+use crate::wrote;
 
 /// CUDA reads its GPUs from this variable, and so does HIP.
 pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
@@ -95,9 +96,11 @@ pub fn visibility(node: &Node, vars: &Vars, unconfined: bool) -> Visibility {
 
     let mut gpus = numbered(&level_zero::devices(node, &allowed, vars));
     if let Some(list) = outer {
+        // A list that `assign` narrowed counts as the one that Slurm wrote did.
+        let slurms = wrote::earlier_list(vars, variable).unwrap_or(list);
         let counted = match all.iter().all(|&gpu| node.gpus[gpu].openable.is_some()) {
             true => Counted::Exactly(allowed.clone()),
-            false => slurm_gpus::counted(&all, list, vars, unconfined),
+            false => slurm_gpus::counted(&all, slurms, vars, unconfined),
         };
         gpus = match counted {
             Counted::Among(among) => {
