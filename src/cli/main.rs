@@ -85,6 +85,14 @@ pub enum Failure {
     Failed(String),
 }
 
+impl Failure {
+    pub fn into_cause(self) -> String {
+        match self {
+            Self::Usage(cause) | Self::Failed(cause) => cause,
+        }
+    }
+}
+
 impl From<String> for Failure {
     fn from(cause: String) -> Self {
         Self::Failed(cause)

@@ -5,13 +5,13 @@ use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::{NO_FABRIC, SiteArgs};
 use crate::view::View;
 use crate::{Outcome, svg};
-use nearnic_core::audit::{Severity, port_severity};
+use nearnic_core::audit::{Severity, is_representor, port_severity};
 use nearnic_core::node::{Link, PortId, RoceVersion};
 use nearnic_core::probe::Depth;
 use nearnic_core::rails::{Rails, Refusal, Verdict};
 use nearnic_core::request::visible::gpu_numbers;
 use nearnic_core::settings::SITE_FILE;
-use nearnic_core::text::{joined, printable};
+use nearnic_core::text::{counted, joined, printable};
 use serde::Serialize;
 use serde_json::json;
 
@@ -46,6 +46,8 @@ struct PortRow {
     status: String,
     #[serde(skip)]
     severity: Severity,
+    #[serde(skip)]
+    is_representor: bool,
 }
 
 #[derive(Serialize)]
@@ -112,11 +114,7 @@ fn port_row(
     let node = &snapshot.node;
     let (card, port, verdict) = (&node.cards[id.card], node.port(id), rails.verdicts[&id]);
     let gid = port.best_gid().filter(|_| port.link == Link::Roce);
-    let has_card = |gpu: &usize| rails.cards_for_gpu(*gpu).cards.contains(&id.card);
-    let gpus = match verdict {
-        Verdict::Rail => (0..node.gpus.len()).filter(has_card).collect(),
-        _ => rails.gpus_beside(node, id.card),
-    };
+    let gpus = rails.gpus_beside(node, id.card);
     let mut nearest_gpus: Vec<_> = gpus.into_iter().map(|gpu| numbers[gpu]).collect();
     nearest_gpus.sort_unstable();
     PortRow {
@@ -145,6 +143,7 @@ fn port_row(
                 ""
             },
         severity: port_severity(rails, id),
+        is_representor: is_representor(snapshot, id),
     }
 }
 
@@ -193,9 +192,18 @@ fn tables(ports: &[PortRow], gpus: &[GpuRow]) -> String {
     let mut cards = Table::new(&[
         "card", "port", "state", "link", "pci", "numa", "subnet", "gid", "gid_type", "gpus", "use",
     ]);
-    ports
-        .iter()
-        .for_each(|port| cards.row(port.cells(","), Some(port.severity)));
+    // A card can have hundreds.
+    let (hidden, shown): (Vec<_>, Vec<_>) = ports.iter().partition(|port| port.is_representor);
+    for port in shown {
+        cards.row(port.cells(","), Some(port.severity));
+    }
+    let footnote = match hidden.len() {
+        0 => String::new(),
+        count => format!(
+            "Not shown: {} without a GID, such as representors.\n",
+            counted(count, "more port")
+        ),
+    };
     let mut table = Table::new(&["gpu", "vendor", "pci", "numa", "nearest_live_cards"]);
     for gpu in gpus {
         let place = [
@@ -211,7 +219,7 @@ fn tables(ports: &[PortRow], gpus: &[GpuRow]) -> String {
         );
     }
     let tables = [
-        (!ports.is_empty()).then(|| cards.aligned()),
+        (!ports.is_empty()).then(|| cards.aligned() + &footnote),
         (!gpus.is_empty()).then(|| table.aligned()),
     ];
     joined(tables.into_iter().flatten(), "\n")

@@ -17,10 +17,7 @@ pub struct View {
 
 impl View {
     pub fn load(args: &SiteArgs, depth: Depth) -> Result<Self, Failure> {
-        Self::of(Inputs::load(args)?, depth)
-    }
-
-    pub fn of(inputs: Inputs, depth: Depth) -> Result<Self, Failure> {
+        let inputs = Inputs::load(args)?;
         let (snapshot, settings) = inputs.look(depth)?;
         Ok(Self {
             rails: Rails::of(&snapshot, &settings),

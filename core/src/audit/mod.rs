@@ -19,7 +19,7 @@ pub use counters::counted_since;
 pub use fleet::{Fleet, Group, Odd};
 pub use gpus::{GpuPorts, ports_by_gpu};
 pub use profile::Profile;
-pub use rails::port_severity;
+pub use rails::{is_representor, port_severity};
 pub use traffic::{PortTraffic, Traffic};
 
 #[doc(hidden)]

@@ -1,7 +1,7 @@
 //! Whether a node's rails are all there, all up, and known for certain.
 
 use super::{Finding, Severity};
-use crate::node::{Link, Node, PortId, PortState, Subnet};
+use crate::node::{Link, Nearness, Node, PortId, PortState, Subnet, nearest};
 use crate::rails::{Rails, Refusal, Verdict, Verdicts};
 use crate::request::visible::gpu_numbers;
 use crate::settings::{SITE_FILE, Settings};
@@ -13,12 +13,12 @@ const FIND_DEVICE: &str = "look for it in `lspci` and `dmesg`; reseat it, or rel
 
 pub(super) fn check(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> Vec<Finding> {
     let node = &snapshot.node;
-    let mut findings = vec![summary(node, rails, settings)];
+    let mut findings = vec![summary(node, rails, rails.refusal(node, settings))];
     findings.extend(rails.verdicts.keys().filter_map(|&port| {
         if rails.is_spare(port) {
             Some(spare(node, port))
         } else {
-            dead_rail(snapshot, rails, port)
+            dead_rail(node, rails, port)
         }
     }));
     findings.extend(without_addresses(snapshot, rails));
@@ -33,8 +33,8 @@ pub(super) fn check(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> 
     findings
 }
 
-pub(crate) fn summary(node: &Node, rails: &Verdicts, settings: &Settings) -> Finding {
-    let Some(refusal) = rails.refusal(node, settings) else {
+pub(crate) fn summary(node: &Node, rails: &Verdicts, refusal: Option<Refusal>) -> Finding {
+    let Some(refusal) = refusal else {
         let count = counted(rails.live.len(), "live rail");
         return Finding::ok("rails", format!("{count}: {}", node.port_list(&rails.live)));
     };
@@ -43,7 +43,10 @@ pub(crate) fn summary(node: &Node, rails: &Verdicts, settings: &Settings) -> Fin
             "rails",
             "load the card's driver, or try nearnic on the bundled machine with --sample",
         ),
-        Refusal::MixedSubnets(_) => ("subnets", "set subnet to a prefix that all nodes have"),
+        Refusal::MixedSubnets(_) => (
+            "subnets",
+            "choose one fabric that all nodes have, with the subnet or the devices setting",
+        ),
         _ => ("rails", "`nearnic topo` shows each card"),
     };
     Finding::problem(check, refusal.to_string(), fix)
@@ -58,12 +61,10 @@ fn spare(node: &Node, port: PortId) -> Finding {
     )
 }
 
-pub(crate) fn dead_rail(snapshot: &Snapshot, rails: &Verdicts, port: PortId) -> Option<Finding> {
-    let name = snapshot.node.port_name(port);
+pub(crate) fn dead_rail(node: &Node, rails: &Verdicts, port: PortId) -> Option<Finding> {
+    let name = node.port_name(port);
     let (check, message, fix) = match rails.verdicts[&port] {
-        Verdict::Down(_) if snapshot.card(port.card).gone => {
-            ("ports", format!("{name} has left the PCI bus"), FIND_DEVICE)
-        }
+        Verdict::GONE => ("ports", format!("{name} has left the PCI bus"), FIND_DEVICE),
         Verdict::Down(state @ (PortState::Init | PortState::Armed)) => (
             "ports",
             format!("{name} has a link but is {state}"),
@@ -79,7 +80,7 @@ pub(crate) fn dead_rail(snapshot: &Snapshot, rails: &Verdicts, port: PortId) -> 
             format!("{name} is up, but its uverbs device cannot be opened"),
             "give users read and write access to /dev/infiniband/uverbs*, in containers and cgroups too",
         ),
-        verdict if verdict == Verdict::NO_IPV4 => (
+        Verdict::NO_IPV4 => (
             "address",
             format!("{name} is active but has no IPv4 address, unlike the other rails"),
             "give its interface an address (`rdma link` names the interface)",
@@ -138,9 +139,12 @@ fn apart(snapshot: &Snapshot, rails: &Rails) -> Option<Finding> {
 fn missing_devices(snapshot: &Snapshot, rails: &Rails) -> Vec<Finding> {
     let (node, numbers) = (&snapshot.node, gpu_numbers(&snapshot.node));
     let at = |address: Option<_>| address.map_or(String::new(), |at| format!(" at {at}"));
-    let without_card = rails.gpus_without_card().iter().map(|&gpu| {
+    let mut short = short_of_cards(node, rails);
+    short.extend(rails.gpus_without_card());
+    let without_card = short.into_iter().map(|gpu| {
         let (number, at) = (numbers[gpu], at(node.gpus[gpu].location.address));
-        let message = format!("GPU {number}{at} lacks a card that most have: one seems missing");
+        let message =
+            format!("GPU {number}{at} has fewer cards beside it than most GPUs: one seems missing");
         Finding::problem("gpus", message, FIND_DEVICE)
     });
     let absent = snapshot.absent_gpus.iter().map(|gpu| {
@@ -154,6 +158,34 @@ fn missing_devices(snapshot: &Snapshot, rails: &Rails) -> Vec<Finding> {
         }
     });
     without_card.chain(absent).collect()
+}
+
+/// The GPUs that have a smaller share of cards than most of the others, which agree.
+///
+/// Each card of a rail's model counts for the GPUs that are nearest to it, whatever its state and the settings. That
+/// finds a lost card where two GPUs share two, so that neither is left without.
+fn short_of_cards(node: &Node, rails: &Rails) -> BTreeSet<usize> {
+    // Any number of GPUs up to 16 divides this.
+    const WHOLE_CARD: usize = 720_720;
+    let models: Vec<_> = rails
+        .all()
+        .iter()
+        .map(|port| node.cards[port.card].id)
+        .collect();
+    let mut shares = vec![0; node.gpus.len()];
+    for card in node.cards.iter().filter(|card| models.contains(&card.id)) {
+        let nearness = |gpu: usize| card.location.nearness(&node.gpus[gpu].location);
+        let beside = (0..node.gpus.len()).filter(|&gpu| nearness(gpu) >= Nearness::Domain);
+        let gpus = nearest(beside, nearness);
+        gpus.iter()
+            .for_each(|&gpu| shares[gpu] += WHOLE_CARD / gpus.len());
+    }
+    let is_usual =
+        |share: &&usize| shares.iter().filter(|other| other == share).count() * 2 > shares.len();
+    let usual = shares.iter().find(is_usual).copied().unwrap_or(0);
+    (0..shares.len())
+        .filter(|&gpu| shares[gpu] < usual)
+        .collect()
 }
 
 pub(crate) fn mixed_fabrics(node: &Node, rails: &Verdicts) -> Option<Finding> {
@@ -182,13 +214,18 @@ fn unmatched_devices(node: &Node, settings: &Settings) -> Option<Finding> {
     (!names.is_empty()).then(|| Finding::note("settings", message, fix))
 }
 
+/// Tells whether a port only stands for a virtual function on a card in switchdev mode: it is a later port of its
+/// card, and has no GID.
+pub fn is_representor(snapshot: &Snapshot, port: PortId) -> bool {
+    snapshot.node.port(port).number > 1 && snapshot.port(port).lacks_address
+}
+
 /// Judges a port in one word: a live rail is well, a dead one a problem, and any other port worth a note.
 pub fn port_severity(rails: &Rails, port: PortId) -> Severity {
     match rails.verdicts[&port] {
         Verdict::Rail => Severity::Ok,
         Verdict::Down(_) if rails.is_spare(port) => Severity::Note,
-        Verdict::Down(_) | Verdict::Withheld => Severity::Problem,
-        verdict if verdict == Verdict::NO_IPV4 => Severity::Problem,
+        verdict if verdict.is_rail() => Severity::Problem,
         _ => Severity::Note,
     }
 }

@@ -10,8 +10,8 @@ use crate::vars::Vars;
 /// Judges the cards; [`crate::audit::node`] does so with all that a snapshot knows.
 pub fn cards(node: &Node, rails: &Verdicts, settings: &Settings) -> Vec<Finding> {
     let snapshot = Snapshot::from(node.clone());
-    let dead = |port| rails::dead_rail(&snapshot, rails, port);
-    let mut findings = vec![rails::summary(node, rails, settings)];
+    let dead = |port| rails::dead_rail(node, rails, port);
+    let mut findings = vec![rails::summary(node, rails, rails.refusal(node, settings))];
     findings.extend(node.port_ids().filter_map(dead));
     findings.extend(rails::mixed_fabrics(node, rails));
     findings.extend(links::check(&snapshot, rails, None));

@@ -11,18 +11,25 @@ mod prometheus;
 mod slurm;
 
 use crate::args::seconds;
-use crate::inputs::{Inputs, Machine, read_capture};
+use crate::inputs::{self, Machine, read_capture};
 use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::SiteArgs;
-use crate::view::View;
 use crate::{Failure, Outcome};
 use clap::ValueEnum;
 use nearnic_core::audit::{self, Finding, Severity};
-use nearnic_core::probe::Depth;
+use nearnic_core::probe::{Depth, process};
+use nearnic_core::rails::Rails;
+use nearnic_core::settings::Settings;
+use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::{counted, printable};
+use nearnic_core::vars::Vars;
+use nearnic_os::in_child;
 use serde_json::json;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// A card whose firmware hangs blocks its readers. This is less than NHC and Slurm allow a check.
+const READING_LIMIT: Duration = Duration::from_secs(15);
 
 /// Check the installation, the cards and your variables, and say how to fix what is wrong
 #[derive(clap::Args)]
@@ -68,30 +75,28 @@ pub fn run(args: &Args) -> Outcome {
     let baseline = baseline
         .map(|path| read_capture("baseline", path))
         .transpose()?;
-    let machine = Machine::named(&args.site)?.map_or_else(Machine::here, Ok)?;
-    let view = Inputs::of(machine, &args.site).and_then(|inputs| View::of(inputs, Depth::Full));
+    let vars = Vars::from_entries(&process::environment());
+    let node = look(&args.site, Machine::named(&args.site)?, &vars);
     let tries_libraries = !args.quick && args.site.snapshot.is_none();
     let mut findings = Vec::new();
     if tries_libraries {
-        findings = install::check(args, view.as_ref().ok().map(|view| &view.settings))?;
+        findings = install::check(args, node.as_ref().ok().map(|node| &node.1))?;
     }
-    match &view {
-        Ok(View {
-            inputs,
-            snapshot,
-            settings,
-            rails,
-        }) => {
-            findings.extend(audit::node(snapshot, settings, rails, baseline.as_ref()));
+    let judged = match &node {
+        Ok((snapshot, settings)) => {
+            let rails = Rails::of(snapshot, settings);
+            findings.extend(audit::node(snapshot, settings, &rails, baseline.as_ref()));
             // A health check's own variables and limits are not those of jobs.
             if !args.quick {
-                findings.extend(audit::surroundings(snapshot, rails, &inputs.vars));
+                findings.extend(audit::surroundings(snapshot, &rails, &vars));
             }
+            Some((snapshot, rails))
         }
-        Err(Failure::Usage(cause) | Failure::Failed(cause)) => {
-            findings.push(Finding::problem("settings", cause, "correct or unset it"));
+        Err(finding) => {
+            findings.push(finding.clone());
+            None
         }
-    }
+    };
     if tries_libraries {
         findings.push(mpi::check(args)?);
     }
@@ -106,9 +111,44 @@ pub fn run(args: &Args) -> Outcome {
             output::json(&json!({"version": JSON_VERSION, "ok": ok, "findings": findings}))
         }
         Format::Csv => csv(&findings),
-        Format::Prometheus => prometheus::text(&findings, view.as_ref().ok()),
+        Format::Prometheus => prometheus::text(&findings, judged),
     })?;
     Ok(ok)
+}
+
+/// The node and its settings, or the finding that stands in their way.
+fn look(
+    args: &SiteArgs,
+    named: Option<Machine>,
+    vars: &Vars,
+) -> Result<(Snapshot, Settings), Finding> {
+    let unusable = |cause| Finding::problem("settings", cause, "correct or unset it");
+    let layers = inputs::layers(args, vars, named.as_ref().and_then(Machine::capture));
+    let layers = layers.map_err(|failure| unusable(failure.into_cause()))?;
+    let settings = layers
+        .resolve()
+        .map_err(|error| unusable(error.to_string()))?;
+    if let Some(Machine::Captured(snapshot)) = named {
+        return Ok((snapshot, settings));
+    }
+    let read = || {
+        named
+            .map_or_else(Machine::here, Ok)?
+            .look(&settings, vars, Depth::Full)
+    };
+    match in_child(Instant::now() + READING_LIMIT, || {
+        read().map_err(Failure::into_cause)
+    }) {
+        Ok(snapshot) => Ok((snapshot.map_err(unusable)?, settings)),
+        Err(error) => {
+            let fix = "look in `dmesg` for a card or a file system that does not answer";
+            Err(Finding::problem(
+                "node",
+                format!("reading the node {error}"),
+                fix,
+            ))
+        }
+    }
 }
 
 /// The reason to drain a node, or nothing.

@@ -2,16 +2,17 @@
 //!
 //! The labels of ports are those of node_exporter's own InfiniBand metrics, so that the two can be joined.
 
-use crate::view::View;
 use nearnic_core::audit::{Finding, Severity, counted_since, port_severity};
 use nearnic_core::node::PortId;
+use nearnic_core::rails::Rails;
+use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::{joined, printable};
 use std::collections::BTreeMap;
 
 type Labels = Vec<(&'static str, String)>;
 
-/// `view` is `None` where the settings are unusable.
-pub fn text(findings: &[Finding], view: Option<&View>) -> String {
+/// `judged` is `None` where the node could not be read.
+pub fn text(findings: &[Finding], judged: Option<(&Snapshot, Rails)>) -> String {
     let problems = || {
         findings
             .iter()
@@ -34,16 +35,14 @@ pub fn text(findings: &[Finding], view: Option<&View>) -> String {
             notes.count(),
         ),
         family("problem_info", "One for each problem.", named),
-        view.map(node).unwrap_or_default(),
+        judged
+            .map(|(snapshot, rails)| node(snapshot, &rails))
+            .unwrap_or_default(),
     ]
     .concat()
 }
 
-fn node(
-    View {
-        snapshot, rails, ..
-    }: &View,
-) -> String {
+fn node(snapshot: &Snapshot, rails: &Rails) -> String {
     let node = &snapshot.node;
     let labels = |port: PortId| {
         let (device, number) = (&node.cards[port.card].name, node.port(port).number);

@@ -47,13 +47,23 @@ impl Canvas {
         }
     }
 
-    /// A curve from the bottom of the chip at `from` to the top of the chip at `to`.
-    pub fn join(&mut self, class: &str, from: Point, to: Point) {
+    /// A curve from the bottom of the chip at `from` to the top of the chip at `to`, which is below it.
+    pub fn join(&mut self, from: Point, to: Point) {
         let (x1, y1) = (from.0 + CHIP.0 / 2, from.1 + CHIP.1);
         let (x2, y2) = (to.0 + CHIP.0 / 2, to.1);
-        let (below, above) = (y1 + 18, y2.saturating_sub(18));
+        let middle = (y1 + y2) / 2;
         self.lines += &format!(
-            "<path class=\"{class}\" d=\"M{x1} {y1}C{x1} {below} {x2} {above} {x2} {y2}\"/>\n"
+            "<path class=\"near\" d=\"M{x1} {y1}C{x1} {middle} {x2} {middle} {x2} {y2}\"/>\n"
+        );
+    }
+
+    /// A line to a chip anywhere. It leaves by the side and keeps to the gaps, where no chip hides it.
+    pub fn join_far(&mut self, from: Point, to: Point) {
+        let (x1, y1) = (from.0 + CHIP.0, from.1 + CHIP.1 / 2);
+        let (x2, y2) = (to.0 + CHIP.0 - 20, to.1);
+        self.lines += &format!(
+            "<path class=\"far\" d=\"M{x1} {y1}h5V{}H{x2}V{y2}\"/>\n",
+            y2 - 9
         );
     }
 

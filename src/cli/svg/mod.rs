@@ -4,22 +4,19 @@
 //! last joined by lines: each rank to its GPUs, and each GPU to its ports.
 
 mod canvas;
+mod layout;
 
 use crate::output::or_empty;
 use crate::view::View;
-use canvas::{CHIP, Canvas, Point};
+use canvas::Canvas;
+use layout::{GAP, TITLE, gpu_anchor, lay_out, port_anchor};
 use nearnic_core::audit::{Severity, gigabits, port_severity};
-use nearnic_core::node::{CpuSet, Location, Node, PortId};
+use nearnic_core::node::{CpuSet, Location, PortId};
 use nearnic_core::request::visible::gpu_numbers;
 use nearnic_core::text::{counted, joined};
 use std::collections::{BTreeMap, BTreeSet};
 
-const GAP: usize = 10;
-/// The room for lines between two rows.
-const ROW_GAP: usize = 26;
-const TITLE: usize = 26;
-const MAX_CHIPS_ACROSS: usize = 4;
-const KEY_WIDTH: usize = 76;
+const KEY_WIDTH: usize = 84;
 
 /// What one rank gets.
 pub struct Placed {
@@ -43,10 +40,9 @@ struct Chip<'a> {
     class: &'static str,
     lines: [String; 3],
     location: &'a Location,
+    /// The place whose frame it is drawn in.
+    anchor: &'a Location,
 }
-
-/// The chips of a socket, by NUMA node and host bridge.
-type Frames<'a> = BTreeMap<(Option<usize>, Option<u64>), Vec<Chip<'a>>>;
 
 /// Draws the node with `ranks`. Without any, each GPU is joined to its nearest live rails.
 pub fn draw(view: &View, ranks: &[Placed]) -> String {
@@ -69,8 +65,8 @@ pub fn draw(view: &View, ranks: &[Placed]) -> String {
             .push(local_rank);
     }
     for ((gpus, ports), members) in alike {
-        let gpu = gpus.first().map(|&gpu| &node.gpus[gpu].location);
-        let card = ports.first().map(|port| &node.cards[port.card].location);
+        let gpu = gpus.first().map(|&gpu| gpu_anchor(view, gpu));
+        let card = ports.first().map(|&port| port_anchor(view, port));
         let chip = rank_chip(&members, ranks, gpu.or(card).unwrap_or(&nowhere));
         lines.extend(rank_lines(view, chip.id, gpus, ports));
         chips.push(chip);
@@ -80,11 +76,11 @@ pub fn draw(view: &View, ranks: &[Placed]) -> String {
     let (places, (width, bottom)) = lay_out(&mut canvas, node, chips);
     for (from, to) in lines {
         let ((start, frame), (end, other_frame)) = (places[&from], places[&to]);
-        canvas.join(
-            if frame == other_frame { "near" } else { "far" },
-            start,
-            end,
-        );
+        if frame == other_frame {
+            canvas.join(start, end);
+        } else {
+            canvas.join_far(start, end);
+        }
     }
     canvas.heading((GAP, 22), &heading(view, ranks.len()));
     let width = width.max(legend(&mut canvas, bottom, !ranks.is_empty()));
@@ -103,6 +99,7 @@ fn heading(
     let counts = joined(counts.map(|(count, noun)| counted(count, noun)), ", ");
     match snapshot.host.as_str() {
         "" => counts,
+        host if snapshot.replayed => format!("{host} (replayed): {counts}"),
         host => format!("{host}: {counts}"),
     }
 }
@@ -142,6 +139,7 @@ fn rank_chip<'a>(members: &[usize], ranks: &[Placed], location: &'a Location) ->
             or_empty(all(|rank| &rank.memory, "memory")),
         ],
         location,
+        anchor: location,
     }
 }
 
@@ -159,11 +157,8 @@ fn rank_lines(view: &View, rank: Id, gpus: &[usize], ports: &[PortId]) -> Vec<(I
     lines
 }
 
-fn device_chips(
-    View {
-        snapshot, rails, ..
-    }: &View,
-) -> Vec<Chip<'_>> {
+fn device_chips(view: &View) -> Vec<Chip<'_>> {
+    let (snapshot, rails) = (&view.snapshot, &view.rails);
     let node = &snapshot.node;
     let gpus = gpu_numbers(node)
         .into_iter()
@@ -179,9 +174,18 @@ fn device_chips(
                     gpu.vendor.to_string(),
                 ],
                 location: &gpu.location,
+                anchor: gpu_anchor(view, index),
             }
         });
-    let ports = rails.verdicts.iter().map(|(&id, verdict)| {
+    // A card's unused ports share a chip, since it can have hundreds.
+    let verdicts: Vec<_> = rails.verdicts.iter().collect();
+    let alike = verdicts.chunk_by(|a, b| a.0.card == b.0.card && a.1 == b.1 && !a.1.is_rail());
+    let ports = alike.map(|ports| {
+        let (&id, verdict) = ports[0];
+        let name = match ports.len() {
+            1 => node.port_name(id),
+            count => format!("{} ({count} ports)", node.cards[id.card].name),
+        };
         let (card, port) = (&node.cards[id.card], node.port(id));
         let rate = port.rate_mbps.map_or("rail".into(), gigabits);
         let why = verdict.to_string();
@@ -197,111 +201,10 @@ fn device_chips(
         Chip {
             id: Id::Port(id),
             class,
-            lines: [
-                node.port_name(id),
-                joined(place.into_iter().chain(pci), ", "),
-                status,
-            ],
+            lines: [name, joined(place.into_iter().chain(pci), ", "), status],
             location: &card.location,
+            anchor: port_anchor(view, id),
         }
     });
     gpus.chain(ports).collect()
-}
-
-/// The rows of a frame, whose chips are sorted.
-fn rows<'a, 'b>(chips: &'b [Chip<'a>], across: usize) -> impl Iterator<Item = &'b [Chip<'a>]> {
-    let kinds =
-        chips.chunk_by(|a, b| std::mem::discriminant(&a.id) == std::mem::discriminant(&b.id));
-    kinds.flat_map(move |kind| kind.chunks(across))
-}
-
-/// Draws the sockets two abreast. Returns each chip's corner and that of its frame, and the size of it all.
-fn lay_out(
-    canvas: &mut Canvas,
-    node: &Node,
-    mut chips: Vec<Chip>,
-) -> (BTreeMap<Id, (Point, Point)>, Point) {
-    chips.sort_by_key(|chip| chip.id);
-    // Devices with no socket come last.
-    let packages = node.packages.iter();
-    let mut sockets: BTreeMap<_, Frames> = packages
-        .map(|package| ((false, Some(package.number)), Frames::new()))
-        .collect();
-    for chip in chips {
-        let socket = node.package_of(chip.location);
-        let frame = (
-            node.numa_node_of(chip.location),
-            chip.location.bridges.first().copied(),
-        );
-        let frames = sockets.entry((socket.is_none(), socket)).or_default();
-        frames.entry(frame).or_default().push(chip);
-    }
-    let frames = sockets.values().flat_map(Frames::values);
-    let widest = frames
-        .flat_map(|chips| rows(chips, MAX_CHIPS_ACROSS))
-        .map(<[_]>::len)
-        .max();
-    let across = widest.unwrap_or(1).max(2);
-    let frame_width = across * (CHIP.0 + GAP) + GAP;
-    let frame_height = |chips: &Vec<Chip>| {
-        TITLE + rows(chips, across).count() * (CHIP.1 + ROW_GAP) - ROW_GAP + GAP
-    };
-    let socket_height = |frames: &Frames| {
-        TITLE
-            + frames
-                .values()
-                .map(|chips| frame_height(chips) + GAP)
-                .sum::<usize>()
-    };
-
-    let (mut places, mut top) = (BTreeMap::new(), TITLE + GAP);
-    let sockets: Vec<_> = sockets.into_iter().collect();
-    for pair in sockets.chunks(2) {
-        let height = pair
-            .iter()
-            .map(|socket| socket_height(&socket.1))
-            .max()
-            .unwrap_or(0);
-        for (column, ((_, socket), frames)) in pair.iter().enumerate() {
-            let left = GAP + column * (frame_width + 3 * GAP);
-            let title = socket.map_or("Socket unknown".into(), |socket| format!("Socket {socket}"));
-            canvas.frame(
-                "socket",
-                (left, top),
-                (frame_width + 2 * GAP, height),
-                &title,
-            );
-            let mut corner = (left + GAP, top + TITLE);
-            for ((numa_node, _), chips) in frames {
-                let size = (frame_width, frame_height(chips));
-                canvas.frame("switch", corner, size, &frame_title(chips, *numa_node));
-                for (down, row) in rows(chips, across).enumerate() {
-                    let indent = (across - row.len()) * (CHIP.0 + GAP) / 2;
-                    for (index, chip) in row.iter().enumerate() {
-                        let x = corner.0 + GAP + indent + index * (CHIP.0 + GAP);
-                        let y = corner.1 + TITLE + down * (CHIP.1 + ROW_GAP);
-                        canvas.chip(chip.class, (x, y), &chip.lines);
-                        places.insert(chip.id, ((x, y), corner));
-                    }
-                }
-                corner.1 += size.1 + GAP;
-            }
-        }
-        top += height + GAP;
-    }
-    let width = GAP + sockets.len().clamp(1, 2) * (frame_width + 3 * GAP);
-    (places, (width, top))
-}
-
-fn frame_title(chips: &[Chip], numa_node: Option<usize>) -> String {
-    let first = chips[0].location;
-    let slot = |location: &Location| location.address.map(|at| (at.domain, at.bus));
-    let same_port = |chip: &Chip| chip.location.bridges.get(1) == first.bridges.get(1);
-    let has_two_slots = chips.iter().any(|chip| slot(chip.location) != slot(first));
-    let kind = match first.bridges.len() {
-        0 => "No PCI bridge known",
-        2.. if has_two_slots && chips.iter().all(same_port) => "PCI switch",
-        _ => "PCI host bridge",
-    };
-    numa_node.map_or(kind.into(), |number| format!("{kind}, NUMA node {number}"))
 }

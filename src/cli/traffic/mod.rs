@@ -58,6 +58,9 @@ pub fn run(args: &Args) -> Outcome {
             Box::new(anstream::AutoStream::never(file))
         }
     };
+    if before.inputs.machine.capture().is_some() {
+        say("the counters of a capture do not move, so the report will show no traffic");
+    }
     let started = Instant::now();
     let status = match relay::run(Command::new(&args.command[0]).args(&args.command[1..])) {
         Ok(status) => status,
@@ -83,7 +86,7 @@ pub fn run(args: &Args) -> Outcome {
         let written = report.write_all(text.as_bytes());
         Ok(written.map_err(|error| format!("cannot write the report: {error}"))?)
     });
-    if let Err(Failure::Failed(cause) | Failure::Usage(cause)) = written {
+    if let Err(cause) = written.map_err(Failure::into_cause) {
         say(&cause);
     }
     relay::end_like(status)

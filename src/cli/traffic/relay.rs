@@ -7,7 +7,7 @@
 use crate::child::forgo_core_dumps;
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getsid};
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
@@ -31,7 +31,7 @@ pub fn run(command: &mut Command) -> io::Result<ExitStatus> {
         });
     }
     let mut child = command.spawn()?;
-    let leads_session = rustix::process::getsid(None) == Ok(rustix::process::getpid());
+    let leads_session = getsid(None) == Ok(Pid::this());
     loop {
         if let Some(status) = child.try_wait()? {
             return Ok(status);

@@ -2,7 +2,7 @@
 
 use super::{Class, Part, Profile, Value};
 use crate::audit::counters::{counted_since, is_too_many};
-use crate::audit::gigabits;
+use crate::audit::{gigabits, is_representor};
 use crate::inventory::{CardRecord, Record};
 use crate::node::{Link, PciAddress, PortId, PortState, Subnet};
 use crate::rails::{Verdict, Verdicts};
@@ -150,6 +150,9 @@ fn add_model_and_place(part: &mut Part, numa_node: Option<usize>) {
 
 fn add_port(part: &mut Part, snapshot: &Snapshot, rails: &Verdicts, id: PortId) {
     let (port, verdict) = (snapshot.node.port(id), rails.verdicts[&id]);
+    if is_representor(snapshot, id) {
+        return;
+    }
     let number = Some(port.number);
     part.add(number, STATE, state(port.state.to_string()));
     part.add(number, LINK, plain(port.link));

@@ -1,0 +1,9 @@
+//! The judgements of `doctor`, `compare` and `traffic`, on snapshots into which faults are planted.
+#![allow(clippy::unwrap_used)]
+
+mod baseline;
+mod doctor;
+mod fleet;
+mod nodes;
+mod traffic;
+mod variables;

@@ -1,0 +1,69 @@
+//! The docs, the help and the man page are true of this build.
+
+use crate::shell::{CHECKOUT, Folder, out};
+
+/// The lines of one block run in one folder, so that a later one can use an earlier one's file.
+#[test]
+fn every_console_example_shows_real_output() {
+    let docs = std::fs::read_dir(format!("{CHECKOUT}/docs")).unwrap();
+    let mut pages: Vec<_> = docs.map(|entry| entry.unwrap().path()).collect();
+    pages.retain(|page| page.extension().is_some_and(|extension| extension == "md"));
+    pages.push(format!("{CHECKOUT}/README.md").into());
+    let (mut checked, mut stale) = (0, String::new());
+    for page in pages {
+        let text = std::fs::read_to_string(&page).unwrap();
+        for rest in text.split("```console\n").skip(1) {
+            let (folder, block) = (Folder::new(), rest.split("```").next().unwrap());
+            for example in format!("\n{block}").split("\n$ ").skip(1) {
+                let (line, expected) = example.split_once('\n').unwrap_or((example, ""));
+                let ran = folder.run(line);
+                let real = ran.out + &ran.err;
+                if real.trim_end() != expected.trim_end() {
+                    stale += &format!("{} should have:\n$ {line}\n{real}\n", page.display());
+                }
+                checked += 1;
+            }
+        }
+    }
+    assert!(stale.is_empty(), "{stale}");
+    assert!(checked >= 8, "only {checked} examples were found");
+}
+
+#[test]
+fn the_readmes_picture_is_current() {
+    let node = r#"nearnic capture --topology tests/machines/dgx-two-rails-down.xml | sed 's/"host":"[^"]*"/"host":"dgx01"/'"#;
+    let draw = format!("nearnic plan --ranks 8 --assign all --format svg --snapshot <({node})");
+    assert!(
+        out(&draw) == out("cat docs/node.svg"),
+        "run: {draw} >docs/node.svg"
+    );
+}
+
+#[test]
+fn the_man_page_has_every_setting_and_a_site_file_that_works() {
+    let page = out("nearnic man");
+    for setting in nearnic_core::settings::TABLE {
+        assert!(page.contains(setting.variable), "{}", setting.name);
+    }
+    let example =
+        r"nearnic man | sed -n '/^\.SH .SITE FILE/,$p' | sed '1,/^\.nf/d; /^\.fi/,$d; s/\\-/-/g'";
+    let settings = out(&format!(
+        "{example} >site.toml; NEARNIC_CONFIG=site.toml nearnic settings"
+    ));
+    assert!(settings.contains("MY_NIC"), "{settings}");
+}
+
+#[test]
+fn every_setting_is_a_flag_and_every_command_has_examples() {
+    for command in [
+        "topo", "plan", "exec", "verify", "doctor", "capture", "traffic", "card",
+    ] {
+        let help = out(&format!("nearnic {command} --help"));
+        assert!(help.contains("Examples:"));
+        assert!(
+            nearnic_core::settings::TABLE
+                .iter()
+                .all(|setting| help.contains(&format!("--{} ", setting.name.replace('_', "-"))))
+        );
+    }
+}
