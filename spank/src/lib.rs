@@ -29,6 +29,8 @@ pub static spank_plugin_version: u32 = 1;
 /// Both are set by slurmstepd's main thread before it forks any task.
 static FLAGS: Mutex<Option<Layer>> = Mutex::new(None);
 static STEP: OnceLock<Step> = OnceLock::new();
+/// Nobody reads what slurmstepd prints, so its first task says this again.
+static PANICKED: OnceLock<String> = OnceLock::new();
 
 fn guard(hook: &str, body: impl FnOnce() -> Option<()>) -> c_int {
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
@@ -40,9 +42,9 @@ fn guard(hook: &str, body: impl FnOnce() -> Option<()>) -> c_int {
         body()
     }));
     if outcome.is_err() {
-        say(&format!(
-            "internal error in {hook}; the job goes on without it"
-        ));
+        let message = format!("internal error in {hook}; the job goes on without it");
+        say(&message);
+        let _ = PANICKED.set(message);
     }
     0
 }
@@ -129,10 +131,13 @@ pub unsafe extern "C" fn slurm_spank_task_init(
     guard("spank_task_init", || {
         // SAFETY: the caller's promise.
         let spank = unsafe { Spank::new(spank) };
+        let local_rank = spank.local_rank()?;
+        if let Some(message) = PANICKED.get().filter(|_| local_rank == 0) {
+            say(message);
+        }
+        let set_variable = |name: &str, value: Option<&str>| spank.set_variable(name, value);
         STEP.get()?
-            .place(spank.local_rank()?, &spank.environment(), |name, value| {
-                spank.set_variable(name, value)
-            });
+            .place(local_rank, &spank.environment(), set_variable);
         Some(())
     })
 }
