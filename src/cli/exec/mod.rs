@@ -75,7 +75,7 @@ pub fn own_task(launched: Launched, parent: u32, vars: &Vars) -> Task {
 /// Returns only if the program cannot be run.
 pub fn run(args: &Args) -> Outcome {
     let vars = Vars::from_entries(&process::environment());
-    let planned = (!has_flags(&args.site)).then(|| components_plan(&vars));
+    let planned = (!has_flags(&args.site)).then(components_plan);
     let placement = match (planned.flatten(), launcher().launched()) {
         (Some(placement), _) => placement,
         (_, Ok(launched)) => own_plan(&args.site, launched, &vars)?,
@@ -84,7 +84,7 @@ pub fn run(args: &Args) -> Outcome {
             Placement::default()
         }
     };
-    become_program(&args.command, &placement, &vars)
+    become_program(&args.command, &placement)
 }
 
 /// Does an agent's work, if that is all there is to do. Building the command line's parser would take
@@ -93,20 +93,24 @@ pub fn run_as_agent() -> Option<Outcome> {
     let words: Vec<_> = std::env::args_os().skip(1).collect();
     let command = words.strip_prefix(&["exec", "--"].map(OsString::from))?;
     command.first()?;
-    let vars = Vars::from_entries(&process::environment());
-    Some(become_program(command, &components_plan(&vars)?, &vars))
+    Some(become_program(command, &components_plan()?))
 }
 
-fn become_program(words: &[OsString], placement: &Placement, vars: &Vars) -> Outcome {
-    let mut command = Command::new(program::find(&words[0], vars));
+fn become_program(words: &[OsString], placement: &Placement) -> Outcome {
+    let mut command = Command::new(program::find(&words[0]));
     command.arg0(&words[0]).args(&words[1..]);
+    // In place, since `Command` would copy and sort the whole environment.
+    let set_variable = |name: &str, value: Option<&str>| match value {
+        Some(value) if value.contains('\0') => {}
+        // SAFETY: this command starts no thread.
+        Some(value) => unsafe { std::env::set_var(name, value) },
+        // SAFETY: as above.
+        None => unsafe { std::env::remove_var(name) },
+    };
     for name in [PLACED, BINDING] {
-        command.env_remove(name);
+        set_variable(name, None);
     }
-    let applied = placement.apply(|name, value| match value {
-        Some(value) => _ = command.env(name, value),
-        None => _ = command.env_remove(name),
-    });
+    let applied = placement.apply(set_variable);
     if let Err(refusal) = applied {
         say(&format!("{}: {refusal}", process::hostname()));
     }
@@ -120,18 +124,19 @@ fn has_flags(site: &SiteArgs) -> bool {
 }
 
 /// The component has set this rank's variables, and left its binding to be applied.
-fn components_plan(vars: &Vars) -> Option<Placement> {
-    let job = vars.get(PLACED)?.split(';').next();
-    job.filter(|_| job == vars.get("PMIX_NAMESPACE"))?;
+fn components_plan() -> Option<Placement> {
+    let get = |name| launcher().text(name);
+    get("PMIX_NAMESPACE")
+        .filter(|job| get(PLACED).is_some_and(|it| it.split(';').next() == Some(job)))?;
     let mut placement = Placement::default();
-    let binding = match vars.get(BINDING).map(Binding::from_variable) {
+    let binding = match get(BINDING).as_deref().map(Binding::from_variable) {
         Some(Ok(binding)) => binding,
         Some(Err(error)) => {
             say(&format!("{error}; this rank is not bound"));
             return Some(placement);
         }
         // An empty record tells `verify` that the launcher's binding was meant to stay.
-        None if vars.get(WROTE).is_some() => Binding::default(),
+        None if get(WROTE).is_some() => Binding::default(),
         None => return Some(placement),
     };
     placement.changes.put(BOUND, binding.to_string());

@@ -1,6 +1,5 @@
 //! Which program a launcher meant, where it starts `nearnic` in that program's place.
 
-use nearnic_core::vars::Vars;
 use rustix::fs::{Access, access};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -9,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 /// Open MPI and prterun give their agent the name as it was typed. They look for a bare one in the
 /// folders of `--path`, then on `PATH`, and then in the working folder.
-pub fn find(name: &OsStr, vars: &Vars) -> PathBuf {
-    if vars.get("PMIX_RANK").is_none() || name.as_bytes().contains(&b'/') {
+pub fn find(name: &OsStr) -> PathBuf {
+    if std::env::var_os("PMIX_RANK").is_none() || name.as_bytes().contains(&b'/') {
         return name.into();
     }
     let lists = ["OMPI_exec_path", "PATH"]
@@ -21,7 +20,7 @@ pub fn find(name: &OsStr, vars: &Vars) -> PathBuf {
     let mut paths = folders
         .chain([PathBuf::new()])
         .map(|it| Path::new(".").join(it).join(name));
-    let found = paths.find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok());
+    let found = paths.find(|path| access(path, Access::EXEC_OK).is_ok() && path.is_file());
     found.unwrap_or_else(|| name.into())
 }
 
