@@ -140,6 +140,11 @@ fn under_slurm_ordinals_may_count_within_a_cgroup() {
             ),
             (
                 "",
+                "SLURM_STEP_GPUS=2,3 gpu=0 NEARNIC_GPUS_WERE=CUDA_VISIBLE_DEVICES=0,1",
+                "c",
+            ),
+            (
+                "",
                 "SLURM_STEP_GPUS=0 SLURM_GPUS_ON_NODE=2 gpu=0",
                 "a,b,c,d",
             ),
