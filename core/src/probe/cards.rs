@@ -164,7 +164,7 @@ impl<'a> Reader<'a> {
     }
 
     fn locate(&self, node: &Node, address: PciAddress, function: &Path) -> Location {
-        let known = |address| self.hardware.functions.get(&address).cloned();
+        let known = |address| Some(self.hardware.functions.get(&address)?.1.clone());
         let by_cpus = || {
             let list = self.sysfs.read(&function.join("local_cpulist"))?;
             let regions = node.regions_around(list.parse::<CpuSet>().ok()?);
@@ -190,6 +190,16 @@ impl<'a> Reader<'a> {
         Some(target.and_then(|target| address_in(&target)))
     }
 
+    /// Returns the id of a function that is still there, or `otherwise` if it cannot be read.
+    fn product_at(&self, address: PciAddress, otherwise: Option<PciId>) -> Option<PciId> {
+        let function = Some(self.sysfs.pci_function(address));
+        let function = function.filter(|function| self.sysfs.exists(function))?;
+        let recorded = self.hardware.functions.get(&address).map(|(id, _)| *id);
+        recorded
+            .or_else(|| self.sysfs.pci_id(&function))
+            .or(otherwise)
+    }
+
     fn is_wanted(&self, card: &Card) -> bool {
         is_wanted(card, self.settings, self.depth)
     }
@@ -208,10 +218,8 @@ impl<'a> Reader<'a> {
                 _ => self.physical_function(function),
             };
             card.virtual_function |= physical.is_some();
-            details.physical_function = physical.flatten().map(|address| {
-                let id = self.sysfs.pci_id(&self.sysfs.pci_function(address));
-                (address, id)
-            });
+            let with_id = |address| (address, self.product_at(address, card.id));
+            details.physical_function = physical.flatten().map(with_id);
             let trained = || self.sysfs.pci_speed(function, "current");
             card.pci_mbps = card.pci_mbps.or_else(|| trained().map(PciSpeed::mbps));
         }

@@ -69,11 +69,15 @@ pub(super) fn list(sysfs: &Sysfs) -> Vec<Device> {
 
 /// Follows a `device` link. An auxiliary or virtio device may stand between it and the function.
 fn on_pci(sysfs: &Sysfs, link: PathBuf) -> Option<Seat> {
+    // The kernel's own links end in the name, which saves resolving every part of the path.
     let target = sysfs.checked(&link, link.read_link())?;
     if let Some(address) = address_in(&target) {
         return Some(Seat::Function(address, link));
     }
     let between = sysfs.checked(&link, link.canonicalize())?;
+    if let Some(address) = address_in(&between) {
+        return Some(Seat::Function(address, between));
+    }
     let folder = between.parent()?;
     let is_sub_function = between.file_name()?.to_string_lossy().contains(".sf.");
     let seat = if is_sub_function {

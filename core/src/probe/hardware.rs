@@ -1,6 +1,6 @@
 //! The part of a node that a daemon keeps between jobs.
 
-use crate::node::{Location, Node, PciAddress};
+use crate::node::{Location, Node, PciAddress, PciId};
 use crate::snapshot::Snapshot;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Hardware {
     pub(super) recorded: Snapshot,
-    /// Where each network function is, so that an RDMA device that appears on one has a place.
-    pub(super) functions: BTreeMap<PciAddress, Location>,
+    /// What and where each network function is, so that an RDMA device that appears on one has a place.
+    pub(super) functions: BTreeMap<PciAddress, (PciId, Location)>,
     #[serde(skip)]
     pub(super) vpd: super::vpd::Cache,
 }

@@ -226,7 +226,7 @@ fn read_function(
         node.gpus
             .extend(gpus(function, Gpu::new(vendor, id, location())));
     } else if let Some(kind) = id.card_kind() {
-        hardware.functions.insert(address, location());
+        hardware.functions.insert(address, (id, location()));
         let interfaces = || {
             function
                 .io_children()

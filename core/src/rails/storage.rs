@@ -167,38 +167,30 @@ impl<'a> Layout<'a> {
 
     /// Returns those of the `alike` cards that would make the node whole, had each had its GPUs.
     ///
-    /// A node is taken to be built with a power of two of GPUs. All the cards are tried first, then
-    /// those as deep in the PCI tree as an own card, then those in groups as large as the own cards'.
+    /// A node is taken to be built with a power of two of GPUs. A card in PCI domain 0, which has the
+    /// chipset, counts only if an own card is there too. If too many are left, only those count that
+    /// are as deep in the PCI tree as an own card.
     fn cards_of_missing_gpus(&self, alike: &[usize]) -> Vec<usize> {
-        let group = |card: usize| {
-            let place = self.place(card);
-            let switch = place
-                .bridges
-                .first()
-                .filter(|_| self.level > Nearness::Domain);
-            (place.address.map(|address| address.domain), switch)
-        };
-        let mut sizes = HashMap::new();
-        for &card in self.own.iter().chain(alike).filter(|_| !alike.is_empty()) {
-            *sizes.entry(group(card)).or_insert(0) += 1;
-        }
-        let like_own = |feature: &dyn Fn(usize) -> usize| {
-            let usual: HashSet<_> = self.own.iter().map(|&card| feature(card)).collect();
-            let like = alike.iter().filter(|&&card| usual.contains(&feature(card)));
-            like.copied().collect::<Vec<_>>()
-        };
-        let makes_whole = |cards: &Vec<usize>| {
+        let (own, gpus) = (self.own.len(), self.gpu_count);
+        let makes_whole = |cards: usize| {
             // Rounded to the nearest, since a card may be missing too.
-            let missing = (2 * cards.len() * self.served / self.own.len()).div_ceil(2);
-            let whole = self.gpu_count + missing.max(1);
-            let is_short = whole <= self.gpu_count.next_power_of_two();
-            !cards.is_empty()
-                && (is_short || whole == 2 * self.gpu_count && whole.is_power_of_two())
+            let missing = (2 * cards * self.served / own).div_ceil(2).max(1);
+            let doubles = gpus.is_power_of_two() && cards * self.served == own * gpus;
+            doubles || gpus + missing <= gpus.next_power_of_two()
         };
-        let depth = |card| self.place(card).bridges.len();
-        let size = |card| sizes.get(&group(card)).copied().unwrap_or(0);
-        let features: [&dyn Fn(usize) -> usize; 3] = [&|_| 0, &depth, &size];
-        let tries = features.into_iter().filter(|_| !alike.is_empty());
-        tries.map(like_own).find(makes_whole).unwrap_or_default()
+        let features: [fn(&Location) -> usize; 2] = [
+            |place| usize::from(place.address.is_some_and(|address| address.domain == 0)),
+            |place| place.bridges.len(),
+        ];
+        let mut cards = alike.to_vec();
+        for feature in features.into_iter().filter(|_| !alike.is_empty()) {
+            let feature = |card: &usize| feature(self.place(*card));
+            let usual: HashSet<_> = self.own.iter().map(feature).collect();
+            cards.retain(|card| usual.contains(&feature(card)));
+            if makes_whole(cards.len()) {
+                return cards;
+            }
+        }
+        Vec::new()
     }
 }

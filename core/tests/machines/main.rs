@@ -1,0 +1,13 @@
+//! The probe and the choice of rails, on model machines that have both an hwloc file and a sysfs tree.
+#![allow(clippy::unwrap_used)]
+
+mod bench;
+mod captures;
+mod families;
+mod field;
+mod files;
+mod model;
+mod network;
+mod properties;
+mod reading;
+mod tree;

@@ -1,0 +1,142 @@
+//! Interfaces, subnets and routes, from the real kernel in a network namespace of the test's own.
+
+use crate::bench::{Bench, is_alone};
+use crate::families::two_cards;
+use crate::model::ETH;
+use std::process::Command;
+
+const NAMESPACE: &[&str] = &["unshare", "--map-root-user", "--net", "--mount"];
+
+fn run(script: &str) {
+    let script = format!("PATH=$PATH:/usr/sbin:/sbin\n{script}");
+    let status = Command::new("sh").args(["-ec", &script]).status().unwrap();
+    assert!(status.success(), "{script}");
+}
+
+/// Makes a running interface with an address. The kernel takes a moment to call it running.
+fn interface(name: &str, address: &str) {
+    run(&format!(
+        "ip link add name {name} type veth peer name {name}peer
+         ip link set dev {name} up
+         ip link set dev {name}peer up
+         ip address add {address} dev {name}
+         until ip link show dev {name} | grep -q 'state UP'; do sleep 0.05; done"
+    ));
+}
+
+/// Gives the cards `r0` and `r1` an interface each, and its address as their GID.
+fn rails(addresses: [&str; 2]) -> Bench {
+    let bench = Bench::new(&two_cards(ETH));
+    for (n, address) in addresses.into_iter().enumerate() {
+        interface(&format!("rail{n}"), address);
+        let address = address.split('/').next().unwrap();
+        let mapping = if address.contains('.') { "::ffff:" } else { "" };
+        for file in ["gids/2", "gids/3"] {
+            bench
+                .tree
+                .port(&format!("r{n}"), file, format!("{mapping}{address}"));
+        }
+    }
+    bench
+}
+
+/// Returns whether the rails are on one subnet, and whether they reach each other.
+fn reach(bench: &Bench) -> (bool, bool) {
+    let rails = bench.look("").rails;
+    (rails.on_one_ip_subnet(), rails.reach_each_other())
+}
+
+#[test]
+fn tcp_gets_the_running_interfaces_that_have_an_address() {
+    if !is_alone(NAMESPACE) {
+        return;
+    }
+    for (name, address) in [
+        ("west", "10.0.0.1/24"),
+        ("six", "fd00::1/64"),
+        ("local", "169.254.0.1/16"),
+        ("off", "10.2.0.1/24"),
+    ] {
+        interface(name, address);
+    }
+    run("mount -t sysfs sysfs /sys
+         ip link set dev lo up
+         ip link set dev off down
+         ip address add 10.9.0.1/24 dev west label west:1
+         ip link add name br0 type bridge
+         ip link set dev westpeer master br0
+         ip link set dev br0 up
+         ip address add 10.3.0.1/24 dev br0
+         until ip link show dev br0 | grep -q 'state UP'; do sleep 0.05; done");
+    let snapshot = Bench::new(&two_cards(ETH)).look("").snapshot;
+    assert_eq!(
+        Vec::from_iter(snapshot.tcp_interfaces()),
+        ["six", "west", "br0", "lo"]
+    );
+}
+
+#[test]
+fn rails_on_two_subnets_reach_each_other_only_if_each_has_a_route() {
+    if !is_alone(NAMESPACE) {
+        return;
+    }
+    let bench = rails(["10.1.0.5/24", "10.1.1.5/24"]);
+    assert_eq!(reach(&bench), (false, false));
+    let doubts = bench.look("").rails.doubts;
+    assert_eq!(doubts[0].lines.last().unwrap(), r#"subnet = "10.1.0.0/24""#);
+    run("ip route add default via 10.1.0.1 dev rail0");
+    assert_eq!(reach(&bench), (false, false));
+    run("ip route add 10.1.0.0/16 via 10.1.1.1 dev rail1 table 101");
+    assert_eq!(reach(&bench), (false, true));
+    run("ip route flush table 101
+         ip route replace default nexthop via 10.1.0.1 dev rail0 nexthop via 10.1.1.1 dev rail1");
+    assert_eq!(reach(&bench), (false, true));
+    run("ip route del default");
+    bench.tree.port("r1", "state", "1: DOWN");
+    assert_eq!(reach(&bench), (true, true));
+}
+
+#[test]
+fn ipv6_rails_are_judged_alike() {
+    if !is_alone(NAMESPACE) {
+        return;
+    }
+    let bench = rails(["fd00:0:0:1::5/64", "fd00:0:0:2::5/64"]);
+    assert_eq!(reach(&bench), (false, false));
+    run("ip route add fd00::/32 dev rail0 metric 1; ip route add fd00::/32 dev rail1 metric 2");
+    assert_eq!(reach(&bench), (false, true));
+}
+
+#[test]
+fn the_subnet_is_the_interfaces_and_the_setting_takes_it() {
+    if !is_alone(NAMESPACE) {
+        return;
+    }
+    let unknown = Bench::new(&two_cards(ETH));
+    let seen = unknown.look("");
+    assert_eq!(
+        (seen.snapshot.subnet(seen.port("r0")), reach(&unknown)),
+        (None, (true, true))
+    );
+
+    let bench = rails(["10.1.0.5/23", "10.1.1.5/23"]);
+    let seen = bench.look("");
+    assert_eq!(
+        seen.snapshot.subnet(seen.port("r1")).unwrap().to_string(),
+        "10.1.0.0/23"
+    );
+    assert_eq!(reach(&bench), (true, true));
+    for (subnet, live) in [
+        ("10.1.1.0/24", "r1"),
+        ("10.1.0.0/23", "r0 r1"),
+        ("::ffff:10.1.0.99", "r0 r1"),
+        ("0:0:0:0", "r0 r1"),
+        ("10.2.0.0/16", ""),
+    ] {
+        assert_eq!(
+            bench.look(&format!("subnet={subnet}")).live(),
+            live,
+            "{subnet}"
+        );
+    }
+}
