@@ -4,11 +4,16 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+/// The address of one PCI function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PciAddress {
+    /// The domain, which may be wider than 16 bits.
     pub domain: u32,
+    /// The bus.
     pub bus: u8,
+    /// The device on that bus.
     pub device: u8,
+    /// The function of that device.
     pub function: u8,
 }
 
@@ -168,23 +173,29 @@ impl fmt::Display for Subnet {
     }
 }
 
+/// The encapsulation of a RoCE GID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RoceVersion {
+    /// It is plain Ethernet, which no router passes.
     V1,
+    /// It is UDP.
     V2,
 }
 
+/// One entry of a port's table of addresses.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gid {
+    /// Its place in the table.
     pub index: u32,
+    /// The address.
     pub value: Ipv6Addr,
-    /// Only sysfs records this.
+    /// Its encapsulation, which only sysfs records.
     pub version: Option<RoceVersion>,
 }
 
 impl Gid {
-    /// `None` also for the unused entries of a GID table, whose low half is zero.
+    /// Reads an entry. An unused one, whose low half is zero, gives `None`.
     pub fn parse(index: u32, text: &str) -> Option<Self> {
         let value: Ipv6Addr = text.trim().parse().ok()?;
         (value.to_bits() as u64 != 0).then_some(Self {
@@ -194,6 +205,7 @@ impl Gid {
         })
     }
 
+    /// Returns its first 64 bits.
     pub fn subnet(&self) -> Subnet {
         Subnet::of(self.value)
     }
@@ -202,7 +214,8 @@ impl Gid {
         self.value.to_ipv4_mapped().is_some()
     }
 
-    /// Ethernet ports make their first GID from the MAC address, with `ff:fe` in the middle.
+    /// Tells whether it is made from a MAC address, with `ff:fe` in the middle, as an Ethernet
+    /// port's first GID is.
     pub fn is_from_mac(&self) -> bool {
         self.value.octets()[11..13] == [0xff, 0xfe]
     }

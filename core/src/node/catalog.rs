@@ -4,23 +4,34 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::ops::RangeInclusive;
 
+/// What a PCI function says that it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PciId {
+    /// The vendor's number.
     pub vendor: u16,
+    /// The vendor's number for the product.
     pub device: u16,
+    /// The class and subclass.
     pub class: u16,
 }
 
-/// In order of preference between fabrics that otherwise tie.
+/// A link layer. They are in order of preference between fabrics that otherwise tie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Link {
+    /// It is InfiniBand.
     InfiniBand,
+    /// It is HPE's Slingshot.
     Slingshot,
+    /// It is Intel's or Cornelis's Omni-Path.
     OmniPath,
+    /// It is AWS's Elastic Fabric Adapter.
     Efa,
+    /// It is RDMA over Converged Ethernet.
     Roce,
+    /// It is RDMA over TCP.
     Iwarp,
+    /// It is Cisco's usNIC.
     Usnic,
 }
 
@@ -38,17 +49,20 @@ impl fmt::Display for Link {
     }
 }
 
+/// One row of the catalogue of cards.
 pub struct CardKind {
     /// The vendors of one row count as one maker. Empty matches any, each a maker of its own.
     vendors: &'static [u16],
     classes: &'static [u16],
     devices: RangeInclusive<u16>,
-    /// `None` where each port is InfiniBand or Ethernet as it was configured.
+    /// Its link layer, or `None` if each port is InfiniBand or Ethernet as it was configured.
     pub link: Option<Link>,
     virtual_functions: &'static [u16],
 }
 
+/// The PCI class of an Ethernet controller.
 pub const ETHERNET: u16 = 0x0200;
+/// The PCI class of an InfiniBand controller.
 pub const INFINIBAND: u16 = 0x0207;
 const FABRIC: u16 = 0x0208;
 const OTHER_NETWORK: u16 = 0x0280;
@@ -90,11 +104,15 @@ const CARDS: &[CardKind] = &[
     kind(&[], VERBS_CLASSES, ANY, None, &[]),
 ];
 
+/// The maker of a GPU, which decides its runtime and its variables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum GpuVendor {
+    /// Its runtime is CUDA.
     Nvidia,
+    /// Its runtime is ROCm.
     Amd,
+    /// Its runtime is Level Zero.
     Intel,
 }
 
@@ -127,6 +145,7 @@ impl fmt::Display for GpuVendor {
 }
 
 impl PciId {
+    /// Returns its row, if it is a card.
     pub fn card_kind(self) -> Option<&'static CardKind> {
         CARDS.iter().find(|kind| {
             (kind.vendors.is_empty() || kind.vendors.contains(&self.vendor))
@@ -135,6 +154,7 @@ impl PciId {
         })
     }
 
+    /// Returns its link layer, if the product has only one.
     pub fn fixed_link(self) -> Option<Link> {
         self.card_kind()?.link
     }
@@ -148,18 +168,20 @@ impl PciId {
         })
     }
 
+    /// Returns one vendor number for all those of its maker.
     pub fn maker(self) -> u16 {
         self.card_kind()
             .and_then(|kind| kind.vendors.first().copied())
             .unwrap_or(self.vendor)
     }
 
+    /// Tells whether the id is that of a card's virtual functions.
     pub fn is_virtual_function(self) -> bool {
         self.card_kind()
             .is_some_and(|kind| kind.virtual_functions.contains(&self.device))
     }
 
-    /// The cards that upstream's `pnet/nvd` claims.
+    /// Tells whether upstream's `pnet/nvd` claims it.
     pub fn is_nvd_card(self) -> bool {
         MELLANOX.contains(&self.vendor) && self.class == INFINIBAND
     }

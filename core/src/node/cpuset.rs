@@ -4,12 +4,14 @@ use crate::text::{entries, quoted, trimmed};
 use std::fmt;
 use std::str::FromStr;
 
+/// Every CPU's number is below this.
 pub const MAX_CPUS: usize = 65_536;
 
-/// The last word is never zero, so equal sets compare equal.
+/// A set of CPUs. Its last word is never zero, so equal sets compare equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CpuSet(Vec<u64>);
 
+/// Text that is no list of CPUs.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{0} is not a CPU list such as 0-3,8 with CPUs below {MAX_CPUS}")]
 pub struct CpuListError(String);
@@ -48,24 +50,29 @@ impl CpuSet {
         }
     }
 
+    /// Tells whether it has no CPU.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Tells whether the two sets share a CPU.
     pub fn intersects(&self, other: &Self) -> bool {
         self.0.iter().zip(&other.0).any(|(a, b)| a & b != 0)
     }
 
+    /// Tells whether it has every CPU of `other`.
     pub fn includes(&self, other: &Self) -> bool {
         self.0.len() >= other.0.len() && self.0.iter().zip(&other.0).all(|(a, b)| b & !a == 0)
     }
 
+    /// Tells whether it has this CPU.
     pub fn contains(&self, cpu: usize) -> bool {
         self.0
             .get(cpu / 64)
             .is_some_and(|word| (word >> (cpu % 64)) & 1 == 1)
     }
 
+    /// Returns its CPUs in rising order.
     pub fn iter(&self) -> impl Iterator<Item = usize> + '_ {
         self.0.iter().enumerate().flat_map(|(index, &word)| {
             std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)))

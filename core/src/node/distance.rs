@@ -3,8 +3,10 @@
 use super::{CpuSet, PciAddress};
 use serde::{Deserialize, Serialize};
 
+/// Where a device sits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Location {
+    /// Its PCI address. Without one, its place is unknown.
     pub address: Option<PciAddress>,
     /// The bridges above the device, host bridge first. The numbers mean nothing outside one node.
     pub bridges: Vec<u64>,
@@ -13,21 +15,26 @@ pub struct Location {
     pub regions: Vec<CpuSet>,
 }
 
-/// Greater is nearer.
+/// How near two things are. Greater is nearer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Nearness {
+    /// The place of one is unknown.
     Unreadable,
     /// This many CPU-side objects are shared; none is the machine.
     Regions(usize),
+    /// They are in one PCI domain, and not known to be beside different cores.
     Domain,
+    /// This many PCI bridges are above both.
     Bridges(usize),
 }
 
 impl Location {
+    /// Returns the CPUs that are nearest, unless they are all or unknown.
     pub fn cpus(&self) -> Option<&CpuSet> {
         self.regions.last()
     }
 
+    /// Returns how near another device is.
     pub fn nearness(&self, other: &Self) -> Nearness {
         let (Some(here), Some(there)) = (self.address, other.address) else {
             return Nearness::Unreadable;
@@ -44,6 +51,7 @@ impl Location {
         }
     }
 
+    /// Returns how near the nearest of `cpus` is.
     pub fn nearness_to_cpus(&self, cpus: &CpuSet) -> Nearness {
         match self.address {
             Some(_) => Nearness::Regions(
@@ -61,7 +69,7 @@ fn shared<T: PartialEq>(a: &[T], b: &[T]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
-/// All of `items` that tie for nearest, in their own order.
+/// Returns all of `items` that tie for nearest, in their own order.
 pub fn nearest<T: Copy>(
     items: impl IntoIterator<Item = T>,
     nearness: impl Fn(T) -> Nearness,

@@ -1,4 +1,7 @@
 //! One machine: its cards, GPUs and cores, and where they sit.
+//!
+//! These are plain values that know nothing of settings or jobs. A [`Location`] is a device's place,
+//! and [`catalog`] says what a PCI id is.
 
 mod address;
 pub mod catalog;
@@ -18,56 +21,84 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::Arc;
 
+/// The devices and CPUs of one machine.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Node {
+    /// The RDMA devices, in PCI address order.
     pub cards: Vec<Card>,
+    /// The GPUs, in PCI address order.
     pub gpus: Vec<Gpu>,
+    /// Every CPU of the machine.
     pub cpus: CpuSet,
     /// The CPUs that the topology's owner is confined to.
     pub allowed_cpus: CpuSet,
-    /// In hwloc's order, which keeps neighbours together. Shared, since each job copies the node.
+    /// Each core's CPUs, in hwloc's order, which keeps neighbours together. They are shared, since
+    /// each job copies the node.
     pub cores: Arc<Vec<CpuSet>>,
+    /// The sockets.
     pub packages: Vec<Region>,
+    /// The NUMA nodes, including those of HBM and of GPUs.
     pub numa_nodes: Vec<Region>,
 }
 
+/// A socket or a NUMA node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Region {
+    /// The operating system's number for it.
     pub number: usize,
+    /// The CPUs that are local to it.
     pub cpus: CpuSet,
 }
 
 /// One RDMA device, which is what libraries call a card: a two-function adapter is two, a bond is one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Card {
+    /// The kernel's name, such as `mlx5_0`.
     pub name: String,
     /// What else a launcher may call it: its network interfaces and its GUID.
     pub aliases: Vec<String>,
+    /// The id of its PCI function, which soft-RoCE lacks.
     pub id: Option<PciId>,
+    /// Where it sits.
     pub location: Location,
+    /// What its PCI link can carry, in Mb/s.
     pub pci_mbps: Option<u32>,
+    /// Its ports, in order of their numbers.
     pub ports: Vec<Port>,
+    /// Whether it shares the link of a physical function.
     pub virtual_function: bool,
-    /// False only when this process is known to be unable to open it.
+    /// It is false only if this process is known to be unable to open the card.
     pub openable: bool,
 }
 
+/// One link of a card.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
+    /// Its number, from 1.
     pub number: u32,
+    /// Whether it is up.
     pub state: PortState,
+    /// Its link layer.
     pub link: Link,
+    /// Its rate in Mb/s, which means nothing while it is down.
     pub rate_mbps: Option<u32>,
+    /// Its addresses.
     pub gids: Vec<Gid>,
 }
 
+/// The state of a port, as verbs names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PortState {
+    /// Nothing recorded a state, so it counts as active.
     Unrecorded,
+    /// It can carry traffic.
     Active,
+    /// It has no link.
     Down,
+    /// It has a link, and waits for a subnet manager.
     Init,
+    /// A subnet manager has set it up, but not yet activated it.
     Armed,
     /// sysfs has the card but gives no sensible state, or the card has left its PCI function.
     Unreadable,
@@ -76,11 +107,15 @@ pub enum PortState {
 /// One device as its runtime counts them: a partitioned GPU is several at one address.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
+    /// Whose runtime drives it.
     pub vendor: GpuVendor,
+    /// Its PCI id.
     pub id: PciId,
+    /// Where it sits.
     pub location: Location,
     /// hwloc's names for it, such as `cuda0`, `rsmi2` or `renderD128`.
     pub names: Vec<String>,
+    /// The UUID by which a list of GPUs can name it.
     pub uuid: Option<String>,
     /// Its place in the runtime's own order, where that is recorded.
     pub runtime_index: Option<u32>,
@@ -88,10 +123,12 @@ pub struct Gpu {
     pub openable: Option<bool>,
 }
 
-/// Indices into [`Node::cards`] and [`Card::ports`]; sorts in PCI address order, then port.
+/// The indices of one port. They sort by PCI address, then by port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PortId {
+    /// The index into [`Node::cards`].
     pub card: usize,
+    /// The index into [`Card::ports`].
     pub port: usize,
 }
 
@@ -113,24 +150,28 @@ impl Node {
         cards.chain(self.gpus.iter_mut().map(|gpu| &mut gpu.location))
     }
 
+    /// Returns the ports of one card.
     pub fn ports_of(&self, card: usize) -> impl Iterator<Item = PortId> + use<> {
         (0..self.cards[card].ports.len()).map(move |port| PortId { card, port })
     }
 
+    /// Returns every port, in order.
     pub fn port_ids(&self) -> impl Iterator<Item = PortId> + '_ {
         (0..self.cards.len()).flat_map(|card| self.ports_of(card))
     }
 
+    /// Returns one port.
     pub fn port(&self, id: PortId) -> &Port {
         &self.cards[id.card].ports[id.port]
     }
 
-    /// `mlx5_0:1`
+    /// Returns a name such as `mlx5_0:1`.
     pub fn port_name(&self, id: PortId) -> String {
         self.port_list(&[id])
     }
 
-    /// `mlx5_0:1,mlx5_1:1`. Every fork makes some of these, so the common case avoids the formatter.
+    /// Returns a list such as `mlx5_0:1,mlx5_1:1`. Every fork makes some of these, so the common case
+    /// avoids the formatter.
     pub fn port_list(&self, ports: &[PortId]) -> String {
         let mut list = String::with_capacity(12 * ports.len() + 8);
         for &id in ports {
@@ -147,7 +188,7 @@ impl Node {
         list
     }
 
-    /// The cards that exist, for messages.
+    /// Lists the cards for a message.
     pub fn card_list(&self) -> String {
         match self.cards.as_slice() {
             [] => "none".into(),
@@ -155,6 +196,7 @@ impl Node {
         }
     }
 
+    /// Finds a card by its name, an alias or its PCI address.
     pub fn card_named(&self, name: &str) -> Option<usize> {
         let address = PciAddress::parse(name);
         // A card's own name beats another card's alias.
@@ -170,20 +212,22 @@ impl Node {
             })
     }
 
-    /// Whether a rank can use the port now.
+    /// Tells whether a rank can use the port now.
     pub fn is_live(&self, id: PortId) -> bool {
         self.port(id).is_up() && self.cards[id.card].openable
     }
 
+    /// Returns the NUMA node of a place, if it has only one.
     pub fn numa_node_of(&self, location: &Location) -> Option<usize> {
         region_of(&self.numa_nodes, location.cpus().unwrap_or(&self.cpus))
     }
 
+    /// Returns the socket of a place, if it has only one.
     pub fn package_of(&self, location: &Location) -> Option<usize> {
         region_of(&self.packages, location.cpus().unwrap_or(&self.cpus))
     }
 
-    /// The [`Location::regions`] of a device that is local to `cpus`.
+    /// Returns the [`Location::regions`] of a device that is local to `cpus`.
     pub fn regions_around(&self, cpus: CpuSet) -> Vec<CpuSet> {
         let enclosing = self
             .packages
@@ -197,13 +241,13 @@ impl Node {
         regions
     }
 
-    /// The CPUs that hold a rank to a part of the machine, if any do.
+    /// Returns the CPUs that hold a rank to a part of the machine, if any do.
     pub fn binding<'a>(&'a self, cpus: Option<&'a CpuSet>) -> Option<&'a CpuSet> {
         Some(cpus.unwrap_or(&self.allowed_cpus))
             .filter(|cpus| cpus.intersects(&self.cpus) && !cpus.includes(&self.cpus))
     }
 
-    /// Whether jobs have anything to choose from here.
+    /// Tells whether jobs have anything to choose from here.
     pub fn has_fabric(&self) -> bool {
         self.port_ids()
             .any(|id| self.cards[id.card].unfit(self.port(id)).is_none())
@@ -218,17 +262,19 @@ fn region_of(regions: &[Region], cpus: &CpuSet) -> Option<usize> {
 }
 
 impl Card {
+    /// Returns its name and its aliases.
     pub fn all_names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.name)
             .chain(&self.aliases)
             .map(String::as_str)
     }
 
+    /// Tells whether its name can stand in a library's list.
     pub fn has_plain_name(&self) -> bool {
         is_plain_name(&self.name)
     }
 
-    /// Why `port` is no fabric port, if it is none.
+    /// Says why `port` is no fabric port, if it is none.
     pub fn unfit(&self, port: &Port) -> Option<&'static str> {
         match port.link {
             Link::Iwarp => Some("iWARP is no candidate"),
@@ -248,7 +294,7 @@ impl Gpu {
         (self.location.address, self.runtime_index)
     }
 
-    /// A GPU known by PCI alone.
+    /// Returns a GPU that is known by PCI alone.
     pub fn new(vendor: GpuVendor, id: PciId, location: Location) -> Self {
         Self {
             vendor,
@@ -274,11 +320,13 @@ impl Port {
         }
     }
 
+    /// Tells whether the link is active, as far as is known.
     pub fn is_up(&self) -> bool {
         matches!(self.state, PortState::Active | PortState::Unrecorded)
     }
 
-    /// The GID that RoCE traffic should use: version 2 before 1, then IPv4, then any routable one.
+    /// Returns the GID that RoCE traffic should use: version 2 before 1, then IPv4, then any routable
+    /// one.
     pub fn best_gid(&self) -> Option<&Gid> {
         self.gids.iter().min_by_key(|gid| {
             let link_local = gid.subnet() == Subnet::LINK_LOCAL;
@@ -298,6 +346,7 @@ impl Port {
             .any(|gid| gid.subnet() != Subnet::LINK_LOCAL)
     }
 
+    /// Returns the prefix of its GID. That is zero for IPv4, whose subnet only a snapshot knows.
     pub fn subnet(&self) -> Option<Subnet> {
         let gid = if self.link == Link::Roce {
             self.best_gid()
@@ -309,7 +358,7 @@ impl Port {
 }
 
 impl PortState {
-    /// From the number that verbs gives a state, as in sysfs's `4: ACTIVE`.
+    /// Reads the number that verbs gives a state, as in sysfs's `4: ACTIVE`.
     pub fn parse(text: &str) -> Self {
         match text.split(':').next().map(str::trim) {
             Some("0" | "1") => Self::Down,

@@ -6,9 +6,12 @@ use quick_xml::events::{BytesStart, Event};
 use std::collections::HashMap;
 
 const MAX_DEPTH: usize = 64;
+/// Keeps what a file can make its reader allocate to a few MiB.
+const MAX_ELEMENTS: usize = 4096;
 /// Keeps the file's bridges apart from hwloc's.
 const FIRST_BRIDGE: u64 = 1 << 63;
 
+/// The places that a file gives PCI devices.
 #[derive(Debug, Default)]
 pub struct NcclLayout {
     cpus: Vec<Cpu>,
@@ -34,6 +37,7 @@ enum Open {
 }
 
 impl NcclLayout {
+    /// Reads a file's text. An error says what is wrong, and on which line.
     pub fn parse(xml: &str) -> Result<Self, String> {
         let mut reader = quick_xml::Reader::from_str(xml);
         let mut layout = Self::default();
@@ -86,6 +90,9 @@ impl NcclLayout {
             _ if open.len() >= MAX_DEPTH => {
                 Err(format!("elements nest more than {MAX_DEPTH} deep"))
             }
+            _ if self.cpus.len().max(self.devices.len()) >= MAX_ELEMENTS => {
+                Err(format!("it has more than {MAX_ELEMENTS} CPUs or devices"))
+            }
             name if open.is_empty() && name != b"system" => {
                 Err("its first element is not <system>".into())
             }
@@ -128,10 +135,7 @@ impl NcclLayout {
             let device = self
                 .devices
                 .get(&address)
-                .or(self.devices.get(&PciAddress {
-                    function: 0,
-                    ..address
-                }))?;
+                .or(self.devices.get(&address.slot()))?;
             let regions = device.cpu.and_then(|cpu| self.cpus[cpu].regions(node));
             let regions = regions.unwrap_or_else(|| location.regions.clone());
             Some(Location {
@@ -140,19 +144,12 @@ impl NcclLayout {
                 regions,
             })
         };
-        let old = node
-            .cards
-            .iter()
-            .map(|card| &card.location)
-            .chain(node.gpus.iter().map(|gpu| &gpu.location));
+        let cards = node.cards.iter().map(|card| &card.location);
+        let old = cards.chain(node.gpus.iter().map(|gpu| &gpu.location));
         let new: Vec<_> = old.map(relocated).collect();
-        let slots = node.cards.iter_mut().map(|card| &mut card.location);
-        for (slot, location) in slots
-            .chain(node.gpus.iter_mut().map(|gpu| &mut gpu.location))
-            .zip(new)
-        {
-            if let Some(location) = location {
-                *slot = location;
+        for (place, new) in node.locations().zip(new) {
+            if let Some(new) = new {
+                *place = new;
             }
         }
     }

@@ -20,12 +20,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+/// A larger hwloc file is refused.
 pub const MAX_XML_BYTES: u64 = 64 << 20;
 
 /// These start GPU drivers or hop between CPUs; PCI and sysfs tell us enough.
 const UNWANTED_BACKENDS: [&str; 7] = ["cuda", "nvml", "rsmi", "levelzero", "opencl", "gl", "x86"];
 
-/// The file that this process's environment asks PMIx, PRRTE, hwloc or nearnic to replay.
+/// Returns the file that this process's environment asks PMIx, PRRTE, hwloc or nearnic to replay.
 pub fn replay_requested() -> Option<PathBuf> {
     let names = [
         "NEARNIC_TOPOLOGY",

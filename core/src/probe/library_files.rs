@@ -9,6 +9,7 @@ use crate::library::DIALECTS;
 use crate::settings::Settings;
 use crate::snapshot::{Configured, Snapshot};
 use crate::vars::Vars;
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -18,7 +19,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_VALUE_CHARS: usize = 4096;
 const MAX_SEARCHED_FOLDERS: usize = 64;
 
-struct Library {
+pub(super) struct Library {
     /// The names in the `libraries` setting that make these files matter.
     names: &'static [&'static str],
     /// The variables that nearnic would write.
@@ -31,54 +32,57 @@ struct Library {
     last_line_counts: bool,
 }
 
-const LIBRARIES: &[Library] = &[
-    Library {
-        names: &["ucx"],
-        lists: &["UCX_NET_DEVICES"],
-        others: &[
-            "UCX_TLS",
-            "UCX_IB_ROCE_LOCAL_SUBNET",
-            "UCX_IB_GPU_DIRECT_RDMA",
-            "UCX_WARN_INVALID_CONFIG",
-        ],
-        system_files: &["/etc/ucx/ucx.conf", "/usr/local/etc/ucx/ucx.conf"],
-        own_files: ucx_files,
-        last_line_counts: true,
-    },
-    Library {
-        names: &["nccl"],
-        lists: &["NCCL_IB_HCA"],
-        others: &[
-            NCCL_TOPO_FILE,
-            "NCCL_IB_DISABLE",
-            "NCCL_NET",
-            "NCCL_NET_PLUGIN",
-            "NCCL_NET_GDR_LEVEL",
-            "NCCL_IB_GDR_LEVEL",
-            "NCCL_NET_GDR_READ",
-            "NCCL_DMABUF_ENABLE",
-        ],
-        system_files: &["/etc/rccl.conf", "/etc/nccl.conf"],
-        own_files: nccl_files,
-        last_line_counts: false,
-    },
-    Library {
-        names: &["psm3"],
-        lists: &["PSM3_NIC"],
-        others: &["PSM3_HAL", "PSM3_MULTIRAIL_MAP"],
-        system_files: &["/etc/psm3.conf"],
-        own_files: |_| Vec::new(),
-        last_line_counts: false,
-    },
-    Library {
-        names: &["opx", "cxi", "efa"],
-        lists: &["FI_OPX_HFI_SELECT", "FI_CXI_DEVICE_NAME", "FI_EFA_IFACE"],
-        others: &["FI_PROVIDER", "FI_EFA_USE_DEVICE_RDMA"],
-        system_files: &["/etc/libfabric.conf", "/opt/amazon/efa/etc/libfabric.conf"],
-        own_files: |job| Vec::from_iter(job.beside("libfabric.so.1", "../etc/libfabric.conf")),
-        last_line_counts: false,
-    },
-];
+const LIBRARIES: &[Library] = &[UCX, NCCL, PSM3, LIBFABRIC];
+
+const UCX: Library = Library {
+    names: &["ucx"],
+    lists: &["UCX_NET_DEVICES"],
+    others: &[
+        "UCX_TLS",
+        "UCX_IB_ROCE_LOCAL_SUBNET",
+        "UCX_IB_GPU_DIRECT_RDMA",
+        "UCX_WARN_INVALID_CONFIG",
+    ],
+    system_files: &["/etc/ucx/ucx.conf", "/usr/local/etc/ucx/ucx.conf"],
+    own_files: ucx_files,
+    last_line_counts: true,
+};
+
+pub(super) const NCCL: Library = Library {
+    names: &["nccl"],
+    lists: &["NCCL_IB_HCA"],
+    others: &[
+        NCCL_TOPO_FILE,
+        "NCCL_IB_DISABLE",
+        "NCCL_NET",
+        "NCCL_NET_PLUGIN",
+        "NCCL_NET_GDR_LEVEL",
+        "NCCL_IB_GDR_LEVEL",
+        "NCCL_NET_GDR_READ",
+        "NCCL_DMABUF_ENABLE",
+    ],
+    system_files: &["/etc/rccl.conf", "/etc/nccl.conf"],
+    own_files: nccl_files,
+    last_line_counts: false,
+};
+
+const PSM3: Library = Library {
+    names: &["psm3"],
+    lists: &["PSM3_NIC"],
+    others: &["PSM3_HAL", "PSM3_MULTIRAIL_MAP"],
+    system_files: &["/etc/psm3.conf"],
+    own_files: |_| Vec::new(),
+    last_line_counts: false,
+};
+
+const LIBFABRIC: Library = Library {
+    names: &["opx", "cxi", "efa"],
+    lists: &["FI_OPX_HFI_SELECT", "FI_CXI_DEVICE_NAME", "FI_EFA_IFACE"],
+    others: &["FI_PROVIDER", "FI_EFA_USE_DEVICE_RDMA"],
+    system_files: &["/etc/libfabric.conf", "/opt/amazon/efa/etc/libfabric.conf"],
+    own_files: |job| Vec::from_iter(job.beside("libfabric.so.1", "../etc/libfabric.conf")),
+    last_line_counts: false,
+};
 
 enum OwnFile {
     Readable(PathBuf),
@@ -197,14 +201,14 @@ pub(super) fn read(
 }
 
 impl Library {
-    fn read(&self, path: &Path, snapshot: &mut Snapshot) -> Result<(), ProbeError> {
+    pub(super) fn read(&self, path: &Path, snapshot: &mut Snapshot) -> Result<(), ProbeError> {
         let text = match files::read_text(path, MAX_FILE_BYTES) {
             Ok(text) => text,
             // The library would get nothing from it either.
             Err(error) if files::is_absence(&error) => return Ok(()),
             Err(error) => return Err(ProbeError::unreadable(path, &error)),
         };
-        let mut found = std::collections::BTreeMap::new();
+        let mut found = BTreeMap::new();
         for (name, value) in text.lines().filter_map(assignment) {
             let is_asked = self.lists.contains(&name) || self.others.contains(&name);
             if is_asked && (self.last_line_counts || !found.contains_key(name)) {

@@ -1,34 +1,29 @@
-//! NCCL's configuration files. The environment beats them, so a value there counts as the user's.
+//! The first release's view of NCCL's files, as an adapter over [`super::library_files`].
 
-use super::files::read_text;
+use super::library_files::{NCCL, NCCL_TOPO_FILE};
+use crate::snapshot::Snapshot;
 use std::path::{Path, PathBuf};
-
-const SYSTEM_FILE: &str = "/etc/nccl.conf";
-const LIMIT: u64 = 1 << 20;
 
 #[derive(Debug, Default)]
 pub struct NcclConf {
-    /// The file that sets `NCCL_IB_HCA`.
     pub hca_set_in: Option<PathBuf>,
     pub topo_file: Option<PathBuf>,
 }
 
 impl NcclConf {
-    /// Reads the user's file, then the system's; as in NCCL, the first value of a name stands.
     pub fn read(user_file: Option<&Path>) -> Self {
-        let mut conf = Self::default();
-        for path in user_file.into_iter().chain([Path::new(SYSTEM_FILE)]) {
-            let text = read_text(path, LIMIT).unwrap_or_default();
-            for (name, value) in text.lines().filter_map(|line| line.split_once('=')) {
-                match name.trim() {
-                    "NCCL_IB_HCA" => _ = conf.hca_set_in.get_or_insert_with(|| path.into()),
-                    "NCCL_TOPO_FILE" => {
-                        conf.topo_file.get_or_insert_with(|| value.trim().into());
-                    }
-                    _ => {}
-                }
-            }
+        let mut snapshot = Snapshot::default();
+        for path in [Path::new("/etc/nccl.conf")].into_iter().chain(user_file) {
+            // That release had no way to say that a read failed.
+            let _ = NCCL.read(path, &mut snapshot);
         }
-        conf
+        let (list, layout) = (
+            snapshot.configured("NCCL_IB_HCA"),
+            snapshot.configured(NCCL_TOPO_FILE),
+        );
+        Self {
+            hca_set_in: list.map(|list| list.file.as_str().into()),
+            topo_file: layout.and_then(|layout| Some(layout.value.as_ref()?.into())),
+        }
     }
 }

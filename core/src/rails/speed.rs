@@ -10,6 +10,9 @@ use crate::node::{self, Link, Node, PciAddress, PortId};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+/// One or two GPUs may share a bridge with the mainboard's Ethernet by chance.
+const MIN_SERVED_GPUS: usize = 3;
+
 type Speeds = BTreeMap<PortId, u64>;
 
 pub(super) fn keep_best_fabric_and_speed(choice: &mut Choice) {
@@ -50,11 +53,12 @@ fn keep_best_fabric(choice: &mut Choice) {
         .min_by_key(|&(&(is_unplaced, link, _), ports)| {
             let bandwidth: u64 = speeds(node, ports, by_rate).values().sum();
             // Ethernet needs over twice the bandwidth, unless the GPUs' own cards are all Ethernet.
-            let is_the_gpus = || !native_serves && served(ports) * 2 >= gpus.len().max(1);
-            let weight = match link {
-                Link::Roce if is_the_gpus() => 101,
-                Link::Roce => 49,
-                _ => 100,
+            let is_the_gpus =
+                || !native_serves && served(ports) * 2 >= gpus.len().max(2 * MIN_SERVED_GPUS);
+            let weight = if link == Link::Roce && !is_the_gpus() {
+                49
+            } else {
+                100
             };
             (is_unplaced, Reverse(bandwidth * weight))
         });

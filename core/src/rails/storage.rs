@@ -1,7 +1,7 @@
 //! Telling the GPUs' own cards from those for storage and the front end, by where they sit.
 //!
-//! A card is a GPU's own if it is that GPU's nearest and shares a switch with it, or on a node with
-//! no such switches, a PCI domain. Where most GPUs have one, the cards outside are no rails, even
+//! A card is a GPU's own if it is that GPU's nearest and shares a switch with it, or where most
+//! GPUs share none, a PCI domain. Where most GPUs have one, the cards outside are no rails, even
 //! for a GPU that has lost its own. An outside card stays if it seems to be that of a missing GPU,
 //! or if there are too many like it to be for storage. Where half the GPUs or fewer have their own,
 //! the layout may be uneven by design, and only cards that are nearest to no GPU go.
@@ -11,6 +11,7 @@ use super::doubts::Guess;
 use super::nearest::{self, Tie};
 use super::steps::Choice;
 use crate::node::{Location, Nearness, PciAddress, PciId};
+use crate::snapshot::Snapshot;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// On a machine with Data Direct, the GPUs' cards are those of a product that has it, whether or not
@@ -50,71 +51,64 @@ pub(super) fn keep_data_direct_cards(choice: &mut Choice) {
 pub(super) fn drop_storage(choice: &mut Choice) {
     let (cards, gpus) = (choice.cards(), choice.gpu_places());
     let ties = nearest::ties(choice.node, &cards, gpus.iter().copied());
-    let on_switches = Layout::new(choice, &ties, Nearness::Bridges(1));
-    let has_switches = on_switches.served > 0;
-    let layout = match on_switches.served * 2 > gpus.len() {
-        true => on_switches,
-        false => Layout::new(choice, &ties, Nearness::Domain),
-    };
+    let layout = Layout::new(choice.snapshot, &ties);
     if layout.own.is_empty() {
         return;
     }
     let (alike, unlike) = layout.outside(&cards);
     let orphans = layout.cards_of_missing_gpus(&alike);
-    let near: BTreeSet<_> = ties.iter().flat_map(|tie| &tie.cards).collect();
+    let mut kept: BTreeSet<_> = layout.own.iter().chain(&orphans).copied().collect();
+    let certain = kept.len();
+    let near = cards_in(ties.iter());
     let (own, served) = (layout.own.len(), layout.served);
     let most_are_served = served * 2 > gpus.len();
-    let is_uneven = |is_alike: bool| {
-        // Had the GPUs that are missing been unserved, it would have been half of them.
-        let whole = if is_alike {
-            gpus.len().next_power_of_two()
-        } else {
-            gpus.len()
-        };
-        served * 2 <= whole
-    };
-    let are_too_many = |is_alike: bool| match is_alike {
-        _ if !most_are_served || own < 2 => own * 2 <= cards.len(),
-        true => orphans.is_empty() && alike.len() * served >= own * gpus.len(),
-        false => false,
-    };
-    let mut kept: BTreeSet<_> = layout.own.iter().chain(&orphans).copied().collect();
-    for (outside, is_alike) in [(&alike, true), (&unlike, false)] {
-        let stays =
-            |card: &&usize| are_too_many(is_alike) || (is_uneven(is_alike) && near.contains(card));
-        kept.extend(outside.iter().filter(stays));
-    }
+    let are_too_few = (!most_are_served || own < 2) && own * 2 <= cards.len();
+    let are_many_alike = orphans.is_empty() && alike.len() * served >= own * gpus.len();
+    // A node that lacks GPUs may have been served by half when it was whole.
+    let half_were_served = served * 2 <= gpus.len().next_power_of_two();
+    kept.extend(
+        alike.iter().filter(|card| {
+            are_too_few || are_many_alike || (half_were_served && near.contains(card))
+        }),
+    );
+    kept.extend(
+        unlike
+            .iter()
+            .filter(|card| are_too_few || (!most_are_served && near.contains(card))),
+    );
 
-    let unserved = gpus
-        .iter()
-        .zip(&ties)
-        .filter(|(_, tie)| tie.nearness < layout.level);
-    let is_even = most_are_served && kept.len() == own + orphans.len();
-    let unserved: Vec<_> = unserved.filter_map(|(gpu, _)| gpu.address).collect();
-    let beside_gpus: BTreeSet<_> = (ties.iter().filter(|tie| tie.is_on_switch()))
-        .flat_map(|tie| &tie.cards)
-        .collect();
-    let is_doubtful =
-        |card: &usize| has_switches && !beside_gpus.contains(card) && !orphans.contains(card);
-    choice.guesses.push(Guess::Uneven(
-        kept.iter().copied().filter(is_doubtful).collect(),
-    ));
-    if is_even && (!unserved.is_empty() || (orphans.is_empty() && !gpus.len().is_power_of_two())) {
-        let dropped = alike.iter().filter(|card| !kept.contains(card));
+    if most_are_served && kept.len() == certain {
+        let lone = gpus
+            .iter()
+            .zip(&ties)
+            .filter(|(_, tie)| tie.nearness < layout.level);
         choice
-            .guesses
-            .push(Guess::Storage(dropped.copied().collect()));
+            .gpus_without_card
+            .extend(lone.filter_map(|(gpu, _)| gpu.address));
+        let lacks_gpu = orphans.is_empty() && !gpus.len().is_power_of_two();
+        if served < gpus.len() || lacks_gpu {
+            let dropped = alike.into_iter().filter(|card| !kept.contains(card));
+            choice.guesses.push(Guess::Storage(dropped.collect()));
+        }
+    }
+    let on_switches = cards_in(ties.iter().filter(|tie| tie.is_on_switch()));
+    if !on_switches.is_empty() {
+        let outside = kept.difference(&on_switches).copied();
+        let outside = outside.filter(|card| orphans.binary_search(card).is_err());
+        choice.guesses.push(Guess::Uneven(outside.collect()));
     }
     choice.guesses.push(Guess::MissingGpu(orphans));
-    choice
-        .gpus_without_card
-        .extend(unserved.iter().filter(|_| is_even));
     choice.keep(Verdict::FarFromGpus, |port| kept.contains(&port.card));
 }
 
-/// The cards that are some GPU's own, by one measure of nearness.
+fn cards_in<'a>(ties: impl Iterator<Item = &'a Tie>) -> BTreeSet<usize> {
+    ties.flat_map(|tie| &tie.cards).copied().collect()
+}
+
+/// The cards that are some GPU's own.
 struct Layout<'a> {
-    snapshot: &'a crate::snapshot::Snapshot,
+    snapshot: &'a Snapshot,
+    /// How near a GPU's nearest card must be to be its own.
     level: Nearness,
     own: BTreeSet<usize>,
     /// How many GPUs have a card of their own.
@@ -123,12 +117,18 @@ struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    fn new(choice: &Choice<'a>, ties: &[Tie], level: Nearness) -> Self {
+    fn new(snapshot: &'a Snapshot, ties: &[Tie]) -> Self {
+        let on_switches = ties.iter().filter(|tie| tie.is_on_switch()).count();
+        let level = if on_switches * 2 > ties.len() {
+            Nearness::Bridges(1)
+        } else {
+            Nearness::Domain
+        };
         let served = || ties.iter().filter(|tie| tie.nearness >= level);
         Self {
-            snapshot: choice.snapshot,
+            snapshot,
             level,
-            own: served().flat_map(|tie| &tie.cards).copied().collect(),
+            own: cards_in(served()),
             served: served().count(),
             gpu_count: ties.len(),
         }

@@ -186,10 +186,20 @@ pub enum Refusal {
     NoFabric,
     /// The `devices` or `subnet` setting admits no port.
     #[error("{filters} leaves no card; the cards here are {cards}")]
-    NothingLeft { filters: String, cards: String },
+    NothingLeft {
+        /// The settings, as `name=value`.
+        filters: String,
+        /// The node's cards.
+        cards: String,
+    },
     /// There are rails, and none works.
     #[error("no rail is usable ({states}); the cards here are {cards}")]
-    AllDead { states: String, cards: String },
+    AllDead {
+        /// Each rail and what is wrong with it.
+        states: String,
+        /// The node's cards.
+        cards: String,
+    },
     /// Ranks on different rails could not reach each other.
     #[error(
         "the InfiniBand rails are on different subnets ({0}); choose one with the subnet or devices setting (NEARNIC_SUBNET, NEARNIC_DEVICES)"
@@ -200,8 +210,11 @@ pub enum Refusal {
         "card_order names {entry}, which is absent; the cards here are {cards}, and numbers count {numbered} from 0"
     )]
     AbsentCard {
+        /// The entry of `card_order`.
         entry: String,
+        /// The node's cards.
         cards: String,
+        /// The cards that its numbers count.
         numbered: String,
     },
 }

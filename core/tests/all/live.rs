@@ -392,6 +392,10 @@ fn a_bad_layout_file_is_named() {
             &"<system>".repeat(100_000),
             "line 1: elements nest more than 64 deep",
         ),
+        (
+            &format!("<system>{}", "<cpu/>".repeat(5000)),
+            "line 1: it has more than 4096 CPUs or devices",
+        ),
     ] {
         assert_eq!(NcclLayout::parse(xml).unwrap_err(), cause);
     }

@@ -298,7 +298,9 @@ pub fn all() -> Vec<(&'static str, Machine)> {
         ("hgx-roce", plain(ETH)),
         (
             "hgx-roce-infiniband-storage",
-            plain(ETH).plus(0, adapter(card(0, 0xa0, "s", IB, CX7), 2)),
+            plain(ETH)
+                .changed("r", |own| own.rate = 200)
+                .plus(0, adapter(card(0, 0xa0, "s", IB, CX7), 2)),
         ),
         ("hgx-supernics-dpu", xe9680),
         (
