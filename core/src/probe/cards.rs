@@ -41,8 +41,10 @@ pub(super) fn refresh(
     let matches = match_devices(node, &mut devices, sysfs);
     let is_confirmed =
         |(card, device): (&Card, &Option<_>)| device.is_some() && card.location.address.is_some();
-    let is_this_node =
-        !sysfs.replayed || is_emptied || node.cards.iter().zip(&matches).any(is_confirmed);
+    let is_this_node = !sysfs.replayed
+        || is_emptied
+        || node.cards.iter().zip(&matches).any(is_confirmed)
+        || has_most_functions(hardware, sysfs);
     let reader = Reader::new(hardware, sysfs, settings, depth);
 
     for (card, device) in node.cards.iter_mut().zip(matches) {
@@ -65,6 +67,15 @@ pub(super) fn refresh(
             node.cards.push(card);
         }
     }
+}
+
+/// Tells whether the recorded network functions are really there. It serves where no card can be
+/// matched, as on a node that has only soft-RoCE. A few of them are proof enough.
+fn has_most_functions(hardware: &Hardware, sysfs: &Sysfs) -> bool {
+    let sample = || hardware.functions.iter().take(8);
+    let there =
+        sample().filter(|&(&address, &(id, _))| sysfs.has_function(Some(address), Some(id)));
+    there.count() * 2 > sample().count()
 }
 
 /// Takes each recorded card's device out of `devices`.

@@ -125,6 +125,28 @@ fn soft_roce_is_where_its_interface_is_and_serves_when_named() {
 }
 
 #[test]
+fn soft_roce_is_found_in_the_real_sys_beside_a_hosts_topology() {
+    if !is_alone(&["unshare", "--map-root-user", "--mount"]) {
+        return;
+    }
+    let mut bench = soft_roce();
+    let mut mount = std::process::Command::new("mount");
+    mount.arg("--bind").arg(bench.tree.path("sys")).arg("/sys");
+    assert!(mount.status().unwrap().success());
+    let mut settings = bench.settings(Layer::default(), "devices=rxe*");
+    settings.sysfs_root = "/sys".into();
+    assert_eq!(
+        bench
+            .try_look(settings.clone(), Depth::Launch)
+            .unwrap()
+            .live(),
+        "rxe0 rxe1"
+    );
+    bench.hardware = hardware(&plain(IB).without(&["r0"]));
+    assert_eq!(bench.try_look(settings, Depth::Launch).unwrap().live(), "");
+}
+
+#[test]
 fn counters_are_in_bytes_on_every_fabric() {
     let efa = card(0, 9, "efa", ETH, (0x1d0f, 0xefa1));
     let bench = Bench::new(&two_cards(IB).plus(0, vec![efa]));
