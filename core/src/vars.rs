@@ -68,8 +68,9 @@ static BUCKETS: LazyLock<[Vec<&str>; 256]> = LazyLock::new(|| {
 });
 
 fn bucket(entry: &[u8]) -> usize {
-    entry.first_chunk().map_or(0, |&head| {
-        (u32::from_le_bytes(head).wrapping_mul(0x9e37_79b1) >> 24) as usize
+    // No name is shorter than three bytes.
+    entry.first_chunk().map_or(0, |&[a, b, c]| {
+        (u32::from_le_bytes([a, b, c, 0]).wrapping_mul(0x9e37_79b1) >> 24) as usize
     })
 }
 
@@ -178,5 +179,19 @@ impl Vars {
     fn others(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let entries = self.others.split(|&byte| byte == 0);
         entries.filter(|entry| !entry.is_empty()).map(split_entry)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_deciding_name_is_found_and_compared() {
+        for name in DECIDING {
+            let vars = Vars::from_entries(&[format!("{name}=1"), "OTHER=2".into()]);
+            assert_eq!([vars.get(name), vars.get("OTHER")], [Some("1"), Some("2")]);
+            assert_eq!(vars.iter().count(), 1, "{name}");
+        }
     }
 }
