@@ -3,6 +3,7 @@
 //! What hurts a rail or a GPU is a problem. The same on any other card is a note, since jobs do not use it.
 
 use super::counters::{count_list, counted_since, is_too_many, is_worth_saying, same_port};
+use super::missing::go_evenly;
 use super::{Finding, Severity, gigabits};
 use crate::node::{Nearness, PortId};
 use crate::rails::{Verdict, Verdicts};
@@ -48,13 +49,19 @@ impl<'a> Links<'a> {
         links
     }
 
-    /// A slower card of the rails' own model is one of them if a GPU beside it has fewer rails than another GPU.
-    /// Otherwise it may be for storage.
+    /// A slower port of the rails' own model may be for storage. It is taken for a rail if a GPU beside it has fewer
+    /// rails than another GPU, or if it is the only such port and the rails do not go evenly into the GPUs without it.
     fn has_slowed(&self, port: PortId) -> bool {
-        if self.verdicts.verdicts[&port] != Verdict::Slower || self.like(port.card).count() == 0 {
+        let node = &self.snapshot.node;
+        let is_suspect = |port: &PortId| {
+            self.verdicts.verdicts[port] == Verdict::Slower && self.like(port.card).next().is_some()
+        };
+        if !is_suspect(&port) {
             return false;
         }
-        let node = &self.snapshot.node;
+        let (gpus, rails) = (node.gpus.len(), self.rails.len());
+        let is_even = gpus > 1 && go_evenly(rails, gpus);
+        let is_the_odd_one = !is_even && node.port_ids().filter(is_suspect).count() == 1;
         let rails_within = |gpu: usize, reach: Nearness| {
             let nearness =
                 |card: usize| node.gpus[gpu].location.nearness(&node.cards[card].location);
@@ -62,13 +69,14 @@ impl<'a> Links<'a> {
             rails.filter(|rail| nearness(rail.card) >= reach).count()
         };
         let mut beside = self.verdicts.gpus_beside(node, port.card).into_iter();
-        beside.any(|gpu| {
-            let reach = node.gpus[gpu]
-                .location
-                .nearness(&node.cards[port.card].location);
-            let own = rails_within(gpu, reach);
-            (0..node.gpus.len()).any(|other| rails_within(other, reach) > own)
-        })
+        (gpus == 0 && is_the_odd_one)
+            || beside.any(|gpu| {
+                let reach = node.gpus[gpu]
+                    .location
+                    .nearness(&node.cards[port.card].location);
+                let own = rails_within(gpu, reach);
+                is_the_odd_one || (0..gpus).any(|other| rails_within(other, reach) > own)
+            })
     }
 
     /// The rails that are the same product as `card`.

@@ -9,6 +9,7 @@ mod fleet;
 mod gpus;
 pub mod install;
 pub(crate) mod links;
+mod missing;
 mod profile;
 pub(crate) mod rails;
 pub mod ranks;

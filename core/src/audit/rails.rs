@@ -1,15 +1,13 @@
 //! Whether a node's rails are all there, all up, and known for certain.
 
+use super::missing::{self, FIND_DEVICE};
 use super::{Finding, Severity};
-use crate::node::{Link, Nearness, Node, PortId, PortState, Subnet, nearest};
+use crate::node::{Link, Node, PortId, PortState, Subnet};
 use crate::rails::{Rails, Refusal, Verdict, Verdicts};
-use crate::request::visible::gpu_numbers;
 use crate::settings::{SITE_FILE, Settings};
 use crate::snapshot::Snapshot;
 use crate::text::{counted, joined, printable, quoted};
 use std::collections::{BTreeMap, BTreeSet};
-
-const FIND_DEVICE: &str = "look for it in `lspci` and `dmesg`; reseat it, or reload its driver";
 
 pub(super) fn check(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> Vec<Finding> {
     let node = &snapshot.node;
@@ -23,7 +21,7 @@ pub(super) fn check(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> 
     }));
     findings.extend(without_addresses(snapshot, rails));
     findings.extend(apart(snapshot, rails));
-    findings.extend(missing_devices(snapshot, rails));
+    findings.extend(missing::check(snapshot, settings, rails));
     findings.extend(mixed_fabrics(node, rails));
     findings.extend(unmatched_devices(node, settings));
     findings.extend(rails.doubts.iter().map(|doubt| {
@@ -134,58 +132,6 @@ fn apart(snapshot: &Snapshot, rails: &Rails) -> Option<Finding> {
         let fix = "add routes between the subnets if the switches can; else jobs need UCX_IB_ROCE_LOCAL_SUBNET=y";
         Finding::note("subnets", message, fix)
     })
-}
-
-fn missing_devices(snapshot: &Snapshot, rails: &Rails) -> Vec<Finding> {
-    let (node, numbers) = (&snapshot.node, gpu_numbers(&snapshot.node));
-    let at = |address: Option<_>| address.map_or(String::new(), |at| format!(" at {at}"));
-    let mut short = short_of_cards(node, rails);
-    short.extend(rails.gpus_without_card());
-    let without_card = short.into_iter().map(|gpu| {
-        let (number, at) = (numbers[gpu], at(node.gpus[gpu].location.address));
-        let message =
-            format!("GPU {number}{at} has fewer cards beside it than most GPUs: one seems missing");
-        Finding::problem("gpus", message, FIND_DEVICE)
-    });
-    let absent = snapshot.absent_gpus.iter().map(|gpu| {
-        let at = at(gpu.location.address);
-        if gpu.excluded {
-            let fix = "nothing, if NVreg_ExcludedGpus is meant to name it";
-            Finding::note("gpus", format!("its driver excludes the GPU{at}"), fix)
-        } else {
-            let message = format!("the GPU{at} has left the PCI bus");
-            Finding::problem("gpus", message, FIND_DEVICE)
-        }
-    });
-    without_card.chain(absent).collect()
-}
-
-/// The GPUs that have a smaller share of cards than most of the others, which agree.
-///
-/// Each card of a rail's model counts for the GPUs that are nearest to it, whatever its state and the settings. That
-/// finds a lost card where two GPUs share two, so that neither is left without.
-fn short_of_cards(node: &Node, rails: &Rails) -> BTreeSet<usize> {
-    // Any number of GPUs up to 16 divides this.
-    const WHOLE_CARD: usize = 720_720;
-    let models: Vec<_> = rails
-        .all()
-        .iter()
-        .map(|port| node.cards[port.card].id)
-        .collect();
-    let mut shares = vec![0; node.gpus.len()];
-    for card in node.cards.iter().filter(|card| models.contains(&card.id)) {
-        let nearness = |gpu: usize| card.location.nearness(&node.gpus[gpu].location);
-        let beside = (0..node.gpus.len()).filter(|&gpu| nearness(gpu) >= Nearness::Domain);
-        let gpus = nearest(beside, nearness);
-        gpus.iter()
-            .for_each(|&gpu| shares[gpu] += WHOLE_CARD / gpus.len());
-    }
-    let is_usual =
-        |share: &&usize| shares.iter().filter(|other| other == share).count() * 2 > shares.len();
-    let usual = shares.iter().find(is_usual).copied().unwrap_or(0);
-    (0..shares.len())
-        .filter(|&gpu| shares[gpu] < usual)
-        .collect()
 }
 
 pub(crate) fn mixed_fabrics(node: &Node, rails: &Verdicts) -> Option<Finding> {

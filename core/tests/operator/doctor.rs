@@ -44,6 +44,24 @@ fn slow_rails() {
 }
 
 #[test]
+fn a_slow_rail_is_named_without_gpus_and_on_a_flat_machine() {
+    let slow: Damage = |it| port(it, "mlx5_1").rate_mbps = Some(25_000);
+    let expected =
+        "problem speed: mlx5_1:1 runs at 25 Gb/s, slower than the 200 Gb/s of rails like it";
+    let no_gpus = damaged(mini(), |it| it.node.gpus.clear());
+    assert_eq!(judged(&damaged(no_gpus, slow), None), expected);
+    let flat = healthy(include_str!("../../../tests/machines/flat-vm-8gpu.xml"));
+    let flat = damaged(flat, |it| {
+        it.node.cards[1].ports[0].rate_mbps = Some(25_000)
+    });
+    assert!(
+        judged(&flat, None).starts_with("problem speed"),
+        "{}",
+        judged(&flat, None)
+    );
+}
+
+#[test]
 fn pci_links() {
     check(&[
         (
@@ -172,6 +190,19 @@ fn any_lost_rail_is_named_by_the_gpus_that_lack_it() {
         );
     }
     check(&[(|it| lose_card(it, "mlx5_4"), "")]);
+    let mut flat = healthy(include_str!("../../../tests/machines/flat-vm-8gpu.xml"));
+    flat.node.cards.remove(3);
+    assert_eq!(
+        judged(&flat, None),
+        "problem gpus: 8 GPUs have 7 cards between them: one seems missing"
+    );
+    // With one socket's half of the machine, as many GPUs lack a card as do not.
+    let mut half = dgx();
+    (4..8).rev().for_each(|gpu| lose_gpu(&mut half, gpu));
+    (4..12).for_each(|card| lose_card(&mut half, &format!("mlx5_{card}")));
+    assert_eq!(judged(&half, None), "");
+    lose_card(&mut half, "mlx5_3");
+    assert_eq!(judged(&half, None).matches("problem gpus").count(), 2);
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub fn mini() -> Snapshot {
     healthy(include_str!("../../../samples/mini-2cpu.xml"))
 }
 
-fn healthy(xml: &str) -> Snapshot {
+pub fn healthy(xml: &str) -> Snapshot {
     let mut snapshot = Snapshot::from(hwloc::replay(xml).unwrap());
     let link = Some(PciLink {
         current: GEN4,

@@ -77,7 +77,8 @@ impl Profile {
     /// The address goes first: when a card is lost, the kernel gives its name to the next one. Addresses in turn can
     /// differ between healthy virtual machines.
     pub(super) fn paired_with(&self, other: &Self) -> Vec<Option<usize>> {
-        let rules: [fn(&Part, &Part) -> bool; 4] = [
+        let rules: [fn(&Part, &Part) -> bool; 5] = [
+            |a, b| a.address == b.address && a.name == b.name && a.is_like(b),
             |a, b| a.address.is_some() && a.address == b.address && a.is_like(b),
             |a, b| a.name == b.name && a.is_like(b),
             Part::is_like,
