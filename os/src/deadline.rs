@@ -13,6 +13,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
@@ -23,6 +24,9 @@ use std::time::{Duration, Instant};
 
 /// How long all the reading for one launch may take.
 pub const READING_LIMIT: Duration = Duration::from_secs(2);
+
+/// What `ps` calls the worker.
+pub(crate) const WORKER_NAME: &CStr = c"nearnic-reader";
 
 /// Where the worker keeps its end of the pipe: the first descriptor after the standard ones.
 const ANSWER: RawFd = 3;
@@ -120,6 +124,8 @@ fn serve<T: Serialize>(
     work: impl FnOnce() -> T,
 ) -> io::Result<()> {
     end_by(deadline);
+    // SAFETY: the name is a string that the kernel copies.
+    unsafe { libc::prctl(libc::PR_SET_NAME, WORKER_NAME.as_ptr()) };
     // Launchers wait for a task's process group, and for the last holder of its output.
     rustix::process::setsid()?;
     let mut answer = keep_only(answer)?;

@@ -8,6 +8,7 @@ mod deadline;
 mod helper;
 mod log;
 mod siblings;
+mod stuck;
 pub mod task;
 
 pub use binding::{BindError, affinity, bind, memory_policy};
@@ -15,3 +16,4 @@ pub use deadline::{READING_LIMIT, Unfinished, in_child};
 pub use helper::Helper;
 pub use log::syslog;
 pub use siblings::{Claims, FirstOnly};
+pub use stuck::evict_workers;

@@ -105,9 +105,7 @@ pub unsafe extern "C" fn slurm_spank_init_post_opt(
                 slurm::strings(arguments, count.try_into().ok()?),
             )
         };
-        if !spank.launches_tasks() {
-            return None;
-        }
+        spank.step()?;
         let words: Vec<_> = arguments
             .iter()
             .map(|word| String::from_utf8_lossy(word).into_owned())
@@ -143,11 +141,19 @@ pub unsafe extern "C" fn slurm_spank_task_init(
 }
 
 /// Runs in slurmstepd as each task ends, before srun hears of it.
+///
+/// # Safety
+/// `spank` must be the handle that Slurm gave this hook.
 #[unsafe(no_mangle)]
-pub extern "C" fn slurm_spank_task_exit(
-    _: sys::spank_t,
+pub unsafe extern "C" fn slurm_spank_task_exit(
+    spank: sys::spank_t,
     _: c_int,
     _: *const *const c_char,
 ) -> c_int {
-    guard("spank_task_exit", || STEP.get().map(Step::task_ended))
+    guard("spank_task_exit", || {
+        // SAFETY: the caller's promise.
+        let step = unsafe { Spank::new(spank) }.step()?;
+        STEP.get()?.task_ended(step);
+        Some(())
+    })
 }

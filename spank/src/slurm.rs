@@ -64,15 +64,15 @@ impl Spank {
         unsafe { sys::spank_option_register(self.0, &mut option) };
     }
 
-    /// Whether this is slurmstepd, about to start the tasks of an srun.
-    pub fn launches_tasks(&self) -> bool {
+    /// The step's number, if this is slurmstepd and the step is an srun's.
+    pub fn step(&self) -> Option<u32> {
         let mut step = FIRST_SPECIAL_STEP;
         // SAFETY: the handle is live, and spank.h gives this item a `uint32_t *`.
-        unsafe {
+        let is_known = unsafe {
             sys::spank_context() == sys::S_CTX_REMOTE
                 && sys::spank_get_item(self.0, sys::S_JOB_STEPID, &raw mut step) == 0
-                && step < FIRST_SPECIAL_STEP
-        }
+        };
+        (is_known && step < FIRST_SPECIAL_STEP).then_some(step)
     }
 
     /// How many tasks the step has on this node.

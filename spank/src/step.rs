@@ -11,7 +11,7 @@ use nearnic_core::settings::{Layer, Layers, Policy, Settings};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
 use nearnic_os::task::{Declined, Placement, Subject, hardware, own_task};
-use nearnic_os::{Claims, FirstOnly, READING_LIMIT, in_child};
+use nearnic_os::{Claims, FirstOnly, READING_LIMIT, evict_workers, in_child};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -119,11 +119,18 @@ impl Step {
         }
     }
 
-    /// slurmstepd outlives its tasks, by long enough for a script's next step to start.
-    pub fn task_ended(&self) {
-        let is_last = self.ended.fetch_add(1, Ordering::Relaxed) + 1 == self.count;
-        if let Some(claims) = self.claims.as_ref().filter(|_| is_last) {
+    /// Cleans up after the last task.
+    pub fn task_ended(&self, step: u32) {
+        if self.ended.fetch_add(1, Ordering::Relaxed) + 1 != self.count {
+            return;
+        }
+        // slurmstepd outlives its tasks, by long enough for a script's next step to start.
+        if let Some(claims) = &self.claims {
             let _ = claims.release();
+        }
+        // A reader that was late has been complained of.
+        if !self.complainer.as_ref().is_some_and(FirstOnly::is_first) {
+            evict_workers(step);
         }
     }
 

@@ -1,6 +1,9 @@
 //! A PMIx client that never waits for ever.
+//!
+//! It loads the launcher's PMIx, joins the server, reads what the launcher said at the start, and gathers
+//! the ranks' reports through a fence. Each blocking call runs on a thread that can be abandoned.
 
-use crate::libraries::{self, Loaded};
+use crate::libraries::{self, LibraryError, Loaded};
 use crate::pmix::sys::*;
 use crate::pmix::{ALL_RANKS, SUCCESS, Value, fill};
 use std::ffi::{CStr, c_char, c_void};
@@ -14,6 +17,16 @@ const REPORT_KEY: &CStr = c"nearnic.verify";
 const GRACE: Duration = Duration::from_secs(2);
 
 type ValueCallback = unsafe extern "C" fn(pmix_status_t, *mut pmix_value_t, *mut c_void);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("cannot load PMIx: {0}")]
+    Library(#[from] LibraryError),
+    #[error("cannot join the PMIx server: it does not answer")]
+    Silent,
+    #[error("cannot join the PMIx server: PMIx_Init returned {0}")]
+    Refused(pmix_status_t),
+}
 
 #[derive(Clone, Copy)]
 pub struct Client {
@@ -69,22 +82,18 @@ fn flag(key: &CStr) -> pmix_info_t {
 
 impl Client {
     /// `None` where no PMIx server launched this process.
-    pub fn connect(library: Option<&Path>, limit: Duration) -> Result<Option<Self>, String> {
+    pub fn connect(library: Option<&Path>, limit: Duration) -> Result<Option<Self>, ConnectError> {
         if !std::env::vars_os()
             .any(|(name, _)| name.to_string_lossy().starts_with("PMIX_SERVER_URI"))
         {
             return Ok(None);
         }
-        let library = libraries::load(library, libraries::PMIX)
-            .map_err(|cause| format!("cannot load PMIx: {cause}"))?;
-        let client =
-            within(limit, move || Self::init(&library)).unwrap_or(Err("it does not answer".into()));
-        client
-            .map(Some)
-            .map_err(|cause| format!("cannot join the PMIx server: {cause}"))
+        let library = libraries::load(library, libraries::PMIX)?;
+        let client = within(limit, move || Self::init(&library));
+        client.ok_or(ConnectError::Silent)?.map(Some)
     }
 
-    fn init(library: &Loaded) -> Result<Self, String> {
+    fn init(library: &Loaded) -> Result<Self, ConnectError> {
         // SAFETY: the signatures are those of pmix.h, and `me` is a place for the result.
         unsafe {
             let mut client = Self {
@@ -103,7 +112,7 @@ impl Client {
             ) -> pmix_status_t = library.symbol("PMIx_Init")?;
             match init(&mut client.me, null_mut(), 0) {
                 SUCCESS => Ok(client),
-                status => Err(format!("PMIx_Init returned {status}")),
+                status => Err(ConnectError::Refused(status)),
             }
         }
     }
