@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 const LONGEST_QUOTE: usize = 200;
 
-/// `text` with control characters spelled out, so that it cannot drive a terminal or start a new line.
+/// Spells out the control characters of `text`, so that it cannot drive a terminal or start a new line.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
@@ -17,14 +17,14 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// Someone else's text, quoted and shortened for a message.
+/// Quotes and shortens someone else's text for a message.
 pub fn quoted(text: &str) -> String {
     let head: String = text.chars().take(LONGEST_QUOTE).collect();
     let more = if head.len() < text.len() { "..." } else { "" };
     format!("\"{}{more}\"", printable(&head))
 }
 
-/// `text` without surrounding white space, a byte order mark or one pair of quotes.
+/// Drops surrounding white space, a byte order mark and one pair of quotes.
 pub fn trimmed(text: &str) -> &str {
     let text = text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
     let unquoted = ['"', '\'']
@@ -33,12 +33,13 @@ pub fn trimmed(text: &str) -> &str {
     unquoted.map_or(text, str::trim)
 }
 
-/// The entries of a list separated by commas, semicolons or white space.
+/// Splits a list at commas, semicolons and white space.
 pub fn entries(list: &str) -> impl Iterator<Item = &str> {
     list.split(|c: char| c == ',' || c == ';' || c.is_whitespace())
         .filter(|entry| !entry.is_empty())
 }
 
+/// Joins anything that can be shown.
 pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     let mut text = String::new();
     for (index, item) in items.into_iter().enumerate() {
@@ -59,12 +60,12 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The number after `prefix`, as in `rsmi3`.
+/// Returns the number after `prefix`, as in `rsmi3`.
 pub fn number_after(prefix: &str, name: &str) -> Option<u32> {
     name.strip_prefix(prefix)?.parse().ok()
 }
 
-/// Whether a device name can stand in every library's list without meaning more than itself.
+/// Tells whether a device name can stand in every library's list without meaning more than itself.
 pub fn is_plain_name(name: &str) -> bool {
     (1..=63).contains(&name.len())
         && name
@@ -72,7 +73,7 @@ pub fn is_plain_name(name: &str) -> bool {
             .all(|b| b.is_ascii_alphanumeric() || b"_-.".contains(&b))
 }
 
-/// The text of a file saved as UTF-8 or UTF-16, with or without a byte order mark.
+/// Returns the text of a file saved as UTF-8 or UTF-16, with or without a byte order mark.
 pub fn decoded(bytes: &[u8]) -> String {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(

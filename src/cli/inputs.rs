@@ -56,7 +56,7 @@ fn read_named(what: &str, path: &Path, limit: u64) -> Result<String, Failure> {
 
 /// Reads a capture; `what` is its part in the command, for messages.
 pub fn read_capture(what: &str, path: &Path) -> Result<Snapshot, Failure> {
-    let text = read_named(what, path, MAX_CAPTURE_BYTES as u64)?;
+    let text = read_named(what, path, MAX_CAPTURE_BYTES)?;
     Snapshot::from_json(text.as_bytes()).map_err(|error| unusable(what, path, error))
 }
 

@@ -1,4 +1,7 @@
 //! Placing ranks by their cores.
+//!
+//! Where every binding is known, the nearest cards are balanced among the ranks. A rank that knows
+//! only its own goes by where its cores lie among all those that have the same nearest cards.
 
 use super::spread::{share, spread};
 use crate::node::{CpuSet, Node, PortId, nearest};

@@ -1,4 +1,7 @@
 //! Devices that the launcher or `card_order` asked for by name.
+//!
+//! A name is looked up among the cards, then among the GPUs. A card that cannot be used gives way to
+//! the nearest live rail, with a warning, so that the job still runs.
 
 use crate::node::{Node, PciAddress, PortId};
 use crate::rails::Rails;

@@ -1,4 +1,6 @@
 //! The policies that go by a rank's number alone: `card_order`, round-robin and block.
+//!
+//! They ignore where the rank runs. The first two follow HP-MPI, whose variables sites still set.
 
 use super::spread::share;
 use crate::node::{Node, PortId};

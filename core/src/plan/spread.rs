@@ -1,4 +1,7 @@
 //! Dividing tied cards among those who want them, so that the busiest card carries as little as it can.
+//!
+//! Takers with the same cards form a group. A group that has its cards to itself deals them in turn,
+//! and only groups whose cards overlap need a search.
 
 use std::collections::{BTreeMap, VecDeque};
 

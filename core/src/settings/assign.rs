@@ -1,5 +1,6 @@
 //! The `assign` setting: what a rank gets besides its cards.
 
+use super::invalid::Invalid;
 use super::values::choice;
 use crate::text::entries;
 
@@ -29,7 +30,7 @@ impl Assign {
     }
 }
 
-pub fn parse(list: &str) -> Result<Assign, String> {
+pub fn parse(list: &str) -> Result<Assign, Invalid> {
     type Part = fn(&mut Assign);
     let parts: [(&str, Part); 7] = [
         ("gpus", |it| it.gpus = true),
@@ -47,9 +48,9 @@ pub fn parse(list: &str) -> Result<Assign, String> {
     let mut assign = Assign::default();
     for word in entries(list) {
         let part = choice(word, &parts).or_else(|_| choice(&format!("{word}s"), &parts));
-        part.map_err(|_| "use all, none, or any of gpus, cores, memory, strict-memory, threads")?(
-            &mut assign,
-        );
+        let form = "all, none, or any of gpus, cores, memory, strict-memory, threads";
+        let add = part.map_err(|_| Invalid::form(form))?;
+        add(&mut assign);
     }
     Ok(assign)
 }

@@ -1,8 +1,9 @@
-//! The settings that name cards: `devices` and `card_order`. An error says what would be valid.
+//! The settings that name cards: `devices` and `card_order`.
 
+use super::invalid::Invalid;
 use super::pattern::{self, Pattern};
 use crate::node::{Card, Node, PciAddress, Port};
-use crate::text::{is_plain_name, joined, printable, quoted};
+use crate::text::{is_plain_name, joined, printable};
 
 /// One entry of `card_order`.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +24,7 @@ pub enum CardRef {
 }
 
 /// The `CARD[:PORT]` entries of a list, which may have spaces around its colons.
-fn cards_and_ports(list: &str) -> Result<Vec<(String, Option<u32>)>, String> {
+fn cards_and_ports(list: &str) -> Result<Vec<(String, Option<u32>)>, Invalid> {
     let list = joined(list.split(':').map(str::trim), ":");
     let entry = |entry: &str| match entry.rsplit_once(':') {
         _ if PciAddress::parse(entry).is_some() => Ok((entry.into(), None)),
@@ -31,28 +32,28 @@ fn cards_and_ports(list: &str) -> Result<Vec<(String, Option<u32>)>, String> {
         Some((card, "*")) => Ok((card.into(), None)),
         Some((card, port)) => match port.parse() {
             Ok(port) => Ok((card.into(), Some(port))),
-            Err(_) => Err(format!("{} is no port", quoted(port))),
+            Err(_) => Err(Invalid::part(port, "port")),
         },
     };
     let parsed: Vec<_> = pattern::split(&list).map(entry).collect::<Result<_, _>>()?;
     if parsed.is_empty() {
-        return Err("it names no card".into());
+        return Err(Invalid::NoCard);
     }
     Ok(parsed)
 }
 
-pub fn card_order(text: &str) -> Result<Vec<CardEntry>, String> {
+pub fn card_order(text: &str) -> Result<Vec<CardEntry>, Invalid> {
     let entry = |(card, port): (String, _)| {
         let is_name = is_plain_name(&card) && !card.starts_with('-');
         let card = match card.parse() {
             Ok(number) => CardRef::Number(number),
             Err(_) if is_name || PciAddress::parse(&card).is_some() => CardRef::Name(card),
-            Err(_) => return Err(format!("{} is no card", quoted(&card))),
+            Err(_) => return Err(Invalid::part(&card, "card")),
         };
         Ok(CardEntry { card, port })
     };
     let order = cards_and_ports(text).and_then(|list| list.into_iter().map(entry).collect());
-    order.map_err(|cause| format!("{cause}; use a list such as 0,1:1 or mlx5_0,mlx5_1:1"))
+    order.map_err(|cause| cause.with(Invalid::form("a list such as 0,1:1 or mlx5_0,mlx5_1:1")))
 }
 
 /// The `devices` setting.
@@ -117,7 +118,7 @@ impl DeviceFilter {
     }
 }
 
-pub fn filter(text: &str) -> Result<DeviceFilter, String> {
+pub fn filter(text: &str) -> Result<DeviceFilter, Invalid> {
     let negated = text.strip_prefix('^');
     // NCCL users write a leading = for exact names, which ours always are.
     let list = negated.unwrap_or(text).trim_start().trim_start_matches('=');
@@ -130,10 +131,10 @@ pub fn filter(text: &str) -> Result<DeviceFilter, String> {
         Ok(DeviceEntry { text, cards, port })
     };
     let entries = cards_and_ports(list).and_then(|list| list.into_iter().map(entry).collect());
-    let example = "use a list such as mlx5_0,mlx5_1:1 or mlx5_[0-3],0000:c1:00.0 or ^mlx5_bond_*";
+    let example = "a list such as mlx5_0,mlx5_1:1 or mlx5_[0-3],0000:c1:00.0 or ^mlx5_bond_*";
     Ok(DeviceFilter {
         text: printable(text),
         excluding: negated.is_some(),
-        entries: entries.map_err(|cause| format!("{cause}; {example}"))?,
+        entries: entries.map_err(|cause| cause.with(Invalid::form(example)))?,
     })
 }

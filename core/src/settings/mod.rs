@@ -6,6 +6,7 @@
 
 mod assign;
 mod devices;
+mod invalid;
 mod layer;
 mod pattern;
 mod resolve;
@@ -21,7 +22,7 @@ pub use resolve::{Layers, SettingError, Shown};
 pub use site::{CONFIG, SITE_FILE, SiteFileError};
 pub use table::{Kind, Setting, TABLE};
 pub use template::{Field, Templates};
-pub use values::{Globs, Libraries, Policy, switch};
+pub use values::{Globs, Libraries, Policy};
 
 #[doc(hidden)]
 pub use Layer as Given;
@@ -79,6 +80,11 @@ pub struct Settings {
     pub inventory_file: Option<PathBuf>,
     /// Each rank's choice and reason are printed.
     pub report: bool,
+}
+
+/// Reads `1`, `yes`, `off` and the like. The error says what would be valid.
+pub fn switch(text: &str) -> Result<bool, String> {
+    values::switch(text).map_err(|invalid| invalid.to_string())
 }
 
 impl Settings {

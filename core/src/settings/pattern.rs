@@ -2,7 +2,8 @@
 //!
 //! A pattern is matched, never expanded, so a range may be as wide as it likes.
 
-use crate::text::{is_plain_name, quoted};
+use super::invalid::Invalid;
+use crate::text::is_plain_name;
 use wildmatch::WildMatch;
 
 /// Each pair of brackets multiplies the ways in which a name can be cut.
@@ -33,8 +34,8 @@ pub fn split(list: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Pattern {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let invalid = || format!("{} is no name or glob", quoted(text));
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let invalid = || Invalid::part(text, "name or glob");
         let glob = |part: &str| {
             let is_valid = part.is_empty() || is_plain_name(&part.replace(['*', '?'], "_"));
             is_valid.then(|| WildMatch::new_case_insensitive(part))

@@ -1,5 +1,6 @@
 //! The one order in which settings override each other, and parsing what comes out on top.
 
+use super::invalid::Invalid;
 use super::{Layer, Setting, Settings, TABLE};
 use crate::text::{quoted, trimmed};
 use serde::{Deserialize, Serialize};
@@ -25,7 +26,7 @@ pub struct SettingError {
     pub setting: &'static str,
     origin: String,
     value: String,
-    cause: String,
+    cause: Invalid,
 }
 
 /// A setting as `nearnic settings` shows it.

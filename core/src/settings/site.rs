@@ -79,8 +79,8 @@ impl File<'_> {
         format!("{}:{line}", printable(&self.path.to_string_lossy()))
     }
 
-    fn error(&self, at: usize, cause: impl Into<String>) -> SiteFileError {
-        let (place, cause) = (self.place(at), cause.into());
+    fn error(&self, at: usize, cause: impl ToString) -> SiteFileError {
+        let (place, cause) = (self.place(at), cause.to_string());
         SiteFileError::Line { place, cause }
     }
 

@@ -1,5 +1,6 @@
 //! The one table of settings. MCA parameters, variables, flags and the manual all come from it.
 
+use super::invalid::Invalid;
 use super::values::{self, Globs};
 use super::{MAX_VALUE_BYTES, Settings, assign, devices, template};
 use crate::node::Subnet;
@@ -32,7 +33,7 @@ pub struct Setting {
     pub default: &'static str,
     /// This line explains it to a user.
     pub help: &'static str,
-    apply: fn(&mut Settings, &str) -> Result<(), String>,
+    apply: fn(&mut Settings, &str) -> Result<(), Invalid>,
 }
 
 impl Setting {
@@ -67,15 +68,13 @@ impl Setting {
 
     /// Checks a value. The error says what would be valid.
     pub fn check(&self, value: &str) -> Result<(), String> {
-        self.read(&mut Settings::default(), value)
+        let read = self.read(&mut Settings::default(), value);
+        read.map_err(|invalid| invalid.to_string())
     }
 
-    pub(super) fn read(&self, settings: &mut Settings, value: &str) -> Result<(), String> {
+    pub(super) fn read(&self, settings: &mut Settings, value: &str) -> Result<(), Invalid> {
         if value.len() > MAX_VALUE_BYTES {
-            return Err(format!(
-                "a setting may be {} KiB at most",
-                MAX_VALUE_BYTES >> 10
-            ));
+            return Err(Invalid::TooLong);
         }
         (self.apply)(settings, trimmed(value))
     }
@@ -93,7 +92,7 @@ macro_rules! settings {
             default: $default,
             help: $help,
             apply: |settings, text| {
-                let parse: fn(&str) -> Result<_, String> = $parse;
+                let parse: fn(&str) -> Result<_, Invalid> = $parse;
                 settings.$field = parse(text)?;
                 Ok(())
             },
@@ -117,8 +116,8 @@ settings! {
         "The cards to use: names, globs, ranges such as mlx5_[0-3] or PCI addresses, with optional ports; a leading ^ negates the whole list",
         devices: |text| devices::filter(text).map(Some);
     "subnet" "NEARNIC_SUBNET" or "MPI_IB_PORT_GID", Text = "",
-        "Use only ports with this subnet prefix, given alone or as a whole GID",
-        subnet: |text| Subnet::parse(text).map(Some).ok_or("use a prefix such as fec0:0:0:1, or a whole GID".into());
+        "Use only ports on this subnet: an InfiniBand prefix, a whole GID, or an IP subnet such as 10.1.0.0/24",
+        subnet: |text| Subnet::parse(text).map(Some).ok_or_else(|| Invalid::form("a prefix such as fec0:0:0:1 or 10.1.0.0/24, or a whole GID"));
     "overwrite" "NEARNIC_OVERWRITE", Switch = "0",
         "Replace device variables that the user set",
         overwrite: values::switch;
@@ -163,7 +162,7 @@ settings! {
         always_open: values::switch;
     "priority" "NEARNIC_PRIORITY", Text = "10",
         "Priority among pnet components",
-        priority: |text| text.parse().map_err(|_| "use a whole number".into());
+        priority: |text| text.parse().map_err(|_| Invalid::form("a whole number"));
     "inventory_file" "NEARNIC_INVENTORY_FILE", Path = "",
         "File in which the head writes the inventory of all nodes, as JSON",
         inventory_file: |text| Ok(Some(text.into()));

@@ -3,6 +3,7 @@
 //! As text it is `NAME=TEMPLATE;NAME=TEMPLATE`, where a backslash makes the next semicolon or
 //! backslash plain. In a template `{{` and `}}` stand for braces.
 
+use super::invalid::Invalid;
 use super::values::choice;
 use crate::text::quoted;
 
@@ -70,7 +71,7 @@ pub fn entry(name: &str, template: &str) -> String {
     format!("{}={}", plain(name), plain(template))
 }
 
-pub fn parse(text: &str) -> Result<Templates, String> {
+pub fn parse(text: &str) -> Result<Templates, Invalid> {
     let mut templates = Templates::default();
     for entry in split(text).iter().filter(|entry| !entry.trim().is_empty()) {
         if entry.trim().eq_ignore_ascii_case("none") {
@@ -81,11 +82,11 @@ pub fn parse(text: &str) -> Result<Templates, String> {
             .split_once('=')
             .map(|(name, rest)| (name.trim(), rest));
         let Some((name, template)) = named.filter(|entry| is_variable(entry.0)) else {
-            let example = r"use NAME=TEMPLATE;NAME=TEMPLATE, and \; for a semicolon";
-            return Err(format!("{} sets no variable; {example}", quoted(entry)));
+            let example = r"NAME=TEMPLATE;NAME=TEMPLATE, and \; for a semicolon";
+            return Err(Invalid::NoVariable(quoted(entry)).with(Invalid::form(example)));
         };
         if name.starts_with("NEARNIC_") {
-            return Err(format!("{name} is nearnic's own"));
+            return Err(Invalid::OwnVariable(quoted(name)));
         }
         templates.0.retain(|earlier| earlier.0 != name);
         templates.0.push((name.into(), pieces(template)?));
@@ -112,9 +113,9 @@ fn split(text: &str) -> Vec<String> {
     entries
 }
 
-fn pieces(template: &str) -> Result<Vec<Piece>, String> {
+fn pieces(template: &str) -> Result<Vec<Piece>, Invalid> {
     if template.contains('\0') {
-        return Err("a variable cannot hold a NUL".into());
+        return Err(Invalid::Nul);
     }
     let (mut pieces, mut rest) = (Vec::new(), template);
     while let Some(at) = rest.find(['{', '}']) {
@@ -126,9 +127,9 @@ fn pieces(template: &str) -> Result<Vec<Piece>, String> {
             continue;
         }
         let field = braced.strip_prefix('{').and_then(|it| it.split_once('}'));
-        let (name, after) = field.ok_or("a brace has no partner; double it to write one")?;
+        let (name, after) = field.ok_or(Invalid::LoneBrace)?;
         let field = choice(name, &FIELDS);
-        let field = field.map_err(|valid| format!("{} is no field; {valid}", quoted(name)))?;
+        let field = field.map_err(|valid| Invalid::part(name, "field").with(valid))?;
         pieces.push(Piece::Field(field));
         rest = after;
     }

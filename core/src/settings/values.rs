@@ -1,5 +1,6 @@
-//! The syntax of the simpler values: words, switches, numbers and globs. An error says what would be valid.
+//! The syntax of the simpler values: words, switches, numbers and globs.
 
+use super::invalid::Invalid;
 use crate::library::{DIALECTS, Dialect};
 use crate::text::{entries, joined};
 use wildmatch::WildMatch;
@@ -24,17 +25,20 @@ pub enum Policy {
     Off,
 }
 
-pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Invalid> {
     let letters = |text: &str| text.to_ascii_lowercase().replace(['-', '_', ' '], "");
     let found = choices
         .iter()
         .find(|(name, _)| letters(name) == letters(text));
-    found
-        .map(|&(_, value)| value)
-        .ok_or_else(|| format!("use one of {}", joined(choices.iter().map(|c| c.0), ", ")))
+    found.map(|&(_, value)| value).ok_or_else(|| {
+        Invalid::form(format!(
+            "one of {}",
+            joined(choices.iter().map(|c| c.0), ", ")
+        ))
+    })
 }
 
-pub fn policy(text: &str) -> Result<Policy, String> {
+pub fn policy(text: &str) -> Result<Policy, Invalid> {
     use Policy::*;
     choice(
         text,
@@ -50,23 +54,22 @@ pub fn policy(text: &str) -> Result<Policy, String> {
     )
 }
 
-/// Reads `1`, `yes`, `off` and the like. The error says what would be valid.
-pub fn switch(text: &str) -> Result<bool, String> {
+pub fn switch(text: &str) -> Result<bool, Invalid> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "true" | "yes" | "on" | "y" | "t" | "enabled" => Ok(true),
         "0" | "false" | "no" | "off" | "n" | "f" | "disabled" => Ok(false),
-        _ => Err("use 0 or 1".into()),
+        _ => Err(Invalid::form("0 or 1")),
     }
 }
 
-pub fn ports_per_rank(text: &str) -> Result<Option<usize>, String> {
+pub fn ports_per_rank(text: &str) -> Result<Option<usize>, Invalid> {
     let count = text
         .parse()
         .ok()
         .filter(|count| (1..=MAX_PORTS_PER_RANK).contains(count));
     count
         .map(Some)
-        .ok_or(format!("use a number from 1 to {MAX_PORTS_PER_RANK}"))
+        .ok_or_else(|| Invalid::form(format!("a number from 1 to {MAX_PORTS_PER_RANK}")))
 }
 
 /// Patterns with `*` and `?` for the names of variables.
@@ -99,7 +102,7 @@ impl Libraries {
     }
 }
 
-pub fn libraries(text: &str) -> Result<Libraries, String> {
+pub fn libraries(text: &str) -> Result<Libraries, Invalid> {
     let mut libraries = Libraries::default();
     for entry in entries(&text.to_ascii_lowercase()) {
         let name = if entry == "rccl" { "nccl" } else { entry };
@@ -108,10 +111,10 @@ pub fn libraries(text: &str) -> Result<Libraries, String> {
             None if name == "auto" => libraries.by_fabric = true,
             None if name == "none" => {}
             None => {
-                return Err(format!(
-                    "use auto, none, or any of {}",
+                return Err(Invalid::form(format!(
+                    "auto, none, or any of {}",
                     joined(DIALECTS.iter().map(|d| d.library), ", ")
-                ));
+                )));
             }
         }
     }
