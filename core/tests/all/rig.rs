@@ -52,7 +52,6 @@ pub fn verdicts(node: &Node, settings: &str) -> String {
 
 pub struct Got {
     pub edit: Edit,
-    pub summary: String,
     pub messages: Vec<String>,
 }
 
@@ -93,7 +92,6 @@ pub fn launch(machine: &Arc<Machine>, ranks: &str, vantage: Vantage) -> Vec<Got>
         let launch = job.launch(local_rank, environment).unwrap();
         got.push(Got {
             edit: Edit::clone(&launch.edit),
-            summary: launch.summary(),
             messages: launch.messages(true).map(String::from).collect(),
         });
     }
