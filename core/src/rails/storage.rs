@@ -138,6 +138,15 @@ impl<'a> Layout<'a> {
         &self.snapshot.node.cards[card].location
     }
 
+    fn adapter(&self, card: usize) -> Option<PciAddress> {
+        self.place(card).address.map(PciAddress::slot)
+    }
+
+    fn count_adapters<'c>(&self, cards: impl IntoIterator<Item = &'c usize>) -> usize {
+        let adapters = cards.into_iter().map(|&card| self.adapter(card));
+        adapters.collect::<HashSet<_>>().len()
+    }
+
     /// Divides the cards that are no GPU's own into those built like one that is, and the rest. An
     /// adapter is alike if it is the same product and has no more ports, of whatever link layer.
     fn outside(&self, cards: &[usize]) -> (Vec<usize>, Vec<usize>) {
@@ -145,12 +154,11 @@ impl<'a> Layout<'a> {
             return Default::default();
         }
         let all = &self.snapshot.node.cards;
-        let adapter = |card: usize| self.place(card).address.map(PciAddress::slot);
         let mut ports = HashMap::new();
         for card in (0..all.len()).filter(|&card| !all[card].virtual_function) {
-            *ports.entry(adapter(card)).or_insert(0) += all[card].ports.len();
+            *ports.entry(self.adapter(card)).or_insert(0) += all[card].ports.len();
         }
-        let size = |card: usize| ports.get(&adapter(card)).copied().unwrap_or(0);
+        let size = |card: usize| ports.get(&self.adapter(card)).copied().unwrap_or(0);
         let build = |card: usize| (all[card].id, self.snapshot.card(card).subsystem);
         let mut largest = HashMap::new();
         for &card in &self.own {
@@ -171,23 +179,27 @@ impl<'a> Layout<'a> {
     /// chipset, counts only if an own card is there too. If too many are left, only those count that
     /// are as deep in the PCI tree as an own card.
     fn cards_of_missing_gpus(&self, alike: &[usize]) -> Vec<usize> {
-        let (own, gpus) = (self.own.len(), self.gpu_count);
-        let makes_whole = |cards: usize| {
-            // Rounded to the nearest, since a card may be missing too.
-            let missing = (2 * cards * self.served / own).div_ceil(2).max(1);
-            let doubles = gpus.is_power_of_two() && cards * self.served == own * gpus;
-            doubles || gpus + missing <= gpus.next_power_of_two()
+        if alike.is_empty() {
+            return Vec::new();
+        }
+        let (served, gpus) = (self.served, self.gpu_count);
+        let own_adapters = self.count_adapters(&self.own);
+        let makes_whole = |cards: &[usize]| {
+            // Rounded to the nearest, since an adapter may be missing too.
+            let missing = (2 * self.count_adapters(cards) * served / own_adapters).div_ceil(2);
+            let doubles = gpus.is_power_of_two() && cards.len() * served == self.own.len() * gpus;
+            doubles || gpus + missing.max(1) <= gpus.next_power_of_two()
         };
         let features: [fn(&Location) -> usize; 2] = [
             |place| usize::from(place.address.is_some_and(|address| address.domain == 0)),
             |place| place.bridges.len(),
         ];
         let mut cards = alike.to_vec();
-        for feature in features.into_iter().filter(|_| !alike.is_empty()) {
+        for feature in features {
             let feature = |card: &usize| feature(self.place(*card));
             let usual: HashSet<_> = self.own.iter().map(feature).collect();
             cards.retain(|card| usual.contains(&feature(card)));
-            if makes_whole(cards.len()) {
+            if makes_whole(&cards) {
                 return cards;
             }
         }

@@ -132,7 +132,8 @@ pub fn is_alone(wrapper: &[&str]) -> bool {
             "{wrapper:?} does not work"
         );
         // The test harness does not capture this.
-        writeln!(std::io::stderr(), "skipped: {wrapper:?} does not work here").unwrap();
+        let notice = format!("skipped: {wrapper:?} does not work here\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
         return false;
     }
     let (program, test) = (std::env::current_exe().unwrap(), std::thread::current());

@@ -275,6 +275,7 @@ pub fn all() -> Vec<(&'static str, Machine)> {
         vec![host, own, other]
     };
     let two_rails = |n, own| if n % 4 == 0 { vec![own] } else { Vec::new() };
+    let some_dual = |n, own| adapter(own, if n % 3 == 0 { 2 } else { 1 });
     let mut xe9680 = supernics(SUPERNIC);
     xe9680.roots[4]
         .1
@@ -308,7 +309,10 @@ pub fn all() -> Vec<(&'static str, Machine)> {
             supernics("MT_NEW").plus(0, front_end(ETH)),
         ),
         ("b200", b200(plain(IB))),
-        ("b200-supernics", b200(supernics(SUPERNIC))),
+        (
+            "b200-supernics",
+            b200(hgx(ETH, BF3, some_dual).changed("r", |own| own.board = SUPERNIC)),
+        ),
         ("b200-two-cards", b200(hgx(ETH, CX7, two_rails))),
         ("b200-no-cards", b200(hgx(ETH, CX7, |_, _| Vec::new()))),
         ("b300", b300(hgx(ETH, CX8, |_, own| adapter(own, 2)))),

@@ -44,7 +44,7 @@ fn each_librarys_files_count_in_its_own_order() {
         .put("ucx/etc/ucx/ucx.conf", "UCX_TLS=installed")
         .put("ucx/etc/libfabric.conf", "FI_OPX_HFI_SELECT=1")
         .put("home/ucx.conf", "\u{feff}UCX_TLS=early\r\n[site]\r\n UCX_TLS = home ; why\r\n#UCX_NET_DEVICES=r0\r\nUCX_SECRET=1")
-        .put("chosen/ucx.conf", "UCX_TLS: chosen")
+        .put("chosen/ucx.conf", "UCX_TLS: chosen").put("work/ucx.conf", "UCX_TLS=work")
         .put("home/.rccl.conf", "NCCL_IB_HCA==r0:1\nNCCL_IB_HCA=late")
         .put("named.conf", "NCCL_NET=Socket");
     let mut job = String::new();
@@ -52,6 +52,7 @@ fn each_librarys_files_count_in_its_own_order() {
         ("LD_LIBRARY_PATH=/absent:@ucx/lib", "installed"),
         ("HOME=@home", "home"),
         ("UCX_CONFIG_DIR=@chosen", "chosen"),
+        ("PWD=@work", "work"),
     ] {
         job = format!("{job} {variable}");
         assert_eq!(value(&bench, &job, "UCX_TLS").as_deref(), Some(expected));
