@@ -1,4 +1,5 @@
 //! The first release's ways to read a node, as thin adapters over today's.
+#![allow(missing_docs)]
 
 use super::{Depth, Hardware, Sysfs, hwloc};
 use crate::node::Node;

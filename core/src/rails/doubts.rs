@@ -3,6 +3,7 @@
 //! The steps note each [`Guess`] as they make it. One that changed nothing, because it is about no
 //! card or about cards that are dead or left out anyway, is not worth a [`Doubt`].
 
+use super::reach::Reach;
 use super::{Rails, Verdict, cards_of, names_cards};
 use crate::node::{Node, PortId};
 use crate::settings::{Policy, Settings};
@@ -172,7 +173,7 @@ impl Writer<'_> {
             .rails
             .live
             .iter()
-            .filter(|_| !self.rails.reach_each_other());
+            .filter(|_| self.rails.reach == Reach::Apart);
         let subnets: BTreeSet<_> = live
             .filter_map(|&port| self.snapshot.subnet(port))
             .collect();

@@ -98,7 +98,7 @@ impl Rails {
     /// Tells whether a rank on one live rail can reach a peer on any other. Rails whose IP subnets
     /// are unknown are taken to.
     pub fn reach_each_other(&self) -> bool {
-        self.reach != Reach::Apart
+        matches!(self.reach, Reach::OneSubnet | Reach::Routed)
     }
 
     /// Tells whether the live rails whose IP subnets are known are all on one.

@@ -1,7 +1,8 @@
 //! Whether RoCE rails can reach each other, from their IP subnets and the kernel's routes.
 //!
 //! A peer's rails are taken to be on the same subnets as this node's. A connection leaves by its own
-//! port's interface, so a route through any other is of no use to it.
+//! port's interface, so a route through any other is of no use to it. UCX also wants that
+//! interface to have the longest matching prefix of all, and the other rail has the subnet's own.
 
 use crate::node::{IpNetwork, PortId};
 use crate::snapshot::Snapshot;
@@ -13,7 +14,9 @@ pub(super) enum Reach {
     OneSubnet,
     /// Each rail has a route to the subnets of all the others.
     Routed,
-    /// Some rail has none to another's.
+    /// Some of those routes are wider than the subnet, so UCX will not take them.
+    LooselyRouted,
+    /// Some rail has no route to another's subnet.
     Apart,
 }
 
@@ -32,13 +35,20 @@ impl Reach {
                 .or_default()
                 .push(route.destination);
         }
-        let all_reach = known.iter().all(|(interface, own)| {
-            let routes = routes.get(interface.name.as_str()).into_iter().flatten();
-            let ways = routes.chain([own]);
-            subnets
-                .iter()
-                .all(|&subnet| ways.clone().any(|way| way.includes(subnet)))
-        });
-        if all_reach { Self::Routed } else { Self::Apart }
+        let all_have = |leads_to: fn(IpNetwork, IpNetwork) -> bool| {
+            known.iter().all(|(interface, own)| {
+                let routes = routes.get(interface.name.as_str()).into_iter().flatten();
+                let ways = routes.chain([own]);
+                let is_led_to = |&subnet| ways.clone().any(|&way| leads_to(way, subnet));
+                subnets.iter().all(is_led_to)
+            })
+        };
+        if all_have(|way, subnet| way.base() == subnet) {
+            Self::Routed
+        } else if all_have(IpNetwork::includes) {
+            Self::LooselyRouted
+        } else {
+            Self::Apart
+        }
     }
 }

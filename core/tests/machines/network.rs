@@ -76,7 +76,7 @@ fn tcp_gets_the_running_interfaces_that_have_an_address() {
 }
 
 #[test]
-fn rails_on_two_subnets_reach_each_other_only_if_each_has_a_route() {
+fn rails_on_two_subnets_reach_each_other_only_by_routes_that_ucx_takes() {
     if !is_alone(NAMESPACE) {
         return;
     }
@@ -87,11 +87,15 @@ fn rails_on_two_subnets_reach_each_other_only_if_each_has_a_route() {
     run("ip route add default via 10.1.0.1 dev rail0");
     assert_eq!(reach(&bench), (false, false));
     run("ip route add 10.1.0.0/16 via 10.1.1.1 dev rail1 table 101");
+    assert_eq!(reach(&bench), (false, false));
+    assert_eq!(bench.look("").rails.doubts, []);
+    run("ip route add 10.1.0.0/24 via 10.1.1.1 dev rail1 table 101");
+    assert_eq!(reach(&bench), (false, false));
+    run(
+        "ip route add 10.1.1.0/24 table 100 nexthop via 10.1.0.1 dev rail0 nexthop via 10.1.0.2 dev rail0",
+    );
     assert_eq!(reach(&bench), (false, true));
-    run("ip route flush table 101
-         ip route replace default nexthop via 10.1.0.1 dev rail0 nexthop via 10.1.1.1 dev rail1");
-    assert_eq!(reach(&bench), (false, true));
-    run("ip route del default");
+    run("ip route flush table 100");
     bench.tree.port("r1", "state", "1: DOWN");
     assert_eq!(reach(&bench), (true, true));
 }
@@ -103,7 +107,7 @@ fn ipv6_rails_are_judged_alike() {
     }
     let bench = rails(["fd00:0:0:1::5/64", "fd00:0:0:2::5/64"]);
     assert_eq!(reach(&bench), (false, false));
-    run("ip route add fd00::/32 dev rail0 metric 1; ip route add fd00::/32 dev rail1 metric 2");
+    run("ip route add fd00:0:0:2::/64 dev rail0; ip route add fd00:0:0:1::/64 dev rail1");
     assert_eq!(reach(&bench), (false, true));
 }
 
