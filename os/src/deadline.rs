@@ -22,8 +22,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
-/// How long all the reading for one launch may take.
-pub const READING_LIMIT: Duration = Duration::from_secs(2);
+/// How long all the reading for one launch may take: 2 s, or the whole seconds up to an hour in this
+/// process's own `NEARNIC_READING_LIMIT`. It is no setting, since it also bounds reading the site file.
+pub fn reading_limit() -> Duration {
+    let given = std::env::var("NEARNIC_READING_LIMIT").ok();
+    let seconds = given.and_then(|seconds| seconds.trim().parse().ok());
+    Duration::from_secs(seconds.filter(|it| (1..=3600).contains(it)).unwrap_or(2))
+}
 
 /// What `ps` calls the worker.
 pub(crate) const WORKER_NAME: &CStr = c"nearnic-reader";

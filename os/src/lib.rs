@@ -12,7 +12,7 @@ mod stuck;
 pub mod task;
 
 pub use binding::{BindError, affinity, bind, memory_policy};
-pub use deadline::{READING_LIMIT, Unfinished, in_child};
+pub use deadline::{Unfinished, in_child, reading_limit};
 pub use helper::Helper;
 pub use log::syslog;
 pub use siblings::{Claims, FirstOnly};

@@ -11,7 +11,7 @@ use nearnic_core::settings::{Layer, Layers, Policy, Settings};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
 use nearnic_os::task::{Declined, Placement, Subject, hardware, own_task};
-use nearnic_os::{Claims, FirstOnly, READING_LIMIT, evict_workers, in_child};
+use nearnic_os::{Claims, FirstOnly, evict_workers, in_child, reading_limit};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -45,7 +45,7 @@ struct Node {
 impl Step {
     /// `words` are those of the line in plugstack.conf, and `job` is the step's environment.
     pub fn new(words: &[String], flags: Layer, job: &Vars, count: usize) -> Self {
-        let deadline = Instant::now() + READING_LIMIT;
+        let deadline = Instant::now() + reading_limit();
         let mut layers = Layers {
             job: Layer::from_vars(job, false),
             flags,

@@ -28,12 +28,6 @@ impl From<LibraryError> for Failure {
     }
 }
 
-impl From<LibraryError> for String {
-    fn from(error: LibraryError) -> Self {
-        error.to_string()
-    }
-}
-
 /// Never unloaded, so its symbols stay valid.
 pub struct Loaded {
     library: ManuallyDrop<Library>,

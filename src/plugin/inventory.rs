@@ -15,7 +15,7 @@ use nearnic_core::probe::files::write_atomically;
 use nearnic_core::probe::process::{hostname, say};
 use nearnic_core::rails::Rails;
 use nearnic_core::text::quoted;
-use nearnic_os::{Helper, READING_LIMIT, Unfinished};
+use nearnic_os::{Helper, Unfinished, reading_limit};
 use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
@@ -132,7 +132,7 @@ impl Inventory {
     }
 
     pub fn close(&self) {
-        let deadline = Instant::now() + READING_LIMIT;
+        let deadline = Instant::now() + reading_limit();
         // An earlier write must end before the last can start.
         self.await_writer(deadline);
         self.review(false);

@@ -6,7 +6,7 @@
 
 use super::lock::Lock;
 use nearnic_core::probe::ProbeError;
-use nearnic_os::{Helper, READING_LIMIT, Unfinished, in_child};
+use nearnic_os::{Helper, Unfinished, in_child, reading_limit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::time::{Duration, Instant};
@@ -59,7 +59,7 @@ impl Reader {
             return Err(ReadError::StillHangs(earlier));
         }
         let started = Instant::now();
-        let deadline = started + READING_LIMIT.saturating_sub(budget.0);
+        let deadline = started + reading_limit().saturating_sub(budget.0);
         let abandon = |still_hangs| {
             self.abandoned
                 .with(|all| all.push(Abandoned { what, still_hangs }))

@@ -22,7 +22,7 @@ use nearnic_core::text::quoted;
 use nearnic_core::vars::Vars;
 use nearnic_core::wrote::{BINDING, BOUND, PLACED, WROTE};
 use nearnic_os::task::{self, Declined, Placement, Subject};
-use nearnic_os::{READING_LIMIT, in_child};
+use nearnic_os::{in_child, reading_limit};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::os::unix::process::{CommandExt, parent_id};
@@ -156,7 +156,7 @@ fn own_plan(site: &SiteArgs, launched: Launched, vars: &Vars) -> Result<Placemen
         Ok(plan(&given, None, launched, Task::default(), vars))
     } else {
         let (named, parent) = (Machine::named(site)?, parent_id());
-        in_child(Instant::now() + READING_LIMIT, || {
+        in_child(Instant::now() + reading_limit(), || {
             let layers = inputs::layers(site, vars, named.as_ref().and_then(Machine::capture))
                 .map_err(|(Failure::Usage(cause) | Failure::Failed(cause))| {
                     Trouble::other(cause)
