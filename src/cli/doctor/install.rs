@@ -125,8 +125,10 @@ impl Search {
             .flat_map(|file| from_file(file, !is_open_mpi4))
             .collect();
         parameters.extend(from_environment(variables));
-        launcher.agent = parameters
-            .iter()
+        // PRRTE takes its parameters from PMIx's files too.
+        let of_pmix = self.found.parameters.iter().filter(|_| !is_open_mpi4);
+        launcher.agent = of_pmix
+            .chain(&parameters)
             .rfind(|parameter| parameter.name == launcher.family.agent_parameter())
             .and_then(|parameter| {
                 let program = parameter.value.split_whitespace().next()?;
