@@ -28,12 +28,6 @@ impl From<ChildError> for Failure {
     }
 }
 
-impl From<ChildError> for String {
-    fn from(error: ChildError) -> Self {
-        error.to_string()
-    }
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum End {
     Exited(i32),

@@ -40,9 +40,13 @@ pub struct Srun {
 }
 
 impl Srun {
+    fn has_plugin(&self) -> bool {
+        self.help.contains("--nic-bind")
+    }
+
     /// Why it has not loaded the plugin of `line`, if it came as far as trying.
     fn refusal(&self, line: &PlugstackLine) -> Option<Finding> {
-        if self.help.contains("--nic-bind") {
+        if self.has_plugin() {
             return None;
         }
         let plugin = line.plugin().display().to_string();
@@ -81,13 +85,18 @@ impl Slurm {
     }
 
     pub(super) fn has_plugin(&self) -> bool {
-        self.position("nearnic").is_some()
+        self.position("nearnic").is_some() || self.srun.as_ref().is_some_and(Srun::has_plugin)
     }
 
     /// `overwrite` if the PMIx component is loaded with that setting on.
     pub(super) fn judge(&self, overwrite: bool) -> Vec<Finding> {
         let Some(position) = self.position("nearnic") else {
-            return vec![self.without_plugin(overwrite)];
+            // A site may have given the file any name.
+            return vec![if self.has_plugin() {
+                self.enabled()
+            } else {
+                self.without_plugin(overwrite)
+            }];
         };
         let Plugin { line, is_missing } = &self.plugins[position];
         let (place, plugstack) = (&line.place, self.plugstack.display());
@@ -124,10 +133,7 @@ impl Slurm {
             ));
         }
         if findings.is_empty() {
-            findings.push(Finding::ok(
-                "slurm",
-                format!("the SPANK plugin is enabled in {plugstack}"),
-            ));
+            findings.push(self.enabled());
         }
         if line.words[0] == "required" {
             findings.push(Finding::note(
@@ -137,6 +143,14 @@ impl Slurm {
             ));
         }
         findings
+    }
+
+    fn enabled(&self) -> Finding {
+        let plugstack = self.plugstack.display();
+        Finding::ok(
+            "slurm",
+            format!("the SPANK plugin is enabled in {plugstack}"),
+        )
     }
 
     fn without_plugin(&self, overwrite: bool) -> Finding {
