@@ -191,7 +191,7 @@ __attribute__((constructor)) static void describe_components(void)
     pmix_mca_pnet_nearnic_component = (component_t) {
         COMMON,
         .framework = "pnet",
-        .framework_version = {library_is_at_least(7, 0, 0) ? 2 : 1, 0, 0},
+        .framework_version = {library_pnet_interface(), 0, 0},
         .open = pnet_open,
         .close = pnet_close,
         .query = pnet_query,

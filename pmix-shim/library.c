@@ -26,8 +26,11 @@ static struct {
     int (*pmix_mca_base_var_get_value)(int, void *, void *, void *);
     void (*pmix_output)(int, const char *, ...);
     void *pmix_globals;
+    framework_7_t *pmix_pnet_base_framework;
     class_t *pmix_object_t_class, *pmix_list_item_t_class, *pmix_list_t_class, *pmix_kval_t_class;
     class_t *pmix_infolist_t_class, *pmix_nspace_env_cache_t_class;
+    /* The subclass of a list that PMIx_Info_list_start makes from 7.0 on. */
+    class_t *info_list_class;
 } pmix;
 
 static const char *missing_symbol;
@@ -63,12 +66,17 @@ void library_find(void)
     FIND(pmix_mca_base_var_get_value);
     FIND(pmix_output);
     FIND(pmix_globals);
+    FIND(pmix_pnet_base_framework);
     FIND(pmix_object_t_class);
     FIND(pmix_list_item_t_class);
     FIND(pmix_list_t_class);
     FIND(pmix_kval_t_class);
     FIND(pmix_infolist_t_class);
     FIND(pmix_nspace_env_cache_t_class);
+    pmix.info_list_class = dlsym(handle ? handle : RTLD_DEFAULT, "pmix_ilist_t_class");
+    if (!pmix.info_list_class) pmix.info_list_class = pmix.pmix_list_t_class;
+    /* Or the host's next dlerror would give that miss as its own. */
+    dlerror();
     if (handle) dlclose(handle);
 
     const char *digits = pmix.PMIx_Get_version ? strpbrk(pmix.PMIx_Get_version(), "0123456789") : NULL;
@@ -90,6 +98,13 @@ bool library_is_known_to_leak(void)
         if (version.major == last_of_series[i].major && version.minor == last_of_series[i].minor)
             return version.release <= last_of_series[i].release;
     return false;
+}
+
+int library_pnet_interface(void)
+{
+    if (!library_is_at_least(7, 0, 0)) return 1;
+    /* Its early snapshots have 2, which differs from 3 only in name. PMIx itself refuses us if it wants any other. */
+    return !library_unknown() && pmix.pmix_pnet_base_framework->major == 2 ? 2 : NEWEST_PNET_INTERFACE;
 }
 
 const char *library_version(void) { return version_text; }
@@ -127,7 +142,7 @@ static bool list_has_assumed_layout(void *list)
 {
     /* A debug build's magic number and a mutex may come before the class pointer. */
     class_offset = 0;
-    while (*class_of(list) != pmix.pmix_list_t_class)
+    while (*class_of(list) != pmix.info_list_class)
         if ((class_offset += sizeof(void *)) >= object_size) return false;
     if (*library_references(list) != 1 || last_item(list) != after(list, object_size)) return false;
     if (pmix.PMIx_Info_list_add(list, "probe", &(bool) {true}, PMIX_BOOL) != PMIX_SUCCESS) return false;
@@ -137,8 +152,8 @@ static bool list_has_assumed_layout(void *list)
 
 static bool is_list(void *object) { return *class_of(object) == pmix.pmix_list_t_class; }
 
-/* Where the topology lies among PMIx's globals differs in every build, but it always follows two lists at a distance
- * that no other two have. This compares words inside that one symbol, and follows none of them. */
+/* Where the topology lies among PMIx's globals differs in every build, but it always follows the last two lists that
+ * are this far apart. This compares words inside that one symbol, and follows none of them. */
 static const pmix_topology_t *find_topology(void)
 {
     Dl_info found;
@@ -146,14 +161,12 @@ static const pmix_topology_t *find_topology(void)
     if (!dladdr1(pmix.pmix_globals, &found, (void **) &symbol, RTLD_DL_SYMENT) || !symbol) return NULL;
     size_t second = pmix.pmix_list_t_class->size + sizeof(between_lists_t);
     size_t pair = second + pmix.pmix_list_t_class->size;
-    const pmix_topology_t *only = NULL;
-    for (size_t offset = 0; offset + pair + sizeof *only <= symbol->st_size; offset += sizeof(void *)) {
+    const pmix_topology_t *last = NULL;
+    for (size_t offset = 0; offset + pair + sizeof *last <= symbol->st_size; offset += sizeof(void *)) {
         void *first = after(pmix.pmix_globals, offset);
-        if (!is_list(first) || !is_list(after(first, second))) continue;
-        if (only) return NULL;
-        only = after(first, pair);
+        if (is_list(first) && is_list(after(first, second))) last = after(first, pair);
     }
-    return only;
+    return last;
 }
 
 const char *library_surprise(void)
@@ -258,11 +271,12 @@ static const char *prrte_parameter(const char *framework, const char *component,
 }
 
 /* Open MPI 4 has parameters of its own, and exports this one, split into words. */
+extern char **orte_fork_agent __attribute__((weak));
+
 static const char *exec_agent(void)
 {
-    char ***words = dlsym(RTLD_DEFAULT, "orte_fork_agent");
-    if (!words) return prrte_parameter("odls", "base", "exec_agent");
-    return *words ? **words : NULL;
+    if (!&orte_fork_agent) return prrte_parameter("odls", "base", "exec_agent");
+    return orte_fork_agent ? *orte_fork_agent : NULL;
 }
 
 static pmix_status_t answer_now(const nearnic_query_t *query, const char *text)

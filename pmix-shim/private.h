@@ -25,6 +25,14 @@ typedef struct {
     char reserved[32];
 } component_t;
 
+/* The start of PMIx 7's pmix_mca_base_framework_t. */
+typedef struct {
+    char *project, *name;
+    int major, minor;
+} framework_7_t;
+
+enum { NEWEST_PNET_INTERFACE = 3 };
+
 /* pmix_class_t */
 typedef struct {
     const char *name;
