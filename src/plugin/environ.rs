@@ -54,12 +54,11 @@ impl Environ<'_> {
 
     pub fn entries(&self) -> Vec<&[u8]> {
         // SAFETY: each string is terminated, and lives until `publish`, which needs `self` mutably.
-        let bytes = |&string| {
-            unsafe { c_str(string as *const _) }
-                .unwrap_or_default()
-                .to_bytes()
-        };
-        self.strings().iter().map(bytes).collect()
+        let text = |&string| unsafe { c_str(string as *const _) };
+        let entries = self.strings().iter().map(text);
+        entries
+            .map(|entry| entry.unwrap_or_default().to_bytes())
+            .collect()
     }
 
     /// Applies all of `edit`, or none if memory ran out. Returns whether anything changed.

@@ -49,7 +49,7 @@ pub struct Forked {
     pub messages: Vec<String>,
     /// For the system log.
     pub observation: Option<String>,
-    /// The rank was given these.
+    /// The rank was given these, or is taken to use them.
     pub gpus: Vec<GpuName>,
 }
 
@@ -157,10 +157,7 @@ impl Launch {
         }
         let is_wanted = settings.assign.gpus || log::log_enabled!(log::Level::Debug);
         if let Some(share) = is_wanted.then(|| plan.rank(local_rank)).flatten() {
-            let given = share
-                .handed_out
-                .iter()
-                .map(|gpu| &plan.node().gpus[gpu.index]);
+            let given = share.gpus.iter().map(|&gpu| &plan.node().gpus[gpu]);
             forked.gpus = given.map(gpu_name).collect();
             log::debug!(
                 "rank {rank}: {}",

@@ -130,10 +130,8 @@ impl Host {
     pub fn tell(&self, rank: &pmix_proc_t, message: &str) {
         let line = CString::new(process::line(message)).unwrap_or_default();
         // SAFETY: the host copies both.
-        if !self
-            .relay
-            .is_some_and(|relay| unsafe { relay(rank, line.as_ptr()) })
-        {
+        let sent = unsafe { self.relay.map(|relay| relay(rank, line.as_ptr())) };
+        if sent != Some(true) {
             process::say(message);
         }
     }

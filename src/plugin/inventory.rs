@@ -53,8 +53,8 @@ impl Inventory {
         let snapshot = look
             .inspect_err(|error| log::info!("no inventory: {error}"))
             .ok()?;
-        let (node, rails) = (&snapshot.node, Rails::of(&snapshot, &self.daemon.settings));
-        (!node.cards.is_empty()).then(|| Record::new(hostname(), node, &rails))
+        let rails = Rails::of(&snapshot, &self.daemon.settings);
+        (!snapshot.node.cards.is_empty()).then(|| Record::of(&snapshot, &rails))
     }
 
     pub fn collect(&self, list: &List) {

@@ -36,7 +36,7 @@ struct Job {
     inquiry: Option<Inquiry>,
     early_look: Option<EarlyLook>,
     launch: Option<Arc<Lock<Launch>>>,
-    /// What its ranks have been given so far.
+    /// Those of the ranks that have been forked.
     gpus: BTreeSet<GpuName>,
 }
 

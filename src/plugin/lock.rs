@@ -66,6 +66,6 @@ pub fn hold_across_forks() {
     }
     static REGISTERED: Once = Once::new();
     // SAFETY: the handlers stay mapped, since the library is linked with `-z nodelete`.
-    REGISTERED
-        .call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) });
+    let register = || _ = unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
+    REGISTERED.call_once(register);
 }

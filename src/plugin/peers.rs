@@ -9,15 +9,14 @@ use nearnic_core::node::Node;
 use nearnic_core::request::{MAX_LOCAL_RANKS, Rank};
 use std::ffi::CStr;
 
-const JOB_KEYS: [&CStr; 7] = [
+const JOB_KEYS: [&CStr; 4] = [
     PMIX_LOCAL_PEERS,
     PMIX_JOB_NUM_APPS,
     PMIX_BINDTO,
-    PMIX_MAPBY,
-    PMIX_APP_ARGV,
     NEARNIC_AGENT_KEY,
-    NEARNIC_DEFAULT_BINDING_KEY,
 ];
+/// Asked only of a launcher that has a binding policy, since PMIx 4.2 leaks for each key that it lacks.
+const BINDING_KEYS: [&CStr; 3] = [PMIX_MAPBY, PMIX_APP_ARGV, NEARNIC_DEFAULT_BINDING_KEY];
 const RANK_KEYS: [&CStr; 3] = [PMIX_LOCAL_RANK, PMIX_CPUSET, PMIX_DEVICE_ID];
 
 pub struct Query<'a> {
@@ -126,10 +125,19 @@ impl Inquiry {
             return Vec::new();
         }
         self.unanswered -= 1;
-        if query.key != PMIX_LOCAL_PEERS {
-            self.known.learn(query, value);
-            return Vec::new();
-        }
+        self.known.learn(query, value);
+        let next = match value {
+            _ if query.key == PMIX_LOCAL_PEERS => self.learn_ranks(query, value),
+            Value::Text(_) if query.key == PMIX_BINDTO => {
+                BINDING_KEYS.map(|key| Query { key, ..*query }).into()
+            }
+            _ => Vec::new(),
+        };
+        self.unanswered += next.len();
+        next
+    }
+
+    fn learn_ranks<'a>(&mut self, query: &Query<'a>, value: &Value) -> Vec<Query<'a>> {
         let ranks = value.local_peers();
         self.count = Some(ranks.len());
         if ranks.len() > MAX_LOCAL_RANKS {
@@ -141,7 +149,6 @@ impl Inquiry {
             facts: Rank::default(),
         };
         self.known.peers = ranks.iter().enumerate().map(peer).collect();
-        self.unanswered += RANK_KEYS.len() * ranks.len();
         let queries = |&rank| {
             RANK_KEYS.map(|key| Query {
                 rank,
@@ -194,7 +201,7 @@ impl Peers {
             self.lists_cpus = text.contains("BYUSER") || text.contains("PE-LIST");
         } else if query.key == NEARNIC_DEFAULT_BINDING_KEY {
             self.is_unbound_by_default = text.trim().eq_ignore_ascii_case("none");
-        } else {
+        } else if query.key == NEARNIC_AGENT_KEY || query.key == PMIX_APP_ARGV {
             self.has_agent |= runs_nearnic(text);
         }
     }

@@ -37,7 +37,7 @@ pub struct Planner {
     /// This process is a task of Slurm's, whose environment is elsewhere.
     pub in_task: bool,
     pub peers: Peers,
-    /// The daemon's other jobs were given these.
+    /// The daemon's other jobs use these.
     pub busy_gpus: BTreeSet<GpuName>,
     /// Once this is set, no more is read and no further app gets a card.
     pub failure: Option<String>,

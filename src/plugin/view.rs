@@ -7,7 +7,6 @@
 use super::daemon::{Daemon, read_site_file};
 use super::reader::{Budget, ReadError, Reader};
 use super::recent::Recent;
-use nearnic_core::library::DIALECTS;
 use nearnic_core::node::CpuSet;
 use nearnic_core::probe::{self, Depth, Whose, process};
 use nearnic_core::settings::{Layer, Settings};
@@ -72,7 +71,9 @@ impl View {
 
     /// Returns the node for an app with these settings and this environment.
     pub fn see(&mut self, settings: &Settings, vars: &Vars) -> Result<Arc<Seen>, ReadError> {
-        let earlier = self.looks.take(|look| same_look(&look.settings, settings));
+        let earlier = self
+            .looks
+            .take(|look| probe::same_look(&look.settings, settings));
         let paths = vars.only(may_name_a_file);
         let look = match earlier {
             Some(look) if look.last.as_ref().is_some_and(|last| last.0 == paths) => look,
@@ -119,15 +120,6 @@ impl View {
         })?;
         Ok((shared, Seen { snapshot, binding }))
     }
-}
-
-fn same_look(a: &Settings, b: &Settings) -> bool {
-    let devices = |settings: &Settings| settings.devices.as_ref().map(|filter| filter.text.clone());
-    (&a.sysfs_root, &a.nccl_topo_file, a.subnet, devices(a))
-        == (&b.sysfs_root, &b.nccl_topo_file, b.subnet, devices(b))
-        && DIALECTS
-            .iter()
-            .all(|it| a.libraries.wants(it) == b.libraries.wants(it))
 }
 
 /// Leaves out what commonly differs from rank to rank. A setting that names a file changes the look itself, and one

@@ -116,10 +116,10 @@ pub unsafe fn c_str<'a>(text: *const c_char) -> Option<&'a CStr> {
 /// # Safety
 /// `items` must be NULL, or point to `count` items that live for `'a`.
 pub unsafe fn slice<'a, T>(items: *const T, count: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
     if items.is_null() {
         &[]
     } else {
+        // SAFETY: the caller's promise.
         unsafe { std::slice::from_raw_parts(items, count) }
     }
 }

@@ -22,20 +22,28 @@ const SEPARATOR: u8 = b':';
 /// What is wrong with a blob.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum BlobError {
+    /// It is over [`MAX_RAW_BYTES`].
     #[error("it is larger than the limit of {} MiB", MAX_RAW_BYTES >> 20)]
     TooLarge,
+    /// It is over [`MAX_VARIABLES`].
     #[error("it holds more than {MAX_VARIABLES} variables")]
     TooMany,
+    /// It ends inside a record.
     #[error("it is cut short")]
     Cut,
+    /// The record of this number, from 1, has this fault.
     #[error("record {0} is damaged: {1}")]
     Damaged(usize, &'static str),
+    /// The stream of this codec cannot be decompressed.
     #[error("its {0} stream is damaged or cut short")]
     BadStream(&'static str),
+    /// It decompresses to another length than this.
     #[error("its stream does not hold the {0} bytes it claims")]
     WrongSize(usize),
+    /// It goes on after its stream.
     #[error("bytes follow its compressed stream")]
     TrailingBytes,
+    /// It uses this codec, which is not read.
     #[error("it is compressed with {0}, and only zlib and zstd are read")]
     Codec(&'static str),
 }
@@ -43,7 +51,9 @@ pub enum BlobError {
 /// Packed variables, as they travel.
 #[derive(Debug, PartialEq)]
 pub struct Blob {
+    /// Tells whether the bytes are a length and a compressed stream.
     pub compressed: bool,
+    /// These bytes travel.
     pub bytes: Vec<u8>,
 }
 

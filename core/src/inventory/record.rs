@@ -1,7 +1,8 @@
 //! One node's record, as it travels to the head. docs/formats.md describes it.
 
 use crate::node::{Link, Node, PortState, Subnet};
-use crate::rails::{Verdict, Verdicts};
+use crate::rails::{Rails, Verdict, Verdicts};
+use crate::snapshot::Snapshot;
 use crate::text::printable;
 use serde::{Deserialize, Serialize};
 
@@ -12,59 +13,82 @@ pub const MAX_RECORD_BYTES: usize = 1 << 20;
 /// The cards of one node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
+    /// This is the format's version.
     pub version: u32,
+    /// This is the node's name.
     pub host: String,
+    /// These are all of its cards, rails or not.
     pub cards: Vec<CardRecord>,
 }
 
 /// One card of a node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CardRecord {
+    /// This is the kernel's name for it.
     pub name: String,
+    /// This is its PCI address, if it has one.
     pub pci: Option<String>,
-    /// The addresses of the GPUs to which no live rail is nearer.
+    /// These are the addresses of the GPUs to which no live rail is nearer.
     pub nearest_gpus: Vec<String>,
+    /// These are its ports, in order.
     pub ports: Vec<PortRecord>,
 }
 
 /// One port of a card.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PortRecord {
+    /// Ports count from 1.
     pub number: u32,
+    /// This is `active`, `down` or another word of docs/formats.md.
     pub state: String,
+    /// This is its kind of fabric.
     pub link_layer: Link,
+    /// This is the prefix of its GID, if it has one.
     pub subnet_prefix: Option<String>,
-    /// Whether jobs use it now.
+    /// Tells whether jobs use it now.
     pub rail: bool,
 }
 
 /// Why a record, or a file of them, cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
+    /// The record is over its limit.
     #[error("it is larger than {} MiB", MAX_RECORD_BYTES >> 20)]
     TooLarge,
+    /// It is not the JSON of a record.
     #[error("it is damaged: {}", printable(&.0.to_string()))]
     Damaged(#[from] serde_json::Error),
+    /// It has this version, which is not read.
     #[error("its version is {0}, not {VERSION}")]
     Version(u32),
+    /// Its host is empty.
     #[error("it names no host")]
     NoHost,
 }
 
 impl Record {
-    /// Describes `node`, whose rails are `rails`.
+    /// Describes a node whose rails are `rails`.
+    pub fn of(snapshot: &Snapshot, rails: &Rails) -> Self {
+        let node = &snapshot.node;
+        Self::describe(snapshot.host.clone(), node, rails, |card| {
+            rails.gpus_beside(node, card)
+        })
+    }
+
+    #[doc(hidden)]
     pub fn new(host: String, node: &Node, rails: &Verdicts) -> Self {
-        // Found once for each GPU: asking for each card would take time quadratic in the cards.
-        let best: Vec<_> = (node.gpus.iter().map(|gpu| &gpu.location))
-            .map(|gpu| {
-                let rails = rails.cards.iter().map(|&rail| &node.cards[rail].location);
-                (gpu, rails.map(|rail| gpu.nearness(rail)).max())
-            })
-            .collect();
+        Self::describe(host, node, rails, |card| rails.gpus_beside(node, card))
+    }
+
+    fn describe(
+        host: String,
+        node: &Node,
+        rails: &Verdicts,
+        gpus_beside: impl Fn(usize) -> Vec<usize>,
+    ) -> Self {
         let cards = node.cards.iter().enumerate().map(|(index, card)| {
-            let mut nearest_gpus: Vec<_> = (best.iter())
-                .filter(|(gpu, best)| Some(gpu.nearness(&card.location)) >= *best)
-                .filter_map(|(gpu, _)| Some(gpu.address?.to_string()))
+            let mut nearest_gpus: Vec<_> = (gpus_beside(index).into_iter())
+                .filter_map(|gpu| Some(node.gpus[gpu].location.address?.to_string()))
                 .collect();
             nearest_gpus.dedup();
             let ports = node

@@ -1,15 +1,28 @@
 //! The blob, the harvest and the merge.
 
 use crate::rig::*;
-use nearnic_core::forward::blob::{BlobError, MAX_RAW_BYTES, MAX_VARIABLES, decode, encode};
-use nearnic_core::forward::{Entry, Forwarded, carrier, harvest};
-use nearnic_core::machine::Vantage::Task;
+use nearnic_core::forward::blob::{BlobError, MAX_RAW_BYTES, MAX_VARIABLES, encode, unpack};
+use nearnic_core::forward::{Entry, ForwardError, Forwarded, carrier, harvest};
+use nearnic_core::plan::plan;
+use nearnic_core::render::render;
+use nearnic_core::request::{Environment, Rank, Ranks, Request};
+use nearnic_core::settings::Layers;
+use nearnic_core::vars::Vars;
 use proptest::prelude::*;
 use std::io::Write;
 use std::path::Path;
 
 fn entries(words: &str) -> Vec<Entry> {
     words.split_whitespace().map(|word| word.into()).collect()
+}
+
+fn decode(compressed: bool, bytes: &[u8]) -> Result<Vec<Entry>, BlobError> {
+    let mut entries = Vec::new();
+    match unpack(compressed, bytes, &mut entries) {
+        Ok(()) => Ok(entries),
+        Err(ForwardError::Blob(error)) => Err(error),
+        Err(other) => panic!("{other}"),
+    }
 }
 
 /// The files in `blobs/` were written by upstream's component.
@@ -81,7 +94,7 @@ fn any_variables_round_trip_and_only_cuts_between_records_pass() {
         prop_assert_eq!(&decode(blob.compressed, &blob.bytes).unwrap(), &entries);
         let carried = format!("{}={}", carrier::VARIABLE, carrier::encode(&blob).unwrap());
         prop_assert_eq!(
-            &carrier::decode(&[b"A=1", carried.as_bytes()])
+            &carrier::unpack(&[b"A=1", carried.as_bytes()])
                 .unwrap()
                 .unwrap(),
             &entries
@@ -221,6 +234,8 @@ fn the_harvest() {
             "NEARNIC_INCLUDE_ENVARS=A A=1",
         ),
         ("", "NEARNIC_POLICY=bad UCX_TLS=rc", "NEARNIC_POLICY=bad"),
+        ("", "NEARNIC_OBSERVE=1 UCX_TLS=rc", "NEARNIC_OBSERVE=1"),
+        ("observe=1", "UCX_TLS=rc", ""),
     ] {
         assert_eq!(
             harvest(&entries(environment), &given(settings)),
@@ -228,11 +243,23 @@ fn the_harvest() {
             "{environment}"
         );
     }
-    let outer = launch(&machine(GPU_NODE, ""), "gpu=0", Task)
-        .remove(0)
-        .edit
-        .set;
+    let request = Request {
+        ranks: Ranks::All(vec![Rank::default()]),
+        environment: Environment::Shared(Vars::default()),
+        ..Request::default()
+    };
+    let layers = Layers {
+        site: given("policy=gpu"),
+        ..Layers::default()
+    };
+    let mut outer = render(
+        &plan(&node(GPU_NODE).into(), &layers.resolve().unwrap(), &request),
+        0,
+    );
+    outer.hand_down(&layers, &Vars::default());
+    assert!(outer.get("NCCL_IB_HCA").is_some() && outer.get("NEARNIC_POLICY").is_some());
     let mut inherited: Vec<Entry> = outer
+        .set
         .iter()
         .map(|(name, value)| format!("{name}={value}").into())
         .collect();
@@ -242,12 +269,13 @@ fn the_harvest() {
 
 #[test]
 fn the_job_beats_the_launch_shell_which_beats_the_daemon() {
-    let forwarded = Forwarded::new(
+    let forwarded = Forwarded::keep(
         entries("A=old A=shell B=shell C=shell"),
         &entries("A=daemon B=daemon D=daemon"),
-    );
+    )
+    .unwrap();
     let environment = entries("A=daemon B=job D=daemon");
     let mut merged = environment.iter().map(Vec::as_slice).collect();
-    forwarded.merge_into(&mut merged);
+    forwarded.merge(&mut merged).unwrap();
     assert_eq!(merged, entries("A=shell B=job D=daemon C=shell"));
 }

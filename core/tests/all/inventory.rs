@@ -2,17 +2,19 @@
 
 use crate::rig::*;
 use nearnic_core::inventory::{Archive, Record, read_file};
-use nearnic_core::place::Rails;
+use nearnic_core::rails::Rails;
+use nearnic_core::settings::Layers;
+use nearnic_core::snapshot::Snapshot;
 
 /// Version 1, which every later release must read.
 const STORED: &str = r#"{"version":1,"host":"n1","cards":[{"name":"a","pci":"0000:02:00.0","nearest_gpus":["0000:01:00.0"],"ports":[{"number":1,"state":"active","link_layer":"infiniband","subnet_prefix":"fe80:0:0:0","rail":true}]}]}"#;
 
 fn record(host: &str, cards: &str) -> Record {
-    let node = node(&format!("socket[ cores:1 host[ {cards} ] ]"));
-    Record::new(
-        host.into(),
-        &node,
-        &Rails::choose(&node, &given("").parse().unwrap()),
+    let mut snapshot = Snapshot::from(node(&format!("socket[ cores:1 host[ {cards} ] ]")));
+    snapshot.host = host.into();
+    Record::of(
+        &snapshot,
+        &Rails::of(&snapshot, &Layers::default().resolve().unwrap()),
     )
 }
 
