@@ -2,6 +2,7 @@
  * beside PMIx's own variables.
  *   ranks=N cpus=N apps=N bindto=POLICY local=R,R,...   describe the jobs that follow, as job_t does
  *   NAME=VALUE                                           gives their ranks a variable; for rank R only, R:NAME=VALUE
+ *   clear                                                takes those variables away
  *   between:COMMAND                                      runs that after the first fork of each
  *   job:NAME, end:NAME                                   launch a job and fork its ranks; deregister it
  *   inventory                                            collects this node's record and delivers it
@@ -86,6 +87,8 @@ int main(int argc, char **argv)
             server_deregister(rest);
         else if ((rest = after(word, "sh:")))
             shell(rest);
+        else if (!strcmp(word, "clear"))
+            variable_count = 0;
         else if (!strcmp(word, "inventory"))
             inventory();
         else if (!islower(*word) && strchr(word, '='))

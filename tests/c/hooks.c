@@ -141,7 +141,8 @@ int main(void)
     a_cut_blob_applies_nothing();
     ranks_are_placed_by_what_the_launcher_says();
     the_first_fork_of_a_large_job_waits();
-    a_forked_task_goes_by_its_own_affinity();
+    /* PMIx 7 hands setup_fork to its progress thread, which a forked child lacks. */
+    if (server_version() < 7) a_forked_task_goes_by_its_own_affinity();
     inventory_goes_round();
     server_stop();
     printf("%s\n", PMIx_Get_version());

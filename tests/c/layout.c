@@ -2,6 +2,7 @@
 #include "src/include/pmix_config.h"
 
 #include "src/include/pmix_globals.h"
+#include "src/mca/base/pmix_mca_base_framework.h"
 #include "src/mca/base/pmix_mca_base_var.h"
 #include "src/mca/pmdl/pmdl.h"
 #include "src/mca/pnet/pnet.h"
@@ -47,6 +48,10 @@ HOLDS(offsetof(pmix_globals_t, nspaces) == AFTER_LIST(stdin_targets) + sizeof(be
 HOLDS(offsetof(pmix_globals_t, topology) == AFTER_LIST(nspaces));
 
 #if PMIX_VERSION_MAJOR >= 7
+HOLDS(offsetof(pmix_ilist_t, super) == 0);
+SAME(framework_7_t, major, pmix_mca_base_framework_t, framework_type_major_version);
+HOLDS(PMIX_MCA_pnet_MAJOR_VERSION == NEWEST_PNET_INTERFACE && PMIX_MCA_pnet_MINOR_VERSION == 0);
+HOLDS(PMIX_MCA_pmdl_MAJOR_VERSION == 1 && PMIX_MCA_pmdl_MINOR_VERSION == 0);
 typedef pnet_module_7_t pnet_t;
 SAME(pnet_t, setup_fork, pmix_pnet_module_t, setup_fork);
 #else

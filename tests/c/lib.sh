@@ -1,5 +1,5 @@
 # What the suites that drive the component through a PMIx server share.
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 
 # shellcheck source=tests/launch/lib.sh
 . "$(dirname "${BASH_SOURCE[0]}")/../launch/lib.sh"
@@ -40,7 +40,7 @@ on_pmix() {
     *)
         # Another release's libraries need its own loader.
         libraries=$tree/usr/lib/$(cc -print-multiarch)
-        with=(env PMIX_PREFIX="$libraries/pmix2" HWLOC_PLUGINS_PATH=/none "$libraries"/ld-linux* --library-path "$libraries")
+        with=(env PMIX_PKGLIBDIR="$libraries/pmix2/lib/pmix" HWLOC_PLUGINS_PATH=/none "$libraries"/ld-linux* --library-path "$libraries")
         [[ -d $tree ]]
         ;;
     esac

@@ -76,6 +76,8 @@ void server_start(void)
     exit(2);
 }
 
+int server_version(void) { return atoi(strpbrk(PMIx_Get_version(), "0123456789")); }
+
 void server_stop(void)
 {
     if (PMIx_server_finalize() != PMIX_SUCCESS) exit(2);
@@ -122,7 +124,7 @@ pmix_status_t server_register(job_t job)
     char *peers = calloc(job.ranks, 8), *end = peers, host[256] = "", *nodes, *procs;
     nearnic_device_t device = {(char *) job.device, (char *) job.device, PMIX_DEVTYPE_OPENFABRICS};
     pmix_data_array_t devices = {NEARNIC_PMIX_DEVICE, 1, &device};
-    bool has_device_type = job.device && atoi(strpbrk(PMIx_Get_version(), "0123456789")) >= 6;
+    bool has_device_type = job.device && server_version() >= 6;
     for (uint32_t r = 0; r < job.ranks; r++) {
         pmix_info_t *field = ranks[r].fields;
         char *next_local = NULL;
@@ -161,8 +163,12 @@ pmix_status_t server_register(job_t job)
         call, PMIx_server_register_nspace(proc.nspace, job.ranks, info, job.ranks + JOB_FIELDS, on_done, call));
     free(info[0].value.data.bo.bytes), free(info[1].value.data.bo.bytes);
     free(nodes), free(procs), free(peers), free(ranks), free(info);
+    /* PMIx 7 forks on the thread that brings the answers, so there the component cannot wait for them. */
+    if (server_version() >= 7) server_await_answers();
     return reply.status;
 }
+
+void server_await_answers(void) { server_deliver(NULL, 0), server_deliver(NULL, 0); }
 
 pmix_status_t server_give(const char *job, pmix_info_t *info, size_t count)
 {

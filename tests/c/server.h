@@ -24,10 +24,14 @@ typedef struct {
 } job_t;
 
 void server_start(void);
+/* The library's major version. */
+int server_version(void);
 void server_stop(void);
 void reply_free(reply_t reply);
 reply_t server_prepare(const char *job, bool with_variables);
 pmix_status_t server_register(job_t job);
+/* The component's questions, and those that they led to, are answered once two later requests have been served. */
+void server_await_answers(void);
 pmix_status_t server_give(const char *job, pmix_info_t *info, size_t count);
 pmix_status_t server_fork(const char *job, uint32_t rank, char ***env);
 void server_deregister(const char *job);

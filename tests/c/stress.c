@@ -238,7 +238,7 @@ static void memory(int spare_mib)
     pmix_info_t blob = bytes_info(NEARNIC_BLOB_KEY, PMIX_COMPRESSED_BYTE_OBJECT, many.bytes, many.size);
     CHECK(server_register((job_t) {.name = "carried", .ranks = 1}) == PMIX_SUCCESS);
     CHECK(server_register((job_t) {.name = "given", .ranks = 1}) == PMIX_SUCCESS);
-    server_deliver(NULL, 0), server_deliver(NULL, 0);
+    server_await_answers();
     malloc_trim(0);
     limit_address_space((rlim_t) spare_mib << 20);
 
@@ -304,7 +304,7 @@ int main(int argc, char **argv)
     int count = argc > 2 ? atoi(argv[2]) : 1;
     setenv("UCX_TLS", "rc", 1);
     server_start();
-    is_excluded = getenv("PMIX_MCA_pnet");
+    is_excluded = getenv("PMIX_MCA_pnet") && strstr(getenv("PMIX_MCA_pnet"), "nearnic");
     module = dlsym(RTLD_DEFAULT, "nearnic_module");
     if (!strcmp(argv[1], "jobs"))
         jobs(count);
