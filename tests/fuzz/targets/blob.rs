@@ -1,24 +1,25 @@
+//! The blob of variables: raw, compressed, and in prun's variable.
 #![no_main]
-use nearnic_core::forward::{blob, carrier};
+use nearnic_core::forward::{Entry, blob, carrier};
+
+fn unpacked(compressed: bool, bytes: &[u8]) -> Option<Vec<Entry>> {
+    let mut entries = Vec::new();
+    blob::unpack(compressed, bytes, &mut entries).ok()?;
+    Some(entries)
+}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let carried = carrier::decode(&[&[carrier::VARIABLE.as_bytes(), b"=", bytes].concat()])
-        .and_then(Result::ok);
-    for entries in [
-        blob::decode(false, bytes).ok(),
-        blob::decode(true, bytes).ok(),
-        carried,
-    ]
-    .into_iter()
-    .flatten()
+    let variable = [carrier::VARIABLE.as_bytes(), b"=", bytes].concat();
+    let carried = carrier::unpack(&[&variable]).and_then(Result::ok);
+    for entries in [unpacked(false, bytes), unpacked(true, bytes), carried]
+        .into_iter()
+        .flatten()
     {
-        assert!(
-            entries
-                .iter()
-                .all(|entry| !entry.contains(&0) && entry.contains(&b'=') && entry[0] != b'=')
-        );
+        let is_variable =
+            |entry: &Entry| !entry.contains(&0) && entry.contains(&b'=') && entry[0] != b'=';
+        assert!(entries.iter().all(is_variable));
         if let Ok(again) = blob::encode(&entries) {
-            assert_eq!(blob::decode(again.compressed, &again.bytes), Ok(entries));
+            assert_eq!(unpacked(again.compressed, &again.bytes), Some(entries));
         }
     }
 });

@@ -1,13 +1,19 @@
-//! CPU, GPU and device lists, addresses, and what launchers say.
+//! CPU, GPU and device lists, addresses, bindings, and what launchers say.
 #![no_main]
 mod sample;
-use nearnic_core::env::launcher::Launcher;
-use nearnic_core::env::{Vars, dialect::DIALECTS, lists, visible};
+use nearnic_core::library::{DIALECTS, lists};
 use nearnic_core::node::{CpuSet, GpuVendor, PciAddress, Subnet};
+use nearnic_core::render::Binding;
+use nearnic_core::request::launcher::Launcher;
+use nearnic_core::request::visible;
+use nearnic_core::vars::Vars;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(cpus) = text.parse::<CpuSet>() {
         assert_eq!(cpus.to_string().parse(), Ok(cpus));
+    }
+    if let Ok(binding) = Binding::from_variable(text) {
+        assert_eq!(Binding::from_variable(&binding.to_string()), Ok(binding));
     }
     CpuSet::from_mask(text);
     PciAddress::parse(text)
@@ -16,10 +22,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         .inspect(|subnet| assert_eq!(Subnet::parse(&subnet.to_string()), Some(*subnet)));
     DIALECTS
         .iter()
-        .for_each(|dialect| drop(lists::read(dialect, &sample::NODE, text)));
+        .for_each(|dialect| drop(lists::read(dialect, &sample::SNAPSHOT.node, text)));
 
     let lines: Vec<_> = text.lines().collect();
-    let mut node = sample::NODE.clone();
+    let mut node = sample::SNAPSHOT.node.clone();
     for vendor in [GpuVendor::Nvidia, GpuVendor::Amd, GpuVendor::Intel] {
         node.gpus
             .iter_mut()
@@ -32,11 +38,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             .find_map(|line| line.strip_prefix(name)?.strip_prefix('='))
             .map(String::from)
     };
-    if let Ok(identity) = Launcher(get).identity() {
+    if let Ok(launched) = Launcher(get).launched() {
         assert!(
-            identity
+            launched
                 .count
-                .is_none_or(|count| identity.local_rank < count)
+                .is_none_or(|count| launched.local_rank < count)
         );
     }
 });

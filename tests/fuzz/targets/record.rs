@@ -1,5 +1,6 @@
+//! Inventory records, one a line.
 #![no_main]
-use nearnic_core::inventory::{Archive, Record};
+use nearnic_core::inventory::{Archive, Record, read_file};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut archive = Archive::default();
@@ -13,6 +14,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         );
         archive.insert(record);
     }
+    assert_eq!(
+        read_file(&archive.to_json()).unwrap().len(),
+        archive.host_count()
+    );
     let warning = archive.disagreements().concat();
     assert!(warning.len() < 16_000 && !warning.chars().any(|c| c.is_control() && c != '\n'));
 });
