@@ -1,4 +1,5 @@
 /* One measurement in one process; ci/bench runs each many times, with and without the component.
+ *   measure TASK [MACHINE.xml] [SIZE], or measure command PROGRAM [ARGUMENT]...
  * Prints "NAME VALUE" lines, times in microseconds. */
 #define _GNU_SOURCE
 #include "../c/check.h"
@@ -28,12 +29,11 @@ static double fork_rank(const char *job, uint32_t rank)
 /* Every rank is forked once, as in a real launch. A job's first fork also makes its plan. */
 static void forks(uint32_t ranks)
 {
-    int jobs = 4096 / ranks;
+    int jobs = 2048 / ranks;
     double first = 0, later = 0;
     for (int number = 0; number < jobs; number++) {
-        CHECK(server_launch((job_t) {.name = "job", .ranks = ranks, .cpus = 256}) == PMIX_SUCCESS);
-        /* The host's answers are all in once a later request has been served. */
-        server_deliver(NULL, 0);
+        CHECK(server_launch((job_t) {.name = "job", .ranks = ranks, .cpus = 256, .apps = 1}) == PMIX_SUCCESS);
+        server_await_answers();
         first += fork_rank("job", 0);
         for (uint32_t rank = 1; rank < ranks; rank++) later += fork_rank("job", rank);
         server_deregister("job");
@@ -62,14 +62,25 @@ static void forward(int count)
     printf("forward %f\n", spent / 20);
 }
 
-static void place(uint32_t ranks, uint32_t cpus)
+/* Without GPUs, so that each rank is placed by its own core. */
+static void place(uint32_t ranks)
 {
+    typical[0] = "CUDA_VISIBLE_DEVICES=";
     double start = seconds();
-    CHECK(server_register((job_t) {.name = "job", .ranks = ranks, .cpus = cpus}) == PMIX_SUCCESS);
-    server_deliver(NULL, 0), server_deliver(NULL, 0);
+    CHECK(server_register((job_t) {.name = "job", .ranks = ranks, .cpus = ranks, .apps = 1}) == PMIX_SUCCESS);
+    server_await_answers();
     double registering = (seconds() - start) * 1e6, total = registering;
     for (uint32_t rank = 0; rank < ranks; rank++) total += fork_rank("job", rank);
     printf("register %f\ntotal %f\n", registering, total);
+}
+
+static void collect(void)
+{
+    double start = seconds();
+    reply_t own = server_collect();
+    printf("collect %f\n", (seconds() - start) * 1e6);
+    CHECK(own.count == 1);
+    reply_free(own);
 }
 
 /* Each node is this one under another name, and every hundredth is on another subnet. */
@@ -87,8 +98,8 @@ static void inventory(int nodes)
         CHECK(server_deliver(&info, 1) == PMIX_SUCCESS);
     }
     CHECK(server_launch((job_t) {.name = "job", .ranks = 1}) == PMIX_SUCCESS);
-    fork_rank("job", 0);
-    printf("inventory %f\nmemory %zu\n", (seconds() - start) * 1e6, mallinfo2().uordblks - before);
+    server_await_answers();
+    printf("inventory %f\nmemory %zu\n", (seconds() - start) * 1e6, (mallinfo2().uordblks - before) >> 10);
 }
 
 static int command(char **argv)
@@ -104,23 +115,35 @@ static int command(char **argv)
 
 int main(int argc, char **argv)
 {
-    if (argc > 2 && !strcmp(argv[1], "command")) return command(argv + 2);
-    if (argc < 3) return 2;
+    if (argc < 2) return 2;
+    const char *task = argv[1];
+    if (!strcmp(task, "command")) return command(argv + 2);
     static const char *const families[] = {"SLURM", "OMPI_MCA", "LC",     "MODULE", "XDG",
                                            "SSH",   "CONDA",    "PYTHON", "LMOD",   "HOST"};
     for (int i = 0; i < VARIABLES; i++)
         if (asprintf((char **) &typical[i], "%s_NAME_%d=/a/value/of/usual/length/%d", families[i % 10], i, i) < 0)
             return 2;
-    int size = atoi(argv[2]);
-    if (argc > 4) typical[0] = argv[4];
+    /* The libraries' files are looked for there. */
+    if (asprintf((char **) &typical[1], "HOME=%s", getenv("HOME")) < 0) return 2;
+    if (argc > 2 && strstr(argv[2], ".xml")) setenv("PMIX_MCA_pmix_hwloc_topo_file", argv[2], 1);
+    int size = atoi(argv[argc - 1]);
 
     double start = seconds();
     server_start();
-    printf("init %f\n", (seconds() - start) * 1e6);
-    if (!strcmp(argv[1], "forks")) forks(size);
-    if (!strcmp(argv[1], "forward")) forward(size);
-    if (!strcmp(argv[1], "place") && argc > 3) place(size, atoi(argv[3]));
-    if (!strcmp(argv[1], "inventory")) inventory(size);
+    if (!strcmp(task, "init"))
+        printf("init %f\n", (seconds() - start) * 1e6);
+    else if (!strcmp(task, "forks"))
+        forks(size);
+    else if (!strcmp(task, "forward"))
+        forward(size);
+    else if (!strcmp(task, "place"))
+        place(size);
+    else if (!strcmp(task, "collect"))
+        collect();
+    else if (!strcmp(task, "inventory"))
+        inventory(size);
+    else
+        return 2;
     server_stop();
     return checks_failed > 0;
 }
