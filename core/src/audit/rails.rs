@@ -129,7 +129,7 @@ fn apart(snapshot: &Snapshot, rails: &Rails) -> Option<Finding> {
         let fix = "correct the odd address, or name the rails with the subnet setting";
         Finding::problem("subnets", message, fix)
     } else {
-        let fix = "add routes between the subnets if the switches can; else jobs need UCX_IB_ROCE_LOCAL_SUBNET=y";
+        let fix = "if the switches can route, give each rail a route to each other subnet; else jobs need UCX_IB_ROCE_LOCAL_SUBNET=y";
         Finding::note("subnets", message, fix)
     })
 }

@@ -14,7 +14,12 @@ use crate::vars::Vars;
 use crate::wrote;
 
 /// Variables of ours that are no settings.
-const OTHER_VARIABLES: &[&str] = &["NEARNIC_TOPOLOGY", "NEARNIC_GPU_AWARE_MPI", CONFIG];
+const OTHER_VARIABLES: &[&str] = &[
+    "NEARNIC_TOPOLOGY",
+    "NEARNIC_GPU_AWARE_MPI",
+    "NEARNIC_READING_LIMIT",
+    CONFIG,
+];
 
 /// Below this, registering a job's buffers is likely to fail.
 const ENOUGH_LOCKED_MEMORY: u64 = 1 << 30;

@@ -23,7 +23,7 @@ use nearnic_core::settings::Settings;
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::{counted, printable};
 use nearnic_core::vars::Vars;
-use nearnic_os::in_child;
+use nearnic_os::{in_child, reading_limit};
 use serde_json::json;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -136,7 +136,7 @@ fn look(
             .map_or_else(Machine::here, Ok)?
             .look(&settings, vars, Depth::Full)
     };
-    match in_child(Instant::now() + READING_LIMIT, || {
+    match in_child(Instant::now() + READING_LIMIT.max(reading_limit()), || {
         read().map_err(Failure::into_cause)
     }) {
         Ok(snapshot) => Ok((snapshot.map_err(unusable)?, settings)),
