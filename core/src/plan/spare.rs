@@ -19,8 +19,8 @@ pub enum Spare {
     None,
     /// The rails do not reach each other.
     EveryRail,
-    /// By local rank, its part of the rails that no rank has.
-    Idle(BTreeMap<usize, Vec<PortId>>),
+    /// By local rank, its whole list, with its part of the rails that no rank has.
+    Idle(Vec<Vec<PortId>>),
     /// The peers' cards are unknown, but there are so few ranks that half the rails are idle.
     SecondCard,
 }
@@ -50,9 +50,11 @@ impl Spare {
     ) -> Vec<PortId> {
         let more = match (self, ports) {
             // Whoever names each rank's card knows the wiring.
-            _ if matches!(basis, Basis::CardOrder | Basis::Assigned) => &[],
+            _ if matches!(basis, Basis::CardOrder | Basis::Assigned) => &[][..],
             (Self::EveryRail, _) => plan.rails.live.as_slice(),
-            (Self::Idle(idle), _) => idle.get(&local_rank).map_or(&[][..], Vec::as_slice),
+            (Self::Idle(lists), _) if local_rank < lists.len() => {
+                return sorted(lists[local_rank].clone());
+            }
             (Self::SecondCard, [only]) => second_card(plan, *only),
             _ => &[],
         };
@@ -82,44 +84,64 @@ fn socket_of(plan: &Plan, card: usize) -> Option<usize> {
     plan.node().package_of(&plan.node().cards[card].location)
 }
 
-fn divide_idle(plan: &Plan, count: usize) -> BTreeMap<usize, Vec<PortId>> {
+/// Each rank's list; none at all where no rail is idle.
+fn divide_idle(plan: &Plan, count: usize) -> Vec<Vec<PortId>> {
     let mut idle: BTreeSet<_> = plan.rails.live.iter().copied().collect();
-    let mut all_ports = Vec::new();
+    let mut lists = Vec::new();
     for local_rank in 0..count {
         let basis = plan.locate(local_rank, &mut Vec::new());
         let ports = plan.ports(local_rank, &basis, &mut Vec::new());
         ports.iter().for_each(|port| _ = idle.remove(port));
         if idle.is_empty() {
-            return BTreeMap::new();
+            return Vec::new();
         }
-        all_ports.push(ports);
+        lists.push(ports);
     }
     let mut takers: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-    for (local_rank, ports) in all_ports.iter().enumerate() {
+    for (local_rank, ports) in lists.iter().enumerate() {
         let sockets: BTreeSet<_> = ports.iter().map(|it| socket_of(plan, it.card)).collect();
         for socket in sockets {
             takers.entry(socket).or_default().push(local_rank);
         }
     }
-    let mut given: BTreeMap<usize, Vec<PortId>> = BTreeMap::new();
     let mut stranded = Vec::new();
     for (socket, ranks) in takers {
         let is_here = |port: &PortId| socket_of(plan, port.card) == socket;
         let here: Vec<_> = idle.iter().copied().filter(is_here).collect();
         idle.retain(|port| !is_here(port));
         for (index, &rank) in ranks.iter().enumerate() {
-            let part = share(&here, index, ranks.len());
-            given.entry(rank).or_default().extend(part);
+            lists[rank].extend(share(&here, index, ranks.len()));
         }
         if plan.rails.live.iter().filter(|port| is_here(port)).count() == 1 {
-            stranded.extend(ranks.iter().filter(|&&rank| all_ports[rank].len() == 1));
+            stranded.extend(ranks.iter().filter(|&&rank| lists[rank].len() == 1));
         }
     }
     // With one rail on its socket, UCX would have taken its second from another.
-    for (rank, &port) in stranded.into_iter().zip(idle.iter().cycle()) {
-        given.entry(rank).or_default().push(port);
+    let mut on_own_card: BTreeSet<usize> = stranded.iter().copied().collect();
+    on_own_card.retain(|&rank| !has_lost_card(plan, rank, lists[rank][0]));
+    let in_use: BTreeSet<_> = on_own_card.iter().map(|&rank| lists[rank][0]).collect();
+    for (&rank, &port) in stranded.iter().zip(idle.iter().cycle()) {
+        // Towards a peer with one card UCX opens one lane, and would put it on the crowded rail.
+        if in_use.contains(&lists[rank][0]) && !on_own_card.contains(&rank) {
+            lists[rank].clear();
+        }
+        lists[rank].push(port);
     }
-    given
+    lists
+}
+
+/// Whether the rank has `port` only because a rail nearer to its GPU is dead.
+fn has_lost_card(plan: &Plan, local_rank: usize, port: PortId) -> bool {
+    let (node, basis) = (plan.node(), plan.locate(local_rank, &mut Vec::new()));
+    let Basis::Gpus(gpus, _) = basis else {
+        return false;
+    };
+    let to = |port: PortId| {
+        let gpus = gpus.iter().map(|&gpu| &node.gpus[gpu].location);
+        gpus.map(|gpu| gpu.nearness(&node.cards[port.card].location))
+            .max()
+    };
+    plan.rails.all().into_iter().any(|rail| to(rail) > to(port))
 }
 
 /// Ranks mostly take neighbouring GPUs, so the card half-way round the socket is likeliest idle.

@@ -58,7 +58,7 @@ fn a_rank_whose_socket_has_one_rail_keeps_a_second_from_the_other() {
     let broken = four().replace("ib:a", "ib:a,down");
     let table = [
         ("", "gpu=0", "b,c"),
-        ("", "gpu=0,1 | gpu=0,1", "b,c | b,d"),
+        ("", "gpu=0,1 | gpu=0,1", "c | b,d"),
         ("", "|||", "b | b | c | d"),
     ];
     rails(&broken, Daemon, &table);

@@ -223,3 +223,16 @@ fn ranks_that_nothing_bound_fail_if_assign_asks() {
         "its cores are 0-15, not 0-7; its memory policy is the default, not prefer 0; OMP_NUM_THREADS is not set"
     );
 }
+
+#[test]
+fn a_rank_that_was_moved_off_a_crowded_rail_is_right() {
+    let broken = machine(&pairs(["gpu"; 4]).replace("ib:a", "ib:a,down"), "");
+    let got = launch(&broken, "gpu=0,1 | gpu=0,1", Daemon);
+    let ranks: Vec<_> = got
+        .iter()
+        .map(|it| format!("gpu=0,1 {}", inherited(&it.changes)))
+        .collect();
+    let ranks = ranks.join("|").replace("gpu=0,1", "gpu=0");
+    assert_eq!(problems(&broken, &ranks), "");
+    assert_ne!(problems(&broken, "gpu=0 UCX_NET_DEVICES=c:1 | gpu=1"), "");
+}

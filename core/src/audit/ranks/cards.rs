@@ -106,6 +106,8 @@ impl Standard<'_> {
         stray.retain(|&port| !self.allows(dialect, port));
         let (dead, stray) = (node.port_list(&dead), node.port_list(&stray));
         let names_ports = value.is_some_and(|value| !value.starts_with('^') && value != "all");
+        let is_as_planned = live == self.share.wide_ports
+            || (!live.is_empty() && wrote::is_unchanged(self.vars, variable));
         let fault = match value {
             None if stray.is_empty() => return live,
             None => " is not set, so every card is used".into(),
@@ -117,6 +119,8 @@ impl Standard<'_> {
             }
             _ if !stray.is_empty() => format!(" names {stray}, which is not nearest"),
             Some(_) if live.iter().any(|port| self.near.contains(port)) => return live,
+            // A rank that has lost its card may get an idle one in place of the nearest.
+            Some(_) if variable == UCX && is_as_planned => return live,
             Some(value) => format!("={} has none of its nearest cards", quoted(value)),
         };
         let file = self.plan.snapshot.configured(variable);
