@@ -1,0 +1,65 @@
+# What the rig's suite, demo and benchmark share: starting it with this checkout's build, launching jobs, and faults.
+# shellcheck shell=bash disable=SC2034
+
+# shellcheck source=tests/launch/lib.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../launch/lib.sh"
+# shellcheck source=tests/rig/guests.sh
+. "$root/tests/rig/guests.sh"
+
+# A guest ends a command before the host gives up on it, so that the next one still runs.
+export guest_limit=180
+limit=$((guest_limit + 60))
+
+# Left alone, UCX rates TCP above soft-RoCE, which it would never do with a real card.
+rdma=UCX_TLS=rc_v,ud_v,self,sm
+
+psm3=$hosts/psm3
+
+has_rig() { [[ -f $image/.complete ]] && command -v qemu-system-x86_64 >/dev/null; }
+has_openmpi5() { [[ -x $openmpi5/bin/mpirun ]]; }
+
+# Fills the folder that each guest copies to /rig: its scripts, the build, and the programs for each Open MPI.
+stage() {
+    local sources=$root/tests/rig/guest rig=$work/shared/rig flags=(-O2 -Wall -Wextra -Werror) program
+    mkdir -p "$rig" "$work/shared/ended"
+    install "$root/tests/rig/on" "$work/bin"
+    install_show
+    cp "$sources"/* "$release"/{nearnic,libnearnic*.so} "$work/bin/show" "$mini" "$rig"
+    cc "${flags[@]}" -fopenmp -o "$rig/inside" "$sources/inside.c" &&
+        cc "${flags[@]}" -o "$rig/stall" "$root/tests/launch/stall.c" &&
+        cc "${flags[@]}" -o "$rig/by-address" "$sources/by-address.c" -lucp -lucs || return
+    for program in turns rates; do
+        mpicc.openmpi "${flags[@]}" -o "$rig/$program-debian" "$sources/$program.c" || return
+        ! has_openmpi5 || OMPI_CC=cc "$openmpi5/bin/mpicc" "${flags[@]}" -o "$rig/$program-conda" "$sources/$program.c" || return
+    done
+}
+
+# both COMMAND...: in both guests at once. The rig is of no use if that fails.
+both() {
+    on n2 "$@" &
+    on n1 "$@" && wait $! && return
+    echo "The rig could not do: $*" >&2
+    exit 1
+}
+
+start_rig() {
+    stage || exit
+    boot && return
+    echo "The rig did not boot:" >&2
+    tail -n 30 "$work"/n?.{log,console} >&2
+    exit 1
+}
+
+# cable GUEST RAIL true|false: plugs or pulls it, and waits until the port has noticed.
+cable() {
+    local state=DOWN
+    [[ $3 == false ]] || state=ACTIVE
+    set_link "$1" "card$2" "$3"
+    on "$1" sh -c "until grep -q $state /sys/class/infiniband/rxe$2/ports/1/state; do sleep 0.2; done"
+}
+
+# uplinks true|false: whether rails reach each other.
+uplinks() {
+    local rail
+    for rail in 0 1 2 3; do set_link n1 "uplink$rail" "$1"; done
+}
