@@ -72,7 +72,9 @@ impl Sight {
     /// A node's only GPU says nothing of a rank, unless the rank names it.
     pub fn names_no_gpu(&self) -> bool {
         match &self.visibility {
-            Visibility::Known { gpus, narrowed } => distinct(gpus).len() <= usize::from(!narrowed),
+            Visibility::Known { gpus, narrowed } => gpus
+                .iter()
+                .all(|gpu| !narrowed && gpu.index == gpus[0].index),
             Visibility::Unsure { .. } => false,
         }
     }
