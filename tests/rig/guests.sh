@@ -97,8 +97,25 @@ monitor() {
 # set_link GUEST NAME true|false
 set_link() { monitor "$1" set_link "\"name\": \"$2\", \"up\": $3"; }
 
+# is_ready GUEST: waits for its first line, for 4 minutes or until its kernel reports a stall.
+is_ready() {
+    for _ in {1..48}; do
+        ! answer "$work/$1.out" 5 || return 0
+        ! grep -q 'rcu.*stall' "$work/$1.console" || break
+    done
+    return 1
+}
+
+# On a busy host, an emulated CPU now and then comes up without its timer. Both guests then start again.
 boot() {
     accelerator=TCG processor=(-accel "tcg,thread=multi" -cpu Nehalem)
     if kvm_works; then accelerator=KVM processor=(-accel kvm -cpu host); fi
-    start_guest 1 && start_guest 2 && answer "$work/n1.out" 240 && answer "$work/n2.out" 240
+    for _ in 1 2 3; do
+        start_guest 1 && start_guest 2 && is_ready n1 && is_ready n2 && return
+        kill -KILL "${qemu_ids[@]}" 2>/dev/null || true
+        wait "${qemu_ids[@]}" 2>/dev/null || true
+        qemu_ids=()
+        rm -f "$work"/{mgmt,rail?}
+    done
+    return 1
 }
