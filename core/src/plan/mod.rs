@@ -190,6 +190,7 @@ impl Plan {
         let slot = self.slot(local_rank);
         let gpus = match (slot, &basis) {
             (Some(slot), _) if slot.narrows => sight::distinct(&slot.gpus),
+            _ if matches!(self.no_cards, Some(NoCards::Off | NoCards::Nvd)) => Vec::new(),
             (_, Basis::Gpus(gpus, _)) => gpus.clone(),
             _ => Vec::new(),
         };

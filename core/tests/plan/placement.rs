@@ -241,3 +241,17 @@ fn no_reason_calls_a_card_nearest_whose_place_is_unknown() {
         );
     }
 }
+
+#[test]
+fn a_rank_that_nearnic_does_not_place_is_shown_no_gpu() {
+    let gpus = |settings| {
+        launch(&machine(GPU_NODE, settings), "gpu=1", Daemon)
+            .remove(0)
+            .share
+            .gpus
+    };
+    assert_eq!(
+        ["", "policy=off", "compat=nvd"].map(gpus),
+        [vec![1], vec![], vec![]]
+    );
+}

@@ -111,7 +111,7 @@ impl RankReport {
         }
         report.check_devices(&plan, &share, &it.facts);
         if it.local_rank == 0 {
-            report.node = Some(Record::new(report.host.clone(), plan.node(), &plan.rails));
+            report.node = Some(Record::of(&plan.snapshot, &plan.rails));
         }
         report
     }
