@@ -1,4 +1,4 @@
-//! The first release's view of NCCL's files, as an adapter over [`super::library_files`].
+//! The first release's view of NCCL's files, as an adapter over `library_files`.
 #![allow(missing_docs)]
 
 use super::library_files::{NCCL, NCCL_TOPO_FILE};

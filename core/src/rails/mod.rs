@@ -1,6 +1,6 @@
 //! Choosing the rails: the ports that jobs should use, out of all that the node has.
 //!
-//! [`Rails::of`] starts from every port and applies the named steps of [`steps`] in order. Each
+//! [`Rails::of`] starts from every port and applies the named steps of `steps.rs` in order. Each
 //! step gives its reason for every port that it drops. The state of the links is judged last, so a
 //! dead rail changes nothing else. What remains is matched to the GPUs, and whatever had to be
 //! guessed on the way becomes a [`Doubt`]. docs/placement.md has the rules.
