@@ -76,7 +76,12 @@ void server_start(void)
     exit(2);
 }
 
-int server_version(void) { return atoi(strpbrk(PMIx_Get_version(), "0123456789")); }
+int server_version(void)
+{
+    /* One test makes the library claim no version at all. */
+    const char *digits = strpbrk(PMIx_Get_version(), "0123456789");
+    return digits ? atoi(digits) : 0;
+}
 
 void server_stop(void)
 {
