@@ -168,9 +168,4 @@ impl Snapshot {
         candidates.sort_by_key(|region| region.number);
         candidates.into_iter()
     }
-
-    /// Returns how many tiles a GPU has, which PCI does not show. It is 1 for most.
-    pub fn tiles(&self, gpu: usize) -> usize {
-        self.node.gpus[gpu].id.tiles()
-    }
 }
