@@ -70,7 +70,7 @@ pub fn is_plain_name(name: &str) -> bool {
     (1..=63).contains(&name.len())
         && name
             .bytes()
-            .all(|b| b.is_ascii_alphanumeric() || b"_-.".contains(&b))
+            .all(|b| b.is_ascii_alphanumeric() || matches!(b, b'_' | b'-' | b'.'))
 }
 
 /// Returns the text of a file saved as UTF-8 or UTF-16, with or without a byte order mark.

@@ -5,7 +5,7 @@
 
 use crate::{BindError, affinity, bind, memory_policy, syslog};
 use nearnic_core::node::CpuSet;
-use nearnic_core::plan::plan;
+use nearnic_core::plan::Plan;
 use nearnic_core::probe::hwloc::{self, MAX_XML_BYTES};
 use nearnic_core::probe::{self, Hardware, ProbeError, Whose, files, process};
 use nearnic_core::render::{Binding, Changes, observation, render};
@@ -142,7 +142,7 @@ impl Placement {
         if is_live {
             probe::add_own(&mut snapshot, settings, vars, Whose::Task)?;
         }
-        let plan = plan(&snapshot, settings, &rank.request);
+        let plan = Plan::new(snapshot.into(), settings.clone(), rank.request.clone());
         let mut changes = render(&plan, rank.local_rank);
         let mut placement = Self::default();
         if !settings.observe {
@@ -158,7 +158,7 @@ impl Placement {
             changes.put(BOUND, changes.binding().unwrap_or_default().to_string());
         }
         let wants_cards = !settings.is_off() && !settings.observe && !settings.assign.any();
-        placement.is_pointless = wants_cards && !snapshot.node.has_fabric();
+        placement.is_pointless = wants_cards && !plan.node().has_fabric();
         placement.changes = changes;
         Ok(placement)
     }

@@ -6,12 +6,17 @@
 
 use super::host::{Host, is_slurmstepd, spank_plugin_is_loaded};
 use super::reader::{Budget, ReadError, Reader};
+use hwlocality::object::TopologyObject;
 use nearnic_core::probe::process::{self, say};
-use nearnic_core::probe::{self, Depth, Hardware};
+use nearnic_core::probe::{self, Depth, Hardware, hwloc};
 use nearnic_core::settings::{Layer, Layers, Settings, TABLE};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
+use std::cell::LazyCell;
 use std::sync::Arc;
+
+/// What messages call it.
+pub const SITE_FILE: &str = "the site file";
 
 pub struct Daemon {
     pub host: Host,
@@ -30,8 +35,8 @@ pub struct Daemon {
 
 impl Daemon {
     /// `None` declines.
-    pub fn open(host: Host, hardware: Hardware) -> Option<Self> {
-        if spank_plugin_is_loaded() {
+    pub fn open(host: Host, topology: &TopologyObject) -> Option<Self> {
+        if is_slurmstepd() && spank_plugin_is_loaded() {
             log::info!("declining: the SPANK plugin places the tasks");
             return None;
         }
@@ -46,14 +51,18 @@ impl Daemon {
 
         let (reader, mut budget) = (Reader::new(is_slurmstepd()), Budget::default());
         let is_off = layers.resolve_leniently().0.is_off();
-        let site = (!is_off).then(|| read_site_file(&reader, &mut budget));
+        // PMIx marks even a topology from a file as this system's.
+        let hardware = LazyCell::new(|| Arc::new(hwloc::hardware(topology).replayed(true)));
+        let copy_topology = || _ = LazyCell::force(&hardware);
+        let site = (!is_off)
+            .then(|| reader.read_beside(SITE_FILE, &mut budget, probe::site_file, copy_topology));
         if let Some(Ok(site)) = &site {
             layers.site = site.clone();
         }
         let (settings, error) = layers.resolve_leniently();
         let daemon = Self {
             host,
-            hardware: Arc::new(hardware),
+            hardware: Arc::clone(&hardware),
             reader,
             vars,
             layers,
@@ -109,8 +118,4 @@ impl Daemon {
         let look = move || probe::look(&hardware, &settings, Depth::Launch);
         is_wanted.then(|| self.reader.read("the node", &mut Budget::default(), look))
     }
-}
-
-pub fn read_site_file(reader: &Reader, budget: &mut Budget) -> Result<Layer, ReadError> {
-    reader.read("the site file", budget, probe::site_file)
 }

@@ -5,6 +5,7 @@
 //! calls can reach freed memory: an edit made for another array only removes the wrong variables.
 
 use crate::pmix::c_str;
+use nearnic_core::render::Changes;
 use std::ffi::c_char;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
@@ -98,19 +99,20 @@ impl Environ<'_> {
 }
 
 impl Edit {
-    /// Works out how `before` becomes `merged`, which has some of its entries replaced and others added, with `set`
-    /// and `unset` applied on top. `None` means that memory ran out.
+    /// Works out how `before` becomes `merged`, which has some of its entries replaced and others added, with `changes`
+    /// and `also_unset` applied on top. `None` means that memory ran out.
     pub fn new(
         before: &[&[u8]],
         merged: &[&[u8]],
-        set: &[(&str, &str)],
-        unset: &[&str],
+        changes: &Changes,
+        also_unset: Option<&str>,
     ) -> Option<Self> {
-        let mut edit = Self::default();
+        let (mut edit, set) = (Self::default(), &changes.set);
         edit.added
             .try_reserve(merged.len().saturating_sub(before.len()) + set.len())
             .ok()?;
-        let names = || (set.iter().map(|entry| &entry.0).chain(unset)).map(|name| name.as_bytes());
+        let changed = || set.iter().map(|entry| &entry.0).chain(&changes.unset);
+        let names = || (changed().map(|name| &**name).chain(also_unset)).map(str::as_bytes);
         let initials = names().fold(0, |initials, name| initials | initial(name));
         for (index, &entry) in merged.iter().enumerate() {
             let is_named = |name| {

@@ -1,10 +1,11 @@
 //! The forks of one job's ranks.
 //!
 //! A fork merges the forwarded variables into the rank's environment, finds or makes the plan for that environment,
-//! renders the rank's changes and publishes all of it at once. It runs under the job's own lock, and not the
+//! and publishes that with the rank's changes, all at once. It runs under the job's own lock, and not the
 //! component's, so a slow read holds up only the ranks that need its answer.
 #![forbid(unsafe_code)]
 
+use super::app::App;
 use super::environ::{Edit, Environ};
 use super::planner::{GpuName, Planner, gpu_name};
 use super::recent::Recent;
@@ -12,9 +13,8 @@ use crate::pmix::sys::pmix_rank_t;
 use nearnic_core::forward::{Forwarded, carrier};
 use nearnic_core::plan::Plan;
 use nearnic_core::probe::process;
-use nearnic_core::render::{Changes, observation, render, render_share, summary};
-use nearnic_core::vars::Vars;
-use nearnic_core::wrote::PLACED;
+use nearnic_core::render::{observation, render_share, summary};
+use std::borrow::Cow;
 use std::sync::Arc;
 
 /// Enough to show what is wrong, and no flood from a job of many ranks.
@@ -27,18 +27,9 @@ pub struct Launch {
     forwarded: Arc<Forwarded>,
     /// Whether the ranks' environments hold prun's carrier, once a fork has shown it.
     is_carried: Option<bool>,
-    apps: Recent<App>,
+    apps: Recent<Box<App>>,
     said: Vec<String>,
     is_logged: bool,
-}
-
-/// The ranks that have one environment, as far as it bears on a plan.
-struct App {
-    vars: Vars,
-    /// `None` leaves them wholly untouched.
-    plan: Option<Box<Plan>>,
-    /// The agent takes this out of the environment again.
-    note_for_agent: Option<String>,
 }
 
 /// What is left to do after a fork, with no lock held.
@@ -71,50 +62,34 @@ impl Launch {
         let local_rank = self.planner.peers.local_rank(rank);
         let before = environ.entries();
         let is_carried = self.unpack_carrier(&before);
-        let (forwarded, mut merged) = (self.forwarded.clone(), before.clone());
-        if forwarded.merge(&mut merged).is_err() {
+        let (forwarded, mut merged) = (self.forwarded.clone(), Cow::from(&before));
+        if !forwarded.is_empty() && forwarded.merge(merged.to_mut()).is_err() {
             self.planner
                 .complain("there is not enough memory for the forwarded variables");
         }
 
         let app = self.app(&merged);
-        let plan = app.as_ref().and_then(|app| app.plan.as_deref());
-        let mut changes = Changes::default();
+        let plan = app.as_ref().and_then(|app| app.plan.as_ref());
+        let changes = app.as_ref().map(|app| app.changes(local_rank));
+        let changes = changes.unwrap_or_default();
         if let Some((plan, local_rank)) = plan.zip(local_rank) {
-            changes = render(plan, local_rank);
-            changes.defer_binding();
             self.note(plan, rank, local_rank, &mut forked);
         }
-        if let Some(note) = app.as_ref().and_then(|app| app.note_for_agent.clone()) {
-            changes.put(PLACED, note);
-        }
         let forwards = plan.is_some_and(|plan| !plan.settings.observe);
-        let set: Vec<_> = changes
-            .set
-            .iter()
-            .map(|(name, value)| (&**name, &**value))
-            .collect();
-        let unset = changes.unset.iter().map(|name| &**name);
-        let unset: Vec<_> = unset
-            .chain(is_carried.then_some(carrier::VARIABLE))
-            .collect();
-        match Edit::new(
-            &before,
-            if forwards { &merged } else { &before },
-            &set,
-            &unset,
-        ) {
+        let merged = if forwards { &merged[..] } else { &before };
+        let also_unset = is_carried.then_some(carrier::VARIABLE);
+        match Edit::new(&before, merged, &changes, also_unset) {
             Some(edit) => forked.changed = environ.publish(edit),
             None => self
                 .planner
                 .complain("there is not enough memory to change a rank's environment"),
         }
 
+        forked.messages = self.unsaid(rank, &changes.notes);
+        forked.messages.extend(changes.report.clone());
         if let Some(app) = app {
             self.apps.push(app);
         }
-        forked.messages = self.unsaid(rank, changes.notes);
-        forked.messages.extend(changes.report);
         forked
     }
 
@@ -135,17 +110,22 @@ impl Launch {
         })
     }
 
-    fn app(&mut self, environment: &[&[u8]]) -> Option<App> {
-        self.apps
-            .take(|app| app.vars.is_of(environment))
-            .or_else(|| {
-                let vars = self.planner.vars(environment)?;
-                Some(App {
-                    plan: self.planner.plan(&vars).map(Box::new),
-                    note_for_agent: self.planner.note_for_agent(&self.name, &vars),
-                    vars,
-                })
-            })
+    fn app(&mut self, environment: &[&[u8]]) -> Option<Box<App>> {
+        if let Some(app) = self.apps.take(|app| app.vars.is_of(environment)) {
+            return Some(app);
+        }
+        let planner = &mut self.planner;
+        let vars = planner.vars(environment)?;
+        let (plan, note) = (
+            planner.plan(&vars),
+            planner.note_for_agent(&self.name, &vars),
+        );
+        let mut app = Box::new(App::new(vars, plan, note));
+        // Once two ranks have differed, more are likely to.
+        if planner.peers.has_one_app && !planner.in_task && self.apps.is_empty() {
+            app.render_ahead();
+        }
+        Some(app)
     }
 
     /// Gathers what the logs and later jobs need to know of a rank.
@@ -176,12 +156,12 @@ impl Launch {
     }
 
     /// Returns the job's complaints and this rank's `notes`, without those that the user has had.
-    fn unsaid(&mut self, rank: pmix_rank_t, notes: Vec<String>) -> Vec<String> {
+    fn unsaid(&mut self, rank: pmix_rank_t, notes: &[String]) -> Vec<String> {
         let mut messages = std::mem::take(&mut self.planner.complaints);
         if !self.speaks_for_job(rank) {
             messages.clear();
         }
-        messages.extend(notes);
+        messages.extend_from_slice(notes);
         messages.retain(|message| {
             let is_new = self.said.len() < MAX_MESSAGES && !self.said.contains(message);
             self.said.extend(is_new.then(|| message.clone()));

@@ -3,7 +3,7 @@
 use crate::pmix::sys::*;
 use crate::pmix::{SUCCESS, c_str};
 use hwlocality::object::TopologyObject;
-use nearnic_core::probe::{Hardware, hwloc, process};
+use nearnic_core::probe::process;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::NonNull;
 use std::sync::RwLock;
@@ -63,11 +63,12 @@ fn byte_object(bytes: &[u8]) -> pmix_byte_object_t {
 }
 
 impl Host {
-    /// Also starts logging through the host, and copies its topology.
+    /// Also starts logging through the host, and returns the root of its topology.
     ///
     /// # Safety
-    /// `host`'s functions must stay callable until [`stop_logging`], and its topology be NULL or loaded.
-    pub unsafe fn adopt(host: &nearnic_host_t) -> Option<(Self, Hardware)> {
+    /// `host`'s functions must stay callable until [`stop_logging`], and its topology be NULL or loaded, and unchanged
+    /// while `host` is borrowed.
+    pub unsafe fn adopt(host: &nearnic_host_t) -> Option<(Self, &TopologyObject)> {
         if host.abi_version < NEARNIC_ABI_VERSION {
             return None;
         }
@@ -80,7 +81,7 @@ impl Host {
         };
         start_logging(host);
         // SAFETY: the caller's promise.
-        Some((services, unsafe { read_topology(host.topology) }?))
+        Some((services, unsafe { root_of(host.topology) }?))
     }
 
     pub fn parameter(&self, name: &str) -> Option<String> {
@@ -143,14 +144,14 @@ impl Host {
 }
 
 /// # Safety
-/// `topology` must be NULL or a loaded hwloc topology that no one changes meanwhile.
-unsafe fn read_topology(topology: *mut c_void) -> Option<Hardware> {
+/// `topology` must be NULL or a loaded hwloc topology that no one changes during `'a`.
+unsafe fn root_of<'a>(topology: *mut c_void) -> Option<&'a TopologyObject> {
     if topology.is_null() {
         log::info!("the host has no topology");
         return None;
     }
     // SAFETY: `hwloc_topology_abi_check` exists to be given the topology of any hwloc. After it, the root is a valid
-    // `hwloc_obj`, which `TopologyObject` wraps transparently; `hardware` keeps no reference.
+    // `hwloc_obj`, which `TopologyObject` wraps transparently.
     unsafe {
         if hwlocality_sys::hwloc_get_api_version() >> 16 != HWLOC_MAJOR
             || hwlocality_sys::hwloc_topology_abi_check(topology.cast()) != 0
@@ -159,12 +160,12 @@ unsafe fn read_topology(topology: *mut c_void) -> Option<Hardware> {
             return None;
         }
         let root = hwlocality_sys::hwloc_get_obj_by_depth(topology.cast(), 0, 0);
-        // PMIx marks even a topology from a file as this system's.
-        Some(hwloc::hardware(root.cast::<TopologyObject>().as_ref()?).replayed(true))
+        root.cast::<TopologyObject>().as_ref()
     }
 }
 
-/// Whether nearnic's SPANK plugin is in this process, where it does all that the component could, and more.
+/// Whether nearnic's SPANK plugin is in this process, where it does all that the component could, and more. If it is
+/// not, asking searches every folder of the library path.
 pub fn spank_plugin_is_loaded() -> bool {
     // SAFETY: with RTLD_NOLOAD nothing is loaded or run, and the one reference taken is given back.
     unsafe {

@@ -2,6 +2,7 @@
 //!
 //! Every SAFETY note here rests on the boundary's rules in docs/hosts.md, which the caller keeps.
 
+mod app;
 mod component;
 mod daemon;
 mod environ;
@@ -99,8 +100,8 @@ unsafe extern "C" fn list_parameters(each: nearnic_parameter_fn) {
 unsafe extern "C" fn open(host: *const nearnic_host_t, priority: *mut c_int) -> pmix_status_t {
     guard("open", PMIX_ERR_NOT_AVAILABLE, || {
         // SAFETY: the host's services stay callable until close, and its topology is valid during this call.
-        let (host, hardware) = unsafe { Host::adopt(host.as_ref()?) }?;
-        let daemon = Daemon::open(host, hardware)?;
+        let (host, topology) = unsafe { Host::adopt(host.as_ref()?) }?;
+        let daemon = Daemon::open(host, topology)?;
         // SAFETY: NULL or a place for the result.
         if let Some(priority) = unsafe { priority.as_mut() } {
             *priority = daemon.settings.priority;

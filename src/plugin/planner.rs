@@ -10,7 +10,7 @@ use super::reader::ReadError;
 use super::view::{Seen, View};
 use nearnic_core::forward::ensure_room;
 use nearnic_core::node::{Gpu, PciAddress};
-use nearnic_core::plan::{Plan, plan};
+use nearnic_core::plan::Plan;
 use nearnic_core::probe::process::{hostname, is_root};
 use nearnic_core::request::{Environment, Rank, Ranks, Request};
 use nearnic_core::settings::{Kind, Layer, Policy, SettingError, Settings, TABLE};
@@ -81,8 +81,8 @@ impl Planner {
             self.complain_of_ignored_paths(vars, &seen.snapshot);
             self.fit_to_launcher(&mut settings, &mut request, vars);
         }
-        let plan = plan(&seen.snapshot, &settings, &request);
-        if !settings.observe || settings.report {
+        let plan = Plan::new(seen.snapshot, settings, request);
+        if !plan.settings.observe || plan.settings.report {
             self.complaints.extend(plan.complaints.iter().cloned());
         }
         Some(plan)
@@ -108,7 +108,7 @@ impl Planner {
     }
 
     /// Switches `settings` off if the node cannot be known. Such a plan still takes back an outer launch's variables.
-    fn see(&mut self, settings: &mut Settings, vars: &Vars) -> Arc<Seen> {
+    fn see(&mut self, settings: &mut Settings, vars: &Vars) -> Seen {
         if self.failure.is_none()
             && !settings.is_off()
             && !settings.compat_nvd
@@ -123,12 +123,15 @@ impl Planner {
             self.decline(failure);
             (settings.policy, settings.report) = (Policy::Off, false);
         }
-        let mut seen = Seen::default();
+        let mut snapshot = Snapshot::default();
         if settings.compat_nvd {
-            seen.snapshot.node = self.daemon.hardware.node().clone();
+            snapshot.node = self.daemon.hardware.node().clone();
         }
-        seen.snapshot.host = hostname();
-        Arc::new(seen)
+        snapshot.host = hostname();
+        Seen {
+            snapshot: Arc::new(snapshot),
+            binding: None,
+        }
     }
 
     fn request(&self, seen: &Seen, vars: &Vars) -> Request {
@@ -177,10 +180,11 @@ impl Planner {
 
     /// Tells whether `nearnic exec` will start the ranks that have this environment.
     fn has_agent(&self, vars: &Vars) -> bool {
-        let command = vars.get("OMPI_COMMAND").zip(vars.get("OMPI_ARGV"));
-        let is_exec =
-            |(program, words): (&str, &str)| program == "nearnic" && words.starts_with("exec ");
-        !self.in_task && (self.peers.has_agent || command.is_some_and(is_exec))
+        let runs_exec = || {
+            vars.get("OMPI_COMMAND") == Some("nearnic")
+                && (vars.get("OMPI_ARGV")).is_some_and(|words| words.starts_with("exec "))
+        };
+        !self.in_task && (self.peers.has_agent || runs_exec())
     }
 
     /// Without the agent nothing can bind a rank, so the launcher's binding stays and the GPUs follow it.

@@ -51,6 +51,17 @@ impl Reader {
         budget: &mut Budget,
         work: impl FnOnce() -> Result<T, ProbeError> + Send + 'static,
     ) -> Result<T, ReadError> {
+        self.read_beside(what, budget, work, || {})
+    }
+
+    /// Is [`Self::read`], but calls `meanwhile` if there is a helper to wait for.
+    pub fn read_beside<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        what: &'static str,
+        budget: &mut Budget,
+        work: impl FnOnce() -> Result<T, ProbeError> + Send + 'static,
+        meanwhile: impl FnOnce(),
+    ) -> Result<T, ReadError> {
         let hanging = self.abandoned.with(|abandoned| {
             abandoned.retain(|read| (read.still_hangs)());
             abandoned.first().map(|read| read.what)
@@ -73,6 +84,7 @@ impl Reader {
             })
         } else {
             Helper::start(work).and_then(|helper| {
+                meanwhile();
                 let outcome = helper.wait(deadline);
                 if matches!(outcome, Err(Unfinished::Late)) {
                     abandon(Box::new(move || {

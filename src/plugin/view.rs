@@ -4,7 +4,7 @@
 //! change what is read gets a look of its own. To that look each app adds the files that its environment leads to.
 #![forbid(unsafe_code)]
 
-use super::daemon::{Daemon, read_site_file};
+use super::daemon::{Daemon, SITE_FILE};
 use super::reader::{Budget, ReadError, Reader};
 use super::recent::Recent;
 use nearnic_core::node::CpuSet;
@@ -27,13 +27,13 @@ struct Look {
     settings: Arc<Settings>,
     shared: Arc<Snapshot>,
     /// The last app's, with the variables that led to its files.
-    last: Option<(Vars, Arc<Seen>)>,
+    last: Option<(Vars, Seen)>,
 }
 
 /// The node as one app sees it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Seen {
-    pub snapshot: Snapshot,
+    pub snapshot: Arc<Snapshot>,
     /// The CPUs that this process is held to, where that matters.
     pub binding: Option<CpuSet>,
 }
@@ -64,13 +64,13 @@ impl View {
         let reader = self.task_reader.as_ref().unwrap_or(&self.daemon.reader);
         let site = match self.site.take() {
             Some(site) => site,
-            None => read_site_file(reader, &mut self.budget)?,
+            None => reader.read(SITE_FILE, &mut self.budget, probe::site_file)?,
         };
         Ok(self.site.insert(site).clone())
     }
 
     /// Returns the node for an app with these settings and this environment.
-    pub fn see(&mut self, settings: &Settings, vars: &Vars) -> Result<Arc<Seen>, ReadError> {
+    pub fn see(&mut self, settings: &Settings, vars: &Vars) -> Result<Seen, ReadError> {
         let earlier = self
             .looks
             .take(|look| probe::same_look(&look.settings, settings));
@@ -83,7 +83,7 @@ impl View {
                 Look {
                     settings,
                     shared,
-                    last: Some((paths, Arc::new(seen))),
+                    last: Some((paths, seen)),
                 }
             }
         };
@@ -114,7 +114,7 @@ impl View {
             let needs_binding = whose == Whose::Task || settings.assign.any();
             Ok((
                 shared,
-                snapshot,
+                Arc::new(snapshot),
                 needs_binding.then(process::binding).flatten(),
             ))
         })?;

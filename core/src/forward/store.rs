@@ -54,6 +54,11 @@ impl Forwarded {
         Self::keep(received, daemon_environment).unwrap_or_default()
     }
 
+    /// Tells whether there is nothing to merge.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     fn find(&self, entry: &[u8]) -> Option<usize> {
         (self.initials & initial(entry) != 0)
             .then(|| self.by_name.get(split_entry(entry).0).copied())?
@@ -63,9 +68,6 @@ impl Forwarded {
     ///
     /// A value given to the job beats the forwarded one, which beats what the daemon merely inherited.
     pub fn merge<'a>(&'a self, environment: &mut Vec<&'a [u8]>) -> Result<(), TryReserveError> {
-        if self.entries.is_empty() {
-            return Ok(());
-        }
         let mut present = Vec::new();
         present.try_reserve_exact(self.entries.len())?;
         present.resize(self.entries.len(), false);

@@ -28,6 +28,15 @@ impl CpuSet {
         }
     }
 
+    /// Returns the CPUs from `first` to `last`, as far as they are below [`MAX_CPUS`].
+    pub(crate) fn range(first: usize, last: usize) -> Self {
+        let mut set = Self::default();
+        if first < MAX_CPUS {
+            set.insert_range(first, last.min(MAX_CPUS - 1));
+        }
+        set
+    }
+
     /// Reads the kernel's mask form, `000000ff,ffff0000`.
     pub fn from_mask(mask: &str) -> Option<Self> {
         let mut cpus = Vec::new();

@@ -13,6 +13,7 @@ mod stored;
 
 pub use address::{Gid, IpNetwork, PciAddress, RoceVersion, Subnet};
 pub use catalog::{GpuVendor, Link, PciId};
+pub(crate) use cpuset::MAX_CPUS;
 pub use cpuset::{CpuListError, CpuSet};
 pub use distance::{Location, Nearness, nearest};
 
@@ -179,7 +180,7 @@ impl Node {
             match char::from_digit(number, 10) {
                 Some(digit) if card.has_plain_name() => {
                     list.push_str(&card.name);
-                    list.extend([':', digit, ',']);
+                    [':', digit, ','].into_iter().for_each(|it| list.push(it));
                 }
                 _ => list += &format!("{}:{number},", printable(&card.name)),
             }

@@ -33,12 +33,13 @@ use crate::vars::Vars;
 use assign::Division;
 use cards::Cards;
 use spare::Spare;
+use std::sync::Arc;
 
 /// One job's plan on one node.
 #[derive(Clone)]
 pub struct Plan {
     /// This is the node that was planned for.
-    pub snapshot: Snapshot,
+    pub snapshot: Arc<Snapshot>,
     /// These are the settings that it was planned under.
     pub settings: Settings,
     /// This is the job.
@@ -101,22 +102,31 @@ pub struct Share {
 
 /// Plans a job. Where there is no good answer, the plan says why and gives no card.
 pub fn plan(snapshot: &Snapshot, settings: &Settings, request: &Request) -> Plan {
-    let sights = Sight::all(&snapshot.node, request);
-    Plan::seeing(snapshot, settings, request, sights)
+    Plan::new(
+        Arc::new(snapshot.clone()),
+        settings.clone(),
+        request.clone(),
+    )
 }
 
 impl Plan {
+    /// Is [`plan`] without the copies.
+    pub fn new(snapshot: Arc<Snapshot>, settings: Settings, request: Request) -> Self {
+        let sights = Sight::all(&snapshot.node, &request);
+        Self::seeing(snapshot, settings, request, sights)
+    }
+
     pub(crate) fn seeing(
-        snapshot: &Snapshot,
-        settings: &Settings,
-        request: &Request,
+        snapshot: Arc<Snapshot>,
+        settings: Settings,
+        request: Request,
         sights: Vec<Sight>,
     ) -> Self {
         let mut plan = Self {
-            snapshot: snapshot.clone(),
-            settings: settings.clone(),
-            request: request.clone(),
-            rails: Rails::of(snapshot, settings),
+            rails: Rails::of(&snapshot, &settings),
+            snapshot,
+            settings,
+            request,
             no_cards: None,
             complaints: Vec::new(),
             node_ports: Vec::new(),
@@ -126,12 +136,12 @@ impl Plan {
             cards: Cards::default(),
             spare: Spare::None,
         };
-        if settings.is_off() || settings.compat_nvd {
-            let off = settings.is_off();
+        let off = plan.settings.is_off();
+        if off || plan.settings.compat_nvd {
             plan.no_cards = Some(if off { NoCards::Off } else { NoCards::Nvd });
             return plan;
         }
-        for name in &snapshot.ignored_paths {
+        for name in plan.snapshot.ignored_paths.clone() {
             let why = "since a process running as root takes no path from a job";
             plan.complain(format!("{name} is ignored, {why}"));
         }
@@ -222,6 +232,10 @@ impl Plan {
     /// Returns a rank's variables without those that nearnic wrote, unless they are hidden.
     pub fn vars(&self, local_rank: usize) -> Option<&Vars> {
         self.sight(local_rank).vars.as_ref()
+    }
+
+    pub(crate) fn has_one_environment(&self) -> bool {
+        self.sights.len() == 1
     }
 
     pub(crate) fn sight(&self, local_rank: usize) -> &Sight {

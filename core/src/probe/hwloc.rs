@@ -12,6 +12,7 @@ use crate::node::*;
 use crate::snapshot::Snapshot;
 use crate::text::{number_after, printable};
 use hwlocality::Topology;
+use hwlocality::cpu::cpuset::CpuSet as HwlocCpuSet;
 use hwlocality::object::TopologyObject;
 use hwlocality::object::attributes::{ObjectAttributes, PCIDeviceAttributes};
 use hwlocality::object::types::{OSDeviceType, ObjectType};
@@ -114,9 +115,7 @@ fn build(builder: TopologyBuilder) -> Option<Hardware> {
 /// Reads the tree under `root`, and keeps no reference to it. If the tree may have come from a
 /// file, say so with [`Hardware::replayed`].
 pub fn hardware(root: &TopologyObject) -> Hardware {
-    let allowed_cpus = root
-        .cpuset()
-        .map(|set| set.iter_set().map(usize::from).take(1 << 16).collect());
+    let allowed_cpus = root.cpuset().map(|set| copy_of(&set));
     let mut hardware = Hardware::from(Node {
         cpus: cpus_of(root),
         allowed_cpus: allowed_cpus.unwrap_or_default(),
@@ -134,11 +133,17 @@ pub fn hardware(root: &TopologyObject) -> Hardware {
 }
 
 fn cpus_of(object: &TopologyObject) -> CpuSet {
-    // An hwloc set can be infinite.
-    object
-        .complete_cpuset()
-        .map(|set| set.iter_set().map(usize::from).take(1 << 16).collect())
-        .unwrap_or_default()
+    let cpus = object.complete_cpuset();
+    cpus.map(|set| copy_of(&set)).unwrap_or_default()
+}
+
+/// Each CPU costs a call into hwloc, so a set without gaps is copied by its ends. An hwloc set can be infinite.
+fn copy_of(set: &HwlocCpuSet) -> CpuSet {
+    let [first, last] = [set.first_set(), set.last_set()].map(|end| end.map(usize::from));
+    match first.zip(last) {
+        Some((first, last)) if set.weight() == Some(last - first + 1) => CpuSet::range(first, last),
+        _ => set.iter_set().map(usize::from).take(MAX_CPUS).collect(),
+    }
 }
 
 fn visit_cpu_side(object: &TopologyObject, hardware: &mut Hardware) {

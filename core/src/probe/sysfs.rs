@@ -24,6 +24,8 @@ pub struct Sysfs {
     /// The node came from a file, so sysfs may describe another machine.
     pub(super) replayed: bool,
     has_dev: OnceLock<bool>,
+    /// The names under `bus/pci/devices`, once a function has been missed.
+    functions: OnceLock<Vec<String>>,
     failure: OnceLock<ProbeError>,
 }
 
@@ -34,6 +36,7 @@ impl Sysfs {
             root: root.into(),
             replayed,
             has_dev: OnceLock::new(),
+            functions: OnceLock::new(),
             failure: OnceLock::new(),
         }
     }
@@ -122,9 +125,19 @@ impl Sysfs {
 
     /// Tells whether this very product is at `address`.
     pub(super) fn has_function(&self, address: Option<PciAddress>, id: Option<PciId>) -> bool {
-        address.zip(id).is_some_and(|(address, id)| {
-            self.is_product(&self.pci_function(address), (id.vendor, id.device))
-        })
+        let Some((address, id)) = address.zip(id) else {
+            return false;
+        };
+        let is_unlisted = |names: &Vec<String>| names.binary_search(&address.to_string()).is_err();
+        if self.functions.get().is_some_and(is_unlisted) {
+            return false;
+        }
+        let is_there = self.is_product(&self.pci_function(address), (id.vendor, id.device));
+        // Of another machine's functions most are missing, and one listing costs less than asking for each.
+        if !is_there {
+            (self.functions).get_or_init(|| self.list(&self.path("bus/pci/devices")));
+        }
+        is_there
     }
 
     pub(super) fn is_product(&self, function: &Path, (vendor, device): (u16, u16)) -> bool {

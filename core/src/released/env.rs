@@ -78,7 +78,8 @@ impl Edit {
         vars: Option<&Vars>,
         nccl_conf: Option<&str>,
     ) -> Self {
-        let (mut snapshot, mut request) = (plan.today.snapshot.clone(), plan.today.request.clone());
+        let (mut snapshot, mut request) =
+            ((*plan.today.snapshot).clone(), plan.today.request.clone());
         request.environment = vars.cloned().map_or(Environment::Hidden, Environment::Own);
         if let Some(why) = nccl_conf {
             let (value, file) = (None, why.into());

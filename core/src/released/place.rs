@@ -88,7 +88,12 @@ impl Plan {
         };
         let hands_out = may_hand_out && self.settings.assign.gpus;
         sight.is_private = !hands_out && sight.looks_private(&self.node, request.ranks.count());
-        let today = plan::Plan::seeing(snapshot, &self.settings, &request, vec![sight]);
+        let today = plan::Plan::seeing(
+            snapshot.clone(),
+            self.settings.clone(),
+            request,
+            vec![sight],
+        );
         today.rank(local_rank).map_or(NOWHERE, Placement::from)
     }
 

@@ -18,19 +18,52 @@ pub use observe::observation;
 pub(crate) use libraries::nvd;
 pub(crate) use wrapper::narrow_gpus;
 
-use crate::plan::{NoCards, Plan, Share};
+use crate::node::CpuSet;
+use crate::plan::{Basis, NoCards, Plan, Share};
 use crate::text::joined;
 
 /// Returns what to change in a rank, which is nothing if the job has no such rank.
 pub fn render(plan: &Plan, local_rank: usize) -> Changes {
-    let Some(share) = plan.rank(local_rank) else {
-        return Changes::default();
-    };
-    let mut changes = render_share(plan, local_rank, &share);
+    let share = plan.rank(local_rank);
+    share.map_or_else(Changes::default, |share| {
+        render_rank(plan, local_rank, &share)
+    })
+}
+
+/// Gives what [`render`] would for each local rank in turn, at less cost where neighbours are alike.
+pub fn render_all(plan: &Plan) -> impl Iterator<Item = Changes> {
+    let settings = &plan.settings;
+    // Otherwise a rank's number, environment or assignment shows beside its share.
+    let share_is_all = plan.no_cards.is_none()
+        && plan.has_one_environment()
+        && settings.env.is_empty()
+        && !settings.report;
+    let mut last: Option<(Share, Changes)> = None;
+    (0..).map_while(move |local_rank| {
+        let mut share = plan.rank(local_rank)?;
+        if share_is_all {
+            forget_launchers_cpus(&mut share);
+        }
+        let alike = last.take().filter(|last| share_is_all && last.0 == share);
+        let changes = alike.map_or_else(|| render_rank(plan, local_rank, &share), |last| last.1);
+        Some(last.insert((share, changes)).1.clone())
+    })
+}
+
+/// They differ for every bound rank, and show only in a report or a template.
+fn forget_launchers_cpus(share: &mut Share) {
+    share.cpus.take_if(|_| !share.rebinds);
+    if let Basis::Cores(cpus) = &mut share.basis {
+        *cpus = CpuSet::default();
+    }
+}
+
+fn render_rank(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
+    let mut changes = render_share(plan, local_rank, share);
     let (host, observe) = (&plan.snapshot.host, plan.settings.observe);
     let report = plan.settings.report.then(|| {
         let mood = if observe { " would get" } else { "" };
-        let summary = summary(plan, &share, &changes);
+        let summary = summary(plan, share, &changes);
         format!("{host} local rank {local_rank}{mood}: {summary}")
     });
     if observe {

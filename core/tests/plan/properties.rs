@@ -3,6 +3,10 @@
 use crate::jobs::*;
 use nearnic_core::audit::card_loads;
 use nearnic_core::place::spread::spread;
+use nearnic_core::plan::plan;
+use nearnic_core::render::{render, render_all};
+use nearnic_core::request::{Environment, Ranks, Request};
+use nearnic_core::vars::Vars;
 use proptest::prelude::*;
 
 /// The least number of takers on the busiest card, over every way of giving each one card.
@@ -206,4 +210,60 @@ fn under_any_setting_no_dead_port_no_empty_value_and_no_dependence_on_order() {
         Ok(())
     };
     runner(200).run(&inputs, check).unwrap();
+}
+
+#[test]
+fn rendering_all_ranks_gives_each_what_it_would_get_alone() {
+    let settings = [
+        "",
+        "report=1",
+        "env=PLACE={local_rank}",
+        "env=CORES={cores}",
+        "compat=nvd",
+        "assign=all",
+    ];
+    let words = [
+        "",
+        "cpus=0",
+        "cpus=1",
+        "cpus=7",
+        "gpu=1",
+        "cpus=0 CUDA_VISIBLE_DEVICES=",
+        "cpus=1 CUDA_VISIBLE_DEVICES=",
+        "UCX_TLS=tcp",
+        "assigned=a",
+        "assigned=c",
+    ];
+    let inputs = (
+        prop::sample::select(settings.to_vec()),
+        prop::collection::vec(prop::sample::select(words.to_vec()), 1..7),
+        any::<bool>(),
+    );
+    let check = |(settings, ranks, is_shared): (&str, Vec<&str>, bool)| {
+        let (ranks, environments): (Vec<_>, Vec<_>) = ranks.into_iter().map(rank).unzip();
+        let vars: Vec<_> = environments
+            .iter()
+            .map(|it| Vars::from_entries(it))
+            .collect();
+        let request = Request {
+            ranks: Ranks::All(ranks),
+            environment: match is_shared {
+                true => Environment::Shared(vars[0].clone()),
+                false => Environment::ByRank(vars),
+            },
+            ..Request::default()
+        };
+        let machine = machine(GPU_NODE, settings);
+        let plan = plan(
+            &machine.snapshot,
+            &machine.layers.resolve().unwrap(),
+            &request,
+        );
+        let alone: Vec<_> = (0..environments.len())
+            .map(|it| render(&plan, it))
+            .collect();
+        prop_assert_eq!(render_all(&plan).collect::<Vec<_>>(), alone);
+        Ok(())
+    };
+    runner(300).run(&inputs, check).unwrap();
 }
