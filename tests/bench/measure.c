@@ -20,7 +20,7 @@ static double fork_rank(const char *job, uint32_t rank)
     CHECK(server_fork(job, rank, &env) == PMIX_SUCCESS);
     double spent = seconds() - start;
     /* A run in which the component did nothing would make a fine figure. */
-    CHECK(env_has(env, "NEARNIC_PORTS", NULL) == (getenv("PMIX_MCA_pnet") != NULL));
+    CHECK(env_has(env, "NEARNIC_PORTS", NULL) == (getenv("PMIX_MCA_pnet") || getenv("NEARNIC_POLICY")));
     if (checks_failed) exit(1);
     env_free(env);
     return spent * 1e6;
