@@ -11,7 +11,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Kills and moves the workers in the cgroup of `step`, of which this process is the slurmstepd.
-pub fn evict_workers(step: u32) {
+///
+/// `None` is for slurmstepd's own workers, which cgroup version 1 has in the job's cgroup.
+pub fn evict_workers(step: Option<u32>) {
     let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     if let Some((step, outside)) = own.lines().find_map(|line| cgroups(line, step)) {
         evict(&step, &outside.join("cgroup.procs"));
@@ -19,7 +21,7 @@ pub fn evict_workers(step: u32) {
 }
 
 /// The step's cgroup and one outside any job, if this line of slurmstepd's is of the tree that tracks processes.
-fn cgroups(line: &str, step: u32) -> Option<(PathBuf, PathBuf)> {
+fn cgroups(line: &str, step: Option<u32>) -> Option<(PathBuf, PathBuf)> {
     let (_, line) = line.split_once(':')?;
     let (controller, own) = line.split_once(":/")?;
     let own = Path::new("/sys/fs/cgroup").join(controller).join(own);
@@ -35,7 +37,8 @@ fn cgroups(line: &str, step: u32) -> Option<(PathBuf, PathBuf)> {
             above(|name| name.ends_with("slurmstepd.scope"))?.join("system"),
         )),
         "freezer" => Some((
-            above(|name| name.starts_with("job_"))?.join(format!("step_{step}")),
+            above(|name| name.starts_with("job_"))?
+                .join(step.map(|step| format!("step_{step}")).unwrap_or_default()),
             above(|name| name.starts_with("uid_"))?.parent()?.into(),
         )),
         _ => None,
@@ -68,7 +71,7 @@ mod tests {
     #[test]
     fn only_slurms_own_trees_are_touched() {
         let found = |line| {
-            let (step, outside) = cgroups(line, 3)?;
+            let (step, outside) = cgroups(line, Some(3))?;
             Some(format!("{} {}", step.display(), outside.display()).replace("/sys/fs/cgroup/", ""))
         };
         assert_eq!(
@@ -79,6 +82,8 @@ mod tests {
             found("6:freezer:/slurm/uid_5/job_7").unwrap(),
             "freezer/slurm/uid_5/job_7/step_3 freezer/slurm"
         );
+        let (job, _) = cgroups("6:freezer:/slurm/uid_5/job_7", None).unwrap();
+        assert_eq!(job, Path::new("/sys/fs/cgroup/freezer/slurm/uid_5/job_7"));
         for line in [
             "0::/system.slice/slurmd.service",
             "6:freezer:/",

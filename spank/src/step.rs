@@ -130,7 +130,7 @@ impl Step {
         }
         // A reader that was late has been complained of.
         if !self.complainer.as_ref().is_some_and(FirstOnly::is_first) {
-            evict_workers(step);
+            evict_workers(Some(step));
         }
     }
 

@@ -5,13 +5,14 @@
 #![forbid(unsafe_code)]
 
 use super::host::{Host, is_slurmstepd, spank_plugin_is_loaded};
-use super::reader::{Budget, ReadError, Reader};
+use super::reader::{Budget, Process, ReadError, Reader};
 use hwlocality::object::TopologyObject;
 use nearnic_core::probe::process::{self, say};
 use nearnic_core::probe::{self, Depth, Hardware, hwloc};
 use nearnic_core::settings::{Layer, Layers, Settings, TABLE};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
+use nearnic_os::Unfinished;
 use std::cell::LazyCell;
 use std::sync::Arc;
 
@@ -28,6 +29,9 @@ pub struct Daemon {
     pub layers: Layers,
     /// Otherwise nearnic is off or the file is unusable, and a job that needs it reads it for itself.
     pub has_read_site_file: bool,
+    /// slurmstepd gave up on that file. Its tasks must not try again, since nothing could take a stuck reader of
+    /// theirs out of the step's cgroup.
+    pub site_file_hangs: bool,
     /// With defaults in place of unusable values. Those are reported to each job that they affect, since a daemon's
     /// own stderr often goes nowhere.
     pub settings: Settings,
@@ -49,7 +53,11 @@ impl Daemon {
         }
         layers.launcher.overlay(Layer::from_vars(&vars, true));
 
-        let (reader, mut budget) = (Reader::new(is_slurmstepd()), Budget::default());
+        let process = match is_slurmstepd() {
+            true => Process::Slurmstepd,
+            false => Process::Daemon,
+        };
+        let (reader, mut budget) = (Reader::new(process), Budget::default());
         let is_off = layers.resolve_leniently().0.is_off();
         // PMIx marks even a topology from a file as this system's.
         let hardware = LazyCell::new(|| Arc::new(hwloc::hardware(topology).replayed(true)));
@@ -67,6 +75,8 @@ impl Daemon {
             vars,
             layers,
             has_read_site_file: matches!(site, Some(Ok(_))),
+            site_file_hangs: process == Process::Slurmstepd
+                && matches!(site, Some(Err(ReadError::Unfinished(_, Unfinished::Late)))),
             settings,
         };
         if daemon.has_work(&mut budget) {

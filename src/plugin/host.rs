@@ -179,13 +179,10 @@ pub fn spank_plugin_is_loaded() -> bool {
 
 /// Whether this is Slurm's step daemon, whose tasks call `setup_fork` themselves.
 pub fn is_slurmstepd() -> bool {
-    unsafe extern "C" {
-        static program_invocation_short_name: *const c_char;
-    }
-    // SAFETY: libc points it into the program's arguments before `main`.
-    let name = unsafe { c_str(program_invocation_short_name) };
-    // It rewrites its arguments to show its step.
-    name.is_some_and(|name| name.to_bytes().starts_with(b"slurmstepd"))
+    // It writes its step over its arguments, and so over libc's idea of its name.
+    // SAFETY: this is NULL or the kernel's copy of the path that was run, which lasts as long as the process.
+    let path = unsafe { c_str(libc::getauxval(libc::AT_EXECFN) as *const c_char) };
+    path.is_some_and(|path| path.to_bytes().ends_with(b"slurmstepd"))
 }
 
 /// The host's log function, and the process it may be called in: PMIx's output is not safe in a forked child.

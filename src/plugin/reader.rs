@@ -6,7 +6,7 @@
 
 use super::lock::Lock;
 use nearnic_core::probe::ProbeError;
-use nearnic_os::{Helper, Unfinished, in_child, reading_limit};
+use nearnic_os::{Helper, Unfinished, evict_workers, in_child, reading_limit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::time::{Duration, Instant};
@@ -25,9 +25,16 @@ pub enum ReadError {
 #[derive(Default)]
 pub struct Budget(Duration);
 
+/// The kind of process that reads. Slurm's do so in a forked copy: they change their user, which waits for a [`Helper`].
+#[derive(Clone, Copy, PartialEq)]
+pub enum Process {
+    Daemon,
+    Slurmstepd,
+    Task,
+}
+
 pub struct Reader {
-    /// Whether to read in a forked copy: Slurm's processes change their user, which waits for a [`Helper`].
-    forks: bool,
+    process: Process,
     abandoned: Lock<Vec<Abandoned>>,
 }
 
@@ -37,9 +44,9 @@ struct Abandoned {
 }
 
 impl Reader {
-    pub fn new(forks: bool) -> Self {
+    pub fn new(process: Process) -> Self {
         Self {
-            forks,
+            process,
             abandoned: Lock::default(),
         }
     }
@@ -75,11 +82,14 @@ impl Reader {
             self.abandoned
                 .with(|all| all.push(Abandoned { what, still_hangs }))
         };
-        let outcome = if self.forks {
+        let outcome = if self.process != Process::Daemon {
             // Nothing tells when that copy ends, but such a host lives for one step only.
             in_child(deadline, work).inspect_err(|error| {
                 if matches!(error, Unfinished::Late) {
                     abandon(Box::new(|| true));
+                    if self.process == Process::Slurmstepd {
+                        evict_workers(None);
+                    }
                 }
             })
         } else {

@@ -5,13 +5,14 @@
 #![forbid(unsafe_code)]
 
 use super::daemon::{Daemon, SITE_FILE};
-use super::reader::{Budget, ReadError, Reader};
+use super::reader::{Budget, Process, ReadError, Reader};
 use super::recent::Recent;
 use nearnic_core::node::CpuSet;
 use nearnic_core::probe::{self, Depth, Whose, process};
 use nearnic_core::settings::{Layer, Settings};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
+use nearnic_os::Unfinished;
 use std::sync::Arc;
 
 pub struct View {
@@ -52,7 +53,7 @@ impl View {
         }
         Self {
             daemon,
-            task_reader: in_task.then(|| Reader::new(true)),
+            task_reader: in_task.then(|| Reader::new(Process::Task)),
             budget: Budget::default(),
             site: None,
             looks,
@@ -64,6 +65,9 @@ impl View {
         let reader = self.task_reader.as_ref().unwrap_or(&self.daemon.reader);
         let site = match self.site.take() {
             Some(site) => site,
+            None if self.daemon.site_file_hangs => {
+                return Err(ReadError::Unfinished(SITE_FILE, Unfinished::Late));
+            }
             None => reader.read(SITE_FILE, &mut self.budget, probe::site_file)?,
         };
         Ok(self.site.insert(site).clone())
