@@ -178,6 +178,13 @@ impl Launcher {
                 format!("{named} is missing on this node, so every job fails"),
                 "install it on every node, or remove the parameter",
             )
+        } else if agent.is_nearnic() && self.family != Family::OpenMpi4 && !value.starts_with('/') {
+            // Its threads each cut up the one copy of PATH while they search it.
+            Finding::problem(
+                "agent",
+                format!("{named} has no full path, so PRRTE now and then fails to find it"),
+                "begin it with the program's full path",
+            )
         } else if agent.is_nearnic() {
             Finding::ok("agent", format!("{named} starts the ranks"))
         } else {
