@@ -13,7 +13,6 @@
 //!
 //! The modules are listed here in the order in which they may import each other.
 #![forbid(unsafe_code)]
-#![warn(missing_docs)]
 
 pub mod text;
 
