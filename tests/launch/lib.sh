@@ -1,4 +1,5 @@
-# The checks that the shell suites share, and the rigs they run on.
+# The checks that the shell suites share, and the rigs they run on. No check passes merely because its command printed
+# nothing; tests/checks/run holds them to that.
 # shellcheck shell=bash disable=SC2034
 
 # shellcheck source=ci/lib.sh
@@ -10,7 +11,7 @@ machines=$root/tests/machines
 hydra=$hosts/mpich/bin/mpiexec.hydra
 torch=$hosts/torch
 passed=0 failed=0 skipped=0
-output='' errors='' status=0
+output='' errors='' status=0 expected_status=0
 
 pass() {
     echo "ok - $1"
@@ -33,6 +34,7 @@ missing() {
 }
 
 finish() {
+    ((passed + failed + skipped)) || fail "the suite checks something"
     echo "$(basename "$0"): $passed passed, $failed failed, $skipped skipped"
     exit $((failed > 0))
 }
@@ -49,12 +51,23 @@ suite() {
 
 # Runs a command under a kill timeout, and keeps its $output, $errors and $status.
 run() {
-    status=0
+    status=0 expected_status=0
     timeout -s KILL "${limit:-60}" "$@" </dev/null >"$work/output" 2>"$work/errors" || status=$?
     # PMIx puts a NUL after each line that it relays from a daemon.
     output=$(<"$work/output") errors=$(tr -d '\0' <"$work/errors")
     ((status != 137)) || fail "ends in time: ${*:1:30}"
 }
+
+# What a claim that something is absent needs: the last command ended as expected, and printed something.
+spoke() { [[ $status == "$expected_status" && $output$errors == *[^[:space:]]* ]]; }
+
+# is_pattern PATTERN: it is a valid one, and an empty line does not match it.
+is_pattern() {
+    grep -qE -- "$1" <<<''
+    (($? == 1))
+}
+
+matching_lines() { grep -cE -- "$1" <<<"$output"$'\n'"$errors"; }
 
 # gives NAME EXPECTED COMMAND...: it succeeds, and its sorted lines, joined by " | ", are EXPECTED.
 gives() {
@@ -62,12 +75,27 @@ gives() {
     shift 2
     run "$@"
     lines=$(sort <<<"$output" | sed -z 's/\n$//; s/\n/ | /g')
-    if ((status == 0)) && [[ $lines == "$expected" ]]; then pass "$name"; else fail "$name" "expected: $expected"; fi
+    if [[ -z $expected ]]; then
+        fail "$name" "nothing is expected: use quiet or clears"
+    elif ((status == 0)) && [[ $lines == "$expected" ]]; then
+        pass "$name"
+    else
+        fail "$name" "expected: $expected"
+    fi
 }
 
-# said NAME COUNT PATTERN: so many lines of the last command's output and errors match.
+# said NAME COUNT PATTERN: so many lines of the last command's output and errors match. For a COUNT of 0 it must have
+# printed other lines, and succeeded or ended as `ends` expected.
 said() {
-    if (($(grep -cE -- "$3" <<<"$output"$'\n'"$errors") == $2)); then pass "$1"; else fail "$1" "expected $2 of: $3"; fi
+    if ! is_pattern "$3"; then
+        fail "$1" "this pattern is invalid, or matches silence: $3"
+    elif (($2 == 0)) && ! spoke; then
+        fail "$1" "the command failed or printed nothing, which shows nothing about: $3"
+    elif (($(matching_lines "$3") == $2)); then
+        pass "$1"
+    else
+        fail "$1" "expected $2 of: $3"
+    fi
 }
 
 # ends NAME STATUS PATTERN COMMAND...: it ends with STATUS ("error" for any but 0 or the timeout), and says PATTERN.
@@ -76,11 +104,32 @@ ends() {
     shift 3
     run "$@"
     if [[ $expected == error ]] && ((status != 0 && status != 137)); then expected=$status; fi
-    if [[ $status == "$expected" ]] && grep -qE -- "$pattern" <<<"$output"$'\n'"$errors"; then
+    expected_status=$expected
+    if ! is_pattern "$pattern"; then
+        fail "$name" "this pattern is invalid, or matches silence: $pattern"
+    elif [[ $status == "$expected" ]] && (($(matching_lines "$pattern"))); then
         pass "$name"
     else
         fail "$name" "expected status $expected and: $pattern"
     fi
+}
+
+# quiet NAME COMMAND...: it succeeds without a word on either stream. Only for a command whose status is its verdict,
+# such as `test` or `doctor --quick`, and never for one that lists things.
+quiet() {
+    run "${@:2}"
+    if [[ $status == 0 && -z $output$errors ]]; then pass "$1"; else fail "$1" "expected success, and no word"; fi
+}
+
+# clears NAME LISTING COMMAND...: the shell line LISTING lists something, COMMAND succeeds, and then it lists nothing.
+clears() {
+    run bash -c "$2"
+    if [[ $status != 0 || -z $output ]]; then
+        fail "$1" "there was nothing to clear: $2"
+        return
+    fi
+    run "${@:3}"
+    if ((status == 0)); then quiet "$1" bash -c "$2"; else fail "$1" "expected success"; fi
 }
 
 # Installs `show NAME...`, which prints a rank's number and those variables, "-" for the unset. Of a UCX list
@@ -146,7 +195,7 @@ wait_for() {
 }
 
 # has_lines FILE COUNT PATTERN
-has_lines() { (($(grep -cE -- "$3" "$1") == $2)); }
+has_lines() { [[ $(grep -cE -- "$3" "$1") == "$2" ]]; }
 
 # stall PATH: until `unstall`, whoever touches PATH hangs and cannot be killed. $work/stall.log has "asked" for each.
 stall() {
@@ -185,13 +234,15 @@ start_logger() {
     wait_for test -S /dev/log
 }
 
-# logged NAME COUNT FILTER: nearnic has logged so many lines since the last call, and jq's FILTER holds for each.
+# logged NAME COUNT FILTER: nearnic has logged so many lines since the last call, and jq's FILTER holds for each. A
+# COUNT of 0 asks of the last command what `said` does.
 logged() {
-    logger --socket /dev/log --tag suite end
-    wait_for has_lines "$work/syslog" 1 'suite: end$'
+    local doubt=''
+    (($2)) || spoke || doubt="the last command failed or printed nothing"
+    logger --socket /dev/log --tag suite end && wait_for has_lines "$work/syslog" 1 'suite: end$' || doubt="the log takes no messages"
     output=$(sed -n 's/^<14>nearnic\[[0-9]*\]: //p' "$work/syslog")
     : >"$work/syslog"
-    if jq -es "length == $2 and all($3)" <<<"$output" >/dev/null; then pass "$1"; else fail "$1" "expected $2 of: $3"; fi
+    if [[ -z $doubt ]] && jq -es "length == $2 and all($3)" <<<"$output" >/dev/null; then pass "$1"; else fail "$1" "${doubt:-expected $2 of: $3}"; fi
 }
 
 # Installs `placed NAME...`, which prints a rank's number, real CPUs, memory policy and threads, and those variables.
