@@ -24,5 +24,5 @@ on n1 sh -c 'mkdir /tmp/dead; stall /tmp/dead >/run/stall.log 2>&1 & echo $! >/r
     until grep -qs mounted /run/stall.log; do sleep 0.1; done'
 gives "a home folder that never answers fails no task" "0 - | 1 -" on n1 env HOME=/tmp/dead srun -w n1 -n 2 show NEARNIC_PORTS
 said "and gives one message" 1 'took too long'
-ends "and leaves the node idle" 0 '' on n1 sh -c 'until [ "$(sinfo -h -n n1 -o %t)" = idle ]; do sleep 1; done'
+quiet "and leaves the node idle" on n1 sh -c 'until [ "$(sinfo -h -n n1 -o %t)" = idle ]; do sleep 1; done'
 on n1 sh -c 'kill "$(cat /run/stall.pid)"'
