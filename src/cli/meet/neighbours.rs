@@ -19,8 +19,8 @@ const MAX_REPORT_BYTES: u64 = 16 << 20;
 
 pub struct Neighbours {
     address: SocketAddr,
-    local_rank: usize,
-    count: usize,
+    pub local_rank: usize,
+    pub count: usize,
 }
 
 impl Neighbours {
@@ -29,7 +29,7 @@ impl Neighbours {
         // A job's name can be longer than a socket's.
         let mut name = DefaultHasher::new();
         (getuid().as_raw(), launcher().job_name(launched.by)?).hash(&mut name);
-        let name = format!("nearnic-verify-{:x}", name.finish());
+        let name = format!("nearnic-ranks-{:x}", name.finish());
         Some(Self {
             address: SocketAddr::from_abstract_name(name).ok()?,
             local_rank: launched.local_rank,

@@ -1,18 +1,18 @@
 //! A PMIx client that never waits for ever.
 //!
-//! It loads the launcher's PMIx, joins the server, reads what the launcher said at the start, and gathers
-//! the ranks' reports through a fence. Each blocking call runs on a thread that can be abandoned.
+//! It loads the launcher's PMIx, joins the server, reads what the launcher said at the start, and exchanges
+//! the ranks' messages through fences. Each blocking call runs on a thread that can be abandoned.
 
+use super::{Gathered, Messages, Missed};
 use crate::libraries::{self, LibraryError, Loaded};
 use crate::pmix::sys::*;
 use crate::pmix::{ALL_RANKS, SUCCESS, Value, fill};
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
-const REPORT_KEY: &CStr = c"nearnic.verify";
 /// For the answers of ranks that did report, once the fence has failed.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -80,9 +80,16 @@ fn flag(key: &CStr) -> pmix_info_t {
     info
 }
 
+fn key(step: usize) -> CString {
+    CString::new(format!("nearnic.{step}")).unwrap_or_default()
+}
+
 impl Client {
     /// `None` where no PMIx server launched this process.
-    pub fn connect(library: Option<&Path>, limit: Duration) -> Result<Option<Self>, ConnectError> {
+    pub(super) fn connect(
+        library: Option<&Path>,
+        limit: Duration,
+    ) -> Result<Option<Self>, ConnectError> {
         if !std::env::vars_os()
             .any(|(name, _)| name.to_string_lossy().starts_with("PMIX_SERVER_URI"))
         {
@@ -143,33 +150,71 @@ impl Client {
         }
     }
 
-    /// Shares `report`. The lowest rank that reported gets every rank's, `None` for the silent; the others get nothing.
-    pub fn gather(&self, report: &[u8], limit: Duration) -> Option<Vec<Option<Vec<u8>>>> {
+    pub(super) fn size(&self) -> usize {
         let size = self.local(ALL_RANKS, PMIX_JOB_SIZE, number_in);
-        let (client, shared) = (*self, report.to_vec());
-        let count = size.unwrap_or(0).max(self.me.rank + 1);
-        let mut reports = if within(limit, move || client.share(&shared)) == Some(true) {
-            let reports = (self.rank() == 0).then(|| self.fetch(count, limit));
+        size.unwrap_or(0).max(self.me.rank + 1) as usize
+    }
+
+    pub(super) fn exchange(
+        &self,
+        step: usize,
+        message: &[u8],
+        from: &[usize],
+        limit: Duration,
+    ) -> Result<Messages, Missed> {
+        match self.share(step, message, true, limit) {
+            true => Ok(self.fetch(step, from, limit)),
+            false => Err(self.missed(step)),
+        }
+    }
+
+    pub(super) fn barrier(&self, step: usize, limit: Duration) -> Result<(), Missed> {
+        // The byte travels only if the fence fails, to show who came.
+        match self.share(step, &[0], false, limit) {
+            true => Ok(()),
+            false => Err(self.missed(step)),
+        }
+    }
+
+    pub(super) fn gather(&self, step: usize, report: &[u8], limit: Duration) -> Gathered {
+        let mut reports = if self.share(step, report, true, limit) {
+            let reports = (self.rank() == 0).then(|| self.fetch(step, &self.everyone(), limit));
             // PRRTE may still ask a rank's own node for its data, and has none once that rank has left.
+            let client = *self;
             within(limit + GRACE, move || client.fence(&[]));
             reports?
         } else {
-            // Rank 0 nearly always reported, which spares the others asking for everyone.
-            let first = self.fetch(self.me.rank.min(1), GRACE);
-            let reports = if first.iter().any(Option::is_some) {
-                first
-            } else {
-                self.fetch(count, GRACE)
-            };
-            if reports.iter().take(self.rank()).any(Option::is_some) {
-                // Leaving now, with a fence pending, could end the job before the table is printed.
-                std::thread::sleep(2 * GRACE);
-                return None;
-            }
-            reports
+            self.roll_call(step)?
         };
         reports[self.rank()] = Some(report.to_vec());
         Some(reports)
+    }
+
+    fn everyone(&self) -> Vec<usize> {
+        (0..self.size()).collect()
+    }
+
+    /// After a failed fence, the lowest rank that came gets what there is.
+    fn roll_call(&self, step: usize) -> Gathered {
+        // Rank 0 nearly always came, which spares the others asking for everyone.
+        let mut messages = self.fetch(step, &[0][..self.rank().min(1)], GRACE);
+        if messages.iter().all(Option::is_none) {
+            messages = self.fetch(step, &self.everyone(), GRACE);
+        }
+        if messages.iter().take(self.rank()).any(Option::is_some) {
+            // Leaving now, with a fence pending, could end the job before that rank has printed.
+            std::thread::sleep(2 * GRACE);
+            return None;
+        }
+        Some(messages)
+    }
+
+    fn missed(&self, step: usize) -> Missed {
+        let Some(messages) = self.roll_call(step) else {
+            return Missed::Reported;
+        };
+        let silent = (0..messages.len()).filter(|&rank| messages[rank].is_none());
+        Missed::Ranks(silent.filter(|&rank| rank != self.rank()).collect())
     }
 
     fn fence(&self, directives: &[pmix_info_t]) -> bool {
@@ -188,26 +233,40 @@ impl Client {
         }
     }
 
-    fn share(&self, report: &[u8]) -> bool {
+    /// Stores `message`, and waits for all ranks. With `collect`, the fence brings theirs to this node.
+    fn share(&self, step: usize, message: &[u8], collect: bool, limit: Duration) -> bool {
+        let (client, message) = (*self, message.to_vec());
+        let shared = within(limit, move || {
+            let directives = collect.then(|| flag(PMIX_COLLECT_DATA));
+            client.store(&key(step), &message) && client.fence(directives.as_slice())
+        });
+        shared == Some(true)
+    }
+
+    fn store(&self, key: &CStr, message: &[u8]) -> bool {
         let mut value = pmix_value_t {
             type_: PMIX_BYTE_OBJECT as pmix_data_type_t,
             ..Default::default()
         };
         value.data.bo = pmix_byte_object_t {
-            bytes: report.as_ptr().cast_mut().cast(),
-            size: report.len(),
+            bytes: message.as_ptr().cast_mut().cast(),
+            size: message.len(),
         };
-        // SAFETY: PMIx copies the value, and the key is static.
-        let stored = unsafe {
-            (self.put)(PMIX_GLOBAL as u8, REPORT_KEY.as_ptr(), &mut value) == SUCCESS
+        // SAFETY: PMIx copies the key and the value.
+        unsafe {
+            (self.put)(PMIX_GLOBAL as u8, key.as_ptr(), &mut value) == SUCCESS
                 && (self.commit)() == SUCCESS
-        };
-        stored && self.fence(&[flag(PMIX_COLLECT_DATA)])
+        }
     }
 
-    /// The reports of the first `count` ranks that arrive within `limit`.
-    fn fetch(&self, count: u32, limit: Duration) -> Vec<Option<Vec<u8>>> {
-        struct Request(pmix_proc_t, Sender<(usize, Option<Vec<u8>>)>);
+    /// The messages of `ranks` that arrive within `limit`.
+    fn fetch(&self, step: usize, ranks: &[usize], limit: Duration) -> Messages {
+        struct Request {
+            from: pmix_proc_t,
+            key: CString,
+            place: usize,
+            answers: Sender<(usize, Option<Vec<u8>>)>,
+        }
         unsafe extern "C" fn on_value(
             status: pmix_status_t,
             value: *mut pmix_value_t,
@@ -228,20 +287,25 @@ impl Client {
             } else {
                 None
             };
-            let _ = request.1.send((request.0.rank as usize, bytes));
+            let _ = request.answers.send((request.place, bytes));
         }
         let (sender, receiver) = channel();
-        let asked = (0..count).filter(|&rank| {
+        let asked = ranks.iter().enumerate().filter(|&(place, &rank)| {
             // Leaked, since an answer may come at any later time.
-            let request: *mut Request = Box::leak(Box::new(Request(
-                pmix_proc_t { rank, ..self.me },
-                sender.clone(),
-            )));
-            // SAFETY: the request and the key live for ever.
+            let request: *mut Request = Box::leak(Box::new(Request {
+                from: pmix_proc_t {
+                    rank: rank as pmix_rank_t,
+                    ..self.me
+                },
+                key: key(step),
+                place,
+                answers: sender.clone(),
+            }));
+            // SAFETY: the request lives for ever.
             unsafe {
                 (self.get_nb)(
-                    &raw const (*request).0,
-                    REPORT_KEY.as_ptr(),
+                    &raw const (*request).from,
+                    (*request).key.as_ptr(),
                     null(),
                     0,
                     on_value,
@@ -250,18 +314,18 @@ impl Client {
             }
         });
         let (asked, deadline) = (asked.count(), Instant::now() + limit);
-        let mut reports = vec![None; count as usize];
-        for (rank, bytes) in (0..asked).map_while(|_| {
+        let mut messages = vec![None; ranks.len()];
+        for (place, bytes) in (0..asked).map_while(|_| {
             receiver
                 .recv_timeout(deadline.saturating_duration_since(Instant::now()))
                 .ok()
         }) {
-            reports[rank] = bytes;
+            messages[place] = bytes;
         }
-        reports
+        messages
     }
 
-    pub fn leave(self) {
+    pub(super) fn leave(self) {
         // SAFETY: it takes no directives.
         within(GRACE, move || unsafe { (self.finalize)(null(), 0) });
     }
