@@ -10,6 +10,7 @@ mod exec;
 mod inputs;
 mod libraries;
 mod man;
+mod meet;
 mod output;
 mod plan;
 #[path = "../pmix/mod.rs"]

@@ -1,11 +1,11 @@
 //! Gathering what one rank has and what its launcher says of the job, for the core to judge.
 
 use super::Args;
-use super::client::{Client, number_in};
 use crate::Failure;
 use crate::args::entry_for;
 use crate::exec::{launcher, own_task};
 use crate::inputs::{Inputs, Machine};
+use crate::meet::{Client, number_in};
 use crate::pmix::sys::*;
 use crate::pmix::{ALL_RANKS, Value};
 use crate::site::NO_FABRIC;
