@@ -1,15 +1,15 @@
 //! What in a job's surroundings would keep it from the rails or from GPUDirect.
 //!
 //! A variable is taken from the environment, as it was before any launch of nearnic's, or else from its library's own
-//! file. Device lists are read as their library reads them. The rest are rows of [`DETOURS`].
+//! file. Device lists are read as their library reads them. The rest are the libraries' detours.
 
 use super::Finding;
-use crate::library::{DIALECTS, Dialect, UCX, lists, ucx_without_rdma};
-use crate::node::{GpuVendor, Link, PortId};
+use crate::library::{self, DIALECTS, Detour, Dialect, Effect, lists};
+use crate::node::{GpuVendor, PortId};
 use crate::rails::Verdicts;
 use crate::settings::{CONFIG, Setting};
 use crate::snapshot::Snapshot;
-use crate::text::{entries, quoted};
+use crate::text::quoted;
 use crate::vars::Vars;
 use crate::wrote;
 
@@ -23,68 +23,6 @@ const OTHER_VARIABLES: &[&str] = &[
 
 /// Below this, registering a job's buffers is likely to fail.
 const ENOUGH_LOCKED_MEMORY: u64 = 1 << 30;
-
-const VERBS: &[Link] = &[Link::InfiniBand, Link::Roce];
-const ANY: &[Link] = &[
-    Link::InfiniBand,
-    Link::Roce,
-    Link::OmniPath,
-    Link::Efa,
-    Link::Slingshot,
-];
-
-/// A variable that can take a library's traffic the slow way.
-struct Detour {
-    variable: &'static str,
-    /// The fabrics on which it does. NCCL reaches EFA and Slingshot through a plugin, whatever `NCCL_IB_DISABLE` is.
-    links: &'static [Link],
-    /// It gets the value trimmed and in lower case.
-    is_taken: fn(&str) -> bool,
-    effect: Effect,
-}
-
-#[derive(PartialEq)]
-enum Effect {
-    /// This library falls back on TCP.
-    OffTheFabric(&'static str),
-    /// This library copies GPU memory through the host.
-    NoGpuDirect(&'static str),
-}
-
-#[rustfmt::skip]
-const DETOURS: &[Detour] = {
-    use Effect::{NoGpuDirect, OffTheFabric};
-    const fn row(variable: &'static str, links: &'static [Link], is_taken: fn(&str) -> bool, effect: Effect) -> Detour {
-        Detour { variable, links, is_taken, effect }
-    }
-    &[
-        row("NCCL_IB_DISABLE", VERBS, |value| value.parse().is_ok_and(|number: i64| number != 0), OffTheFabric("NCCL")),
-        row("NCCL_NET", ANY, |value| value == "socket", OffTheFabric("NCCL")),
-        row("NCCL_NET_PLUGIN", &[Link::Efa, Link::Slingshot], |value| value == "none", OffTheFabric("NCCL")),
-        row("UCX_TLS", VERBS, ucx_without_rdma, OffTheFabric("UCX")),
-        row("FI_PROVIDER", ANY, is_only_sockets, OffTheFabric("libfabric")),
-        row("I_MPI_OFI_PROVIDER", ANY, is_only_sockets, OffTheFabric("Intel MPI")),
-        row("NCCL_NET_GDR_LEVEL", ANY, is_level_local, NoGpuDirect("NCCL")),
-        row("NCCL_IB_GDR_LEVEL", ANY, is_level_local, NoGpuDirect("NCCL")),
-        row("UCX_IB_GPU_DIRECT_RDMA", VERBS, is_no, NoGpuDirect("UCX")),
-        row("FI_EFA_USE_DEVICE_RDMA", &[Link::Efa], is_no, NoGpuDirect("libfabric")),
-    ]
-};
-
-fn is_level_local(value: &str) -> bool {
-    matches!(value, "0" | "loc")
-}
-
-fn is_no(value: &str) -> bool {
-    matches!(value, "0" | "n" | "no" | "off" | "false")
-}
-
-fn is_only_sockets(providers: &str) -> bool {
-    let is_socket = |name: &str| matches!(name, "tcp" | "sockets" | "udp" | "net");
-    let is_helper = |name: &str| matches!(name, "shm" | "ofi_rxm" | "ofi_rxd");
-    entries(providers).any(is_socket)
-        && entries(providers).all(|name| is_socket(name) || is_helper(name))
-}
 
 /// A variable's value, and the file that it is from unless it is in the environment.
 struct Given<'a> {
@@ -134,13 +72,16 @@ pub(crate) fn check(snapshot: &Snapshot, rails: &Verdicts, vars: &Vars) -> Vec<F
             findings.extend(device_list(snapshot, rails, dialect, &given));
         }
     }
-    findings.extend(
-        DETOURS
-            .iter()
-            .filter_map(|row| detour(snapshot, rails, row, &vars)),
-    );
+    findings.extend(detours(snapshot, rails, &vars));
     findings.extend(vars.iter().filter_map(|(name, _)| misspelt(name)));
     findings
+}
+
+/// The values that take a library off the fabric, or off GPUDirect.
+pub(crate) fn detours(snapshot: &Snapshot, rails: &Verdicts, vars: &Vars) -> Vec<Finding> {
+    let rows = library::detours().into_iter();
+    rows.filter_map(|row| detour(snapshot, rails, row, vars))
+        .collect()
 }
 
 fn device_list(
@@ -161,7 +102,7 @@ fn device_list(
     let (on_rails, strays): (Vec<PortId>, Vec<_>) =
         live.iter().partition(|port| rails.live.contains(port));
     let has_rails = rails.live.iter().any(|&port| dialect.drives(node, port));
-    let is_all = dialect.variable == UCX && given.value == "all";
+    let is_all = dialect.admits_everything(given.value);
     let fix = format!("{} and let nearnic choose", given.removal());
     let (shown, variable) = (given.shown() + &place, dialect.variable);
     let problem = |message: String| vec![Finding::problem("variables", message, &fix)];

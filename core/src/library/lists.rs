@@ -1,6 +1,6 @@
 //! Reading a device list as its library would, to judge values that others wrote.
 
-use super::{CRAY_MAP, Dialect, MVAPICH, NCCL, UCX};
+use super::Dialect;
 use crate::node::{Node, PortId};
 use crate::text::quoted;
 
@@ -13,88 +13,131 @@ pub struct Reading {
     pub traps: Vec<(String, String)>,
 }
 
+/// How a library reads its list.
+pub(super) struct Syntax {
+    pub separator: char,
+    /// A name admits every card that starts with it, unless the list starts with `=`.
+    pub matches_prefixes: bool,
+    /// An entry is `NAME:PORT:RAIL:PLANE`, in which an empty port is any port.
+    pub has_rail_and_plane: bool,
+    /// The value names no cards.
+    pub is_table_of_ranks: bool,
+    /// The entry that admits every device.
+    pub everything: Option<&'static str>,
+    /// An entry that names another kind of device, and so need not match a card.
+    pub is_no_card: fn(&str) -> bool,
+    /// What only this library gets wrong. It is told whether the entry is a card's bare name.
+    pub mistake: fn(&str, bool) -> Option<Mistake>,
+}
+
+impl Syntax {
+    pub const EXACT_NAMES: Self = Self {
+        separator: ',',
+        matches_prefixes: false,
+        has_rail_and_plane: false,
+        is_table_of_ranks: false,
+        everything: None,
+        is_no_card: |_| false,
+        mistake: |_, _| None,
+    };
+
+    fn split<'a>(&self, list: &'a str) -> std::str::Split<'a, char> {
+        match list.strip_prefix("@(").and_then(|it| it.strip_suffix(')')) {
+            Some(alternatives) => alternatives.split('|'),
+            None => list.split(self.separator),
+        }
+    }
+}
+
+pub(super) struct Mistake {
+    problem: String,
+    fix: String,
+}
+
+impl Mistake {
+    pub fn new(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+        let (problem, fix) = (problem.into(), fix.into());
+        Self { problem, fix }
+    }
+
+    fn trap(self, variable: &str, entry: &str) -> (String, String) {
+        let message = format!("{variable}: {} {}", quoted(entry), self.problem);
+        (message, self.fix)
+    }
+}
+
 /// Reads the value of a library's variable.
 pub fn read(dialect: &Dialect, node: &Node, value: &str) -> Reading {
-    let variable = dialect.variable;
-    let driven = || node.port_ids().filter(|&port| dialect.drives(node, port));
-    let trap = |entry: &str, (problem, fix): (String, String)| {
-        (format!("{variable}: {} {problem}", quoted(entry)), fix)
-    };
+    let (variable, syntax) = (dialect.variable, &dialect.syntax);
     let mut reading = Reading::default();
     if value.is_empty() {
-        let empty = ("is empty".into(), format!("unset {variable}"));
-        reading.traps.push(trap(value, empty));
+        let empty = Mistake::new("is empty", format!("unset {variable}"));
+        reading.traps.push(empty.trap(variable, value));
         return reading;
     }
-    if variable == CRAY_MAP {
-        reading.ports.extend(driven());
+    let driven = node.port_ids().filter(|&port| dialect.drives(node, port));
+    reading.ports.extend(driven);
+    if syntax.is_table_of_ranks {
         return reading;
     }
     let (excluding, list) = (value.starts_with('^'), value.trim_start_matches('^'));
-    let exact = list.strip_prefix('=').filter(|_| variable == NCCL);
-    let by_prefix = variable == NCCL && exact.is_none();
-    for entry in split(variable, exact.unwrap_or(list)) {
-        let mut fields = entry.split(':');
-        let (name, number) = (fields.next().unwrap_or_default(), fields.next());
-        let is_named = |&port: &PortId| {
-            let card = &node.cards[port.card].name;
-            let is_card = card == name
-                || (by_prefix && card.starts_with(name))
-                || dialect.value(node, &[port]).as_deref() == Some(name);
-            let is_port = number.is_none_or(|number| number.parse() == Ok(node.port(port).number));
-            (variable == UCX && entry == "all") || (is_card && is_port)
-        };
-        let matched: Vec<_> = driven().filter(is_named).collect();
-        let mistake = mistake(node, variable, entry, &matched, excluding);
-        reading.traps.extend(mistake.map(|it| trap(entry, it)));
-        reading.ports.extend(matched);
+    let exact = list.strip_prefix('=').filter(|_| syntax.matches_prefixes);
+    let by_prefix = syntax.matches_prefixes && exact.is_none();
+    let mut named = Vec::new();
+    for entry in syntax.split(exact.unwrap_or(list)) {
+        let mut matched = reading.ports.clone();
+        matched.retain(|&port| names(dialect, node, entry, port, by_prefix));
+        let mistake = mistake(syntax, node, entry, &matched, excluding);
+        (reading.traps).extend(mistake.map(|it| it.trap(variable, entry)));
+        named.extend(matched);
     }
-    let is_considered = |port: &PortId| reading.ports.contains(port) != excluding;
-    reading.ports = driven().filter(is_considered).collect();
+    (reading.ports).retain(|port| named.contains(port) != excluding);
     reading
 }
 
-fn split<'a>(variable: &str, list: &'a str) -> impl Iterator<Item = &'a str> + use<'a> {
-    match list.strip_prefix("@(").and_then(|it| it.strip_suffix(')')) {
-        Some(alternatives) => alternatives.split('|'),
-        None if variable == MVAPICH => list.split(':'),
-        None => list.split(','),
+impl Dialect {
+    /// Whether a value is the library's word for "every device".
+    pub(crate) fn admits_everything(&self, value: &str) -> bool {
+        self.syntax.everything == Some(value)
     }
 }
 
-/// What is wrong with an entry that selects `matched`, and the fix.
+fn names(dialect: &Dialect, node: &Node, entry: &str, port: PortId, by_prefix: bool) -> bool {
+    let mut fields = entry.split(':');
+    let (name, number) = (fields.next().unwrap_or_default(), fields.next());
+    let number = number.filter(|it| !(it.is_empty() && dialect.syntax.has_rail_and_plane));
+    let card = &node.cards[port.card].name;
+    let is_card = card == name
+        || (by_prefix && !name.is_empty() && card.starts_with(name))
+        || dialect.value(node, &[port]).as_deref() == Some(name);
+    let is_port = number.is_none_or(|number| number.parse() == Ok(node.port(port).number));
+    dialect.admits_everything(entry) || (is_card && is_port)
+}
+
+/// What is wrong with an entry that selects `matched`.
 fn mistake(
+    syntax: &Syntax,
     node: &Node,
-    variable: &str,
     entry: &str,
     matched: &[PortId],
     excluding: bool,
-) -> Option<(String, String)> {
+) -> Option<Mistake> {
     let name = entry.split(':').next().unwrap_or_default();
     let meant = node.cards.iter().position(|card| card.name == name);
     let mut others = matched.to_vec();
     others.retain(|port| meant.is_some_and(|card| card != port.card));
-    let is_ucx = variable == UCX;
-    if is_ucx && entry.contains(['*', '?']) {
-        let problem = "matches nothing, since UCX does not expand patterns";
-        let fix = "name each port exactly, as in mlx5_0:1";
-        Some((problem.into(), fix.into()))
+    // The library skips the empty entry that a stray separator makes.
+    let names_a_card = !entry.is_empty() && !(syntax.is_no_card)(entry);
+    if let Some(mistake) = (syntax.mistake)(entry, meant.is_some() && name == entry) {
+        Some(mistake)
     } else if !others.is_empty() {
         let problem = format!("is a prefix that also admits {}", node.port_list(&others));
         let fix = "put one = before the list to make its names exact";
-        Some((problem, fix.into()))
-    } else if is_ucx && meant.is_some() && name == entry {
-        let problem = "has no port, which only UCX 1.21 and later accept";
-        Some((problem.into(), format!("write {name}:1")))
-    } else if matched.is_empty() && !excluding && !(is_ucx && is_other_transports(entry)) {
+        Some(Mistake::new(problem, fix))
+    } else if matched.is_empty() && !excluding && names_a_card {
         let fix = format!("its cards are {}", node.card_list());
-        Some(("is not on this node".into(), fix))
+        Some(Mistake::new("is not on this node", fix))
     } else {
         None
     }
-}
-
-/// UCX also takes TCP interfaces, which have no port, and GPU-initiated devices.
-fn is_other_transports(entry: &str) -> bool {
-    (!entry.contains(':') && !entry.starts_with("mlx")) || entry.starts_with("cuda")
 }

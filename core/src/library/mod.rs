@@ -1,147 +1,125 @@
-//! How each library wants its devices named. A new variable is one row of [`DIALECTS`].
+//! What nearnic knows of each communication library, as one [`Dialect`] in [`DIALECTS`].
 //!
-//! A row says which cards the library drives, how a list of them is written, and which other
-//! variables rule it out. [`lists`] reads such lists back, to judge those that others wrote.
+//! A row has all of it: the variable, the cards that it drives, the syntax and limit of its list, the
+//! library's own files, the variables that rule a list out and the values that slow a job.
+//! `Choices` is what a user chose for the libraries, and [`lists`] reads lists that others wrote.
 
-mod conflicts;
+mod choices;
+pub(crate) mod files;
+mod libfabric;
 pub mod lists;
+mod mpich;
+mod nccl;
+mod nvshmem;
+mod psm;
+pub(crate) mod ucx;
 
-pub(crate) use conflicts::ucx_without_rdma;
+pub(crate) use choices::{Choices, Sources};
+pub(crate) use libfabric::cxi_number;
+pub(crate) use mpich::{CRAY_MAP, CRAY_POLICY};
+pub(crate) use nccl::{FILES as NCCL_FILES, TOPO_FILE as NCCL_TOPO_FILE};
+pub(crate) use psm::PSM3;
 
 use crate::node::{Card, Link, Node, PortId};
-use crate::text::{joined, number_after};
 use crate::vars::Vars;
-use conflicts::Conflict;
-
-/// One library's variable for choosing devices.
-pub struct Dialect {
-    /// This is its name in the `libraries` setting.
-    pub library: &'static str,
-    /// This variable holds the list.
-    pub variable: &'static str,
-    /// It is written without being asked for.
-    pub by_default: bool,
-    /// The library needs all ranks of a node to see the same cards.
-    pub node_wide: bool,
-    /// The library takes at most this many entries.
-    pub limit: usize,
-    drives: fn(&Card, Link) -> bool,
-    form: fn(&Node, &[PortId]) -> Option<String>,
-    conflicts: &'static [Conflict],
-    #[doc(hidden)]
-    pub ruled_out: fn(&Vars) -> Option<&'static str>,
-}
+use files::Files;
+use lists::Syntax;
 
 /// UCX reads its devices from this variable.
 pub const UCX: &str = "UCX_NET_DEVICES";
 /// NCCL and RCCL read their cards from this variable.
 pub const NCCL: &str = "NCCL_IB_HCA";
-pub(crate) const PSM3: &str = "PSM3_NIC";
-pub(crate) const CRAY_MAP: &str = "MPICH_OFI_NIC_MAPPING";
-pub(crate) const CRAY_POLICY: &str = "MPICH_OFI_NIC_POLICY";
-const MVAPICH: &str = "MV2_IBA_HCA";
 
+/// Every library, in the order in which their variables are written.
+pub const DIALECTS: &[Dialect] = &[
+    ucx::DIALECT,
+    nccl::DIALECT,
+    nvshmem::DIALECT,
+    psm::PSM3_DIALECT,
+    libfabric::OPX_DIALECT,
+    psm::PSM2_DIALECT,
+    libfabric::CXI_DIALECT,
+    libfabric::EFA_DIALECT,
+    mpich::CRAY_DIALECT,
+    mpich::MVAPICH_DIALECT,
+];
+
+/// One library, and its variable for choosing devices.
+pub struct Dialect {
+    /// Its name in the `libraries` setting.
+    pub library: &'static str,
+    /// Holds the list.
+    pub variable: &'static str,
+    /// Written without being asked for.
+    pub by_default: bool,
+    /// The library needs all ranks of a node to see the same cards.
+    pub node_wide: bool,
+    /// The most entries that the library takes.
+    pub limit: usize,
+    drives: fn(&Card, Link) -> bool,
+    form: fn(&Node, &[PortId]) -> Option<String>,
+    syntax: Syntax,
+    pub(crate) files: Option<&'static Files>,
+    /// Other variables by which a user chooses devices.
+    alternatives: &'static [&'static str],
+    conflicts: &'static [Conflict],
+    detours: &'static [Detour],
+    /// The rest of the library's variables that nearnic reads.
+    reads: &'static [&'static str],
+    #[doc(hidden)]
+    pub ruled_out: fn(&Vars) -> Option<&'static str>,
+}
+
+/// What a row has unless it says otherwise.
 const VERBS: Dialect = Dialect {
     library: "",
     variable: "",
     by_default: true,
     node_wide: false,
     limit: 64,
-    drives: |_, link| matches!(link, Link::InfiniBand | Link::Roce),
+    drives: |_, link| VERBS_LINKS.contains(&link),
     form: |node, ports| Some(node.port_list(ports)),
+    syntax: Syntax::EXACT_NAMES,
+    files: None,
+    alternatives: &[],
     conflicts: &[],
+    detours: &[],
+    reads: &[],
     ruled_out: |_| None,
 };
-const OMNI_PATH: Dialect = Dialect {
-    drives: |_, link| link == Link::OmniPath,
-    form: hfi_unit,
-    ..VERBS
-};
 
-/// Every library, in the order in which their variables are written.
-pub const DIALECTS: &[Dialect] = &[
-    Dialect {
-        library: "ucx",
-        variable: UCX,
-        conflicts: conflicts::UCX,
-        ruled_out: |vars| conflicts::first(conflicts::UCX, |name| vars.get(name)),
-        ..VERBS
-    },
-    Dialect {
-        library: "nccl",
-        variable: NCCL,
-        node_wide: true,
-        limit: 32,
-        // Without the `=`, `mlx5_1` also admits `mlx5_10`.
-        form: |node, ports| Some(["=", &node.port_list(ports)].concat()),
-        ..VERBS
-    },
-    Dialect {
-        library: "nvshmem",
-        variable: "NVSHMEM_HCA_LIST",
-        node_wide: true,
-        limit: 48,
-        conflicts: conflicts::NVSHMEM,
-        ruled_out: |vars| conflicts::first(conflicts::NVSHMEM, |name| vars.get(name)),
-        ..VERBS
-    },
-    Dialect {
-        library: "psm3",
-        variable: PSM3,
-        drives: psm3_drives,
-        form: extended_glob,
-        conflicts: conflicts::PSM3,
-        ruled_out: |vars| conflicts::first(conflicts::PSM3, |name| vars.get(name)),
-        ..VERBS
-    },
-    Dialect {
-        library: "opx",
-        variable: "FI_OPX_HFI_SELECT",
-        ..OMNI_PATH
-    },
-    Dialect {
-        library: "psm2",
-        variable: "HFI_UNIT",
-        ..OMNI_PATH
-    },
-    // These two also narrow what NCCL's libfabric plugin sees, so they are written only on request.
-    Dialect {
-        library: "cxi",
-        variable: "FI_CXI_DEVICE_NAME",
-        by_default: false,
-        drives: |_, link| link == Link::Slingshot,
-        form: cxi_list,
-        ..VERBS
-    },
-    Dialect {
-        library: "efa",
-        variable: "FI_EFA_IFACE",
-        by_default: false,
-        drives: |_, link| link == Link::Efa,
-        form: |node, ports| Some(card_names(node, ports).join(",")),
-        ..VERBS
-    },
-    // These two have never been seen to act, so they are written only on request.
-    Dialect {
-        library: "cray-mpich",
-        variable: CRAY_MAP,
-        by_default: false,
-        node_wide: true,
-        drives: |_, link| link == Link::Slingshot,
-        // It is a table of ranks, and no list of ports.
-        form: |_, _| None,
-        conflicts: conflicts::CRAY,
-        ..VERBS
-    },
-    Dialect {
-        library: "mvapich",
-        variable: MVAPICH,
-        by_default: false,
-        limit: 4,
-        form: |node, ports| Some(card_names(node, ports).join(":")),
-        ..VERBS
-    },
+const VERBS_LINKS: &[Link] = &[Link::InfiniBand, Link::Roce];
+const EVERY_LINK: &[Link] = &[
+    Link::InfiniBand,
+    Link::Roce,
+    Link::OmniPath,
+    Link::Efa,
+    Link::Slingshot,
 ];
+
+/// A variable beside which the library's list would do harm, or nothing, even under `overwrite`.
+struct Conflict {
+    variable: &'static str,
+    with: fn(&str) -> bool,
+    why: &'static str,
+}
+
+/// A variable that can take a library's traffic the slow way.
+pub(crate) struct Detour {
+    pub variable: &'static str,
+    /// The fabrics on which it does.
+    pub links: &'static [Link],
+    /// Gets the value trimmed and in lower case.
+    pub is_taken: fn(&str) -> bool,
+    pub effect: Effect,
+}
+
+pub(crate) enum Effect {
+    /// This library falls back on TCP.
+    OffTheFabric(&'static str),
+    /// This library copies GPU memory through the host.
+    NoGpuDirect(&'static str),
+}
 
 impl Dialect {
     /// Tells whether the library can use this port.
@@ -169,8 +147,34 @@ impl Dialect {
 
     /// Says why the job's other variables, which `value` looks up, rule this one out, if they do.
     pub fn conflict<'a>(&self, value: impl Fn(&str) -> Option<&'a str>) -> Option<&'static str> {
-        conflicts::first(self.conflicts, value)
+        first_conflict(self.conflicts, value)
     }
+
+    /// All of the library's variables that nearnic reads.
+    fn variables(&self) -> impl Iterator<Item = &'static str> + use<> {
+        std::iter::once(self.variable)
+            .chain(self.alternatives.iter().chain(self.reads).copied())
+            .chain(self.conflicts.iter().map(|conflict| conflict.variable))
+            .chain(self.detours.iter().map(|detour| detour.variable))
+    }
+}
+
+/// Every variable that bears on [`Choices`] or leads to a library's file. Some come twice.
+#[allow(dead_code)]
+pub(crate) fn variables() -> impl Iterator<Item = &'static str> {
+    let paths = files::all().into_iter().flat_map(Files::path_variables);
+    DIALECTS.iter().flat_map(Dialect::variables).chain(paths)
+}
+
+/// Each once, though libfabric's providers share theirs.
+pub(crate) fn detours() -> Vec<&'static Detour> {
+    let mut detours: Vec<&Detour> = Vec::new();
+    for detour in DIALECTS.iter().flat_map(|dialect| dialect.detours) {
+        if detours.iter().all(|it| it.variable != detour.variable) {
+            detours.push(detour);
+        }
+    }
+    detours
 }
 
 pub(crate) fn card_names<'a>(node: &'a Node, ports: &[PortId]) -> Vec<&'a str> {
@@ -178,33 +182,15 @@ pub(crate) fn card_names<'a>(node: &'a Node, ports: &[PortId]) -> Vec<&'a str> {
     cards.map(|on| &*node.cards[on[0].card].name).collect()
 }
 
-fn extended_glob(node: &Node, ports: &[PortId]) -> Option<String> {
-    match card_names(node, ports).as_slice() {
-        [only] => Some((*only).into()),
-        names => Some(format!("@({})", names.join("|"))),
-    }
+fn first_conflict<'a>(
+    conflicts: &[Conflict],
+    value: impl Fn(&str) -> Option<&'a str>,
+) -> Option<&'static str> {
+    let mut conflicts = conflicts.iter();
+    let found = conflicts.find(|conflict| value(conflict.variable).is_some_and(conflict.with));
+    found.map(|conflict| conflict.why)
 }
 
-/// One unit number, which only the driver's own name tells. With several, the library chooses better.
-fn hfi_unit(node: &Node, ports: &[PortId]) -> Option<String> {
-    let card = Some(ports[0].card).filter(|&card| ports.iter().all(|port| port.card == card))?;
-    let mut names = node.cards[card].all_names();
-    let unit = names.find_map(|name| number_after("hfi1_", name))?;
-    Some(unit.to_string())
-}
-
-/// A replayed machine has only the interface's name, which carries the device's number.
-pub(crate) fn cxi_number(card: &Card) -> Option<u32> {
-    let digits = card.name.trim_start_matches(char::is_alphabetic);
-    digits.parse().ok()
-}
-
-fn cxi_list(node: &Node, ports: &[PortId]) -> Option<String> {
-    let name = |port: &PortId| Some(format!("cxi{}", cxi_number(&node.cards[port.card])?));
-    let names: Option<Vec<_>> = ports.iter().map(name).collect();
-    Some(joined(names?, ","))
-}
-
-fn psm3_drives(card: &Card, link: Link) -> bool {
-    link == Link::OmniPath || (link == Link::Roce && card.id.is_some_and(|id| id.vendor == 0x8086))
+fn is_no(value: &str) -> bool {
+    matches!(value, "0" | "n" | "no" | "off" | "false")
 }

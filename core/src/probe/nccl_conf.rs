@@ -1,7 +1,8 @@
 //! The first release's view of NCCL's files, as an adapter over `library_files`.
 #![allow(missing_docs)]
 
-use super::library_files::{NCCL, NCCL_TOPO_FILE};
+use super::library_files::read_file;
+use crate::library::{NCCL_FILES, NCCL_TOPO_FILE};
 use crate::snapshot::Snapshot;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +17,7 @@ impl NcclConf {
         let mut snapshot = Snapshot::default();
         for path in [Path::new("/etc/nccl.conf")].into_iter().chain(user_file) {
             // That release had no way to say that a read failed.
-            let _ = NCCL.read(path, &mut snapshot);
+            let _ = read_file(&NCCL_FILES, path, &mut snapshot);
         }
         let (list, layout) = (
             snapshot.configured("NCCL_IB_HCA"),

@@ -1,7 +1,7 @@
 //! Each library's list of devices, unless the user has chosen or the job rules it out.
 
 use super::{Changes, ucx};
-use crate::library::{CRAY_MAP, CRAY_POLICY, DIALECTS, Dialect, NCCL, PSM3, UCX, cxi_number};
+use crate::library::{CRAY_MAP, CRAY_POLICY, Choices, NCCL, PSM3, Sources, UCX, cxi_number};
 use crate::node::{Node, PortId};
 use crate::plan::{Basis, Plan, Share};
 use crate::text::joined;
@@ -12,7 +12,8 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
     let (node, settings) = (plan.node(), &plan.settings);
     changes.set.reserve(8);
     changes.put(PORTS, node.port_list(&share.ports));
-    for dialect in DIALECTS.iter().filter(|it| settings.libraries.wants(it)) {
+    let choices = choices(plan, local_rank);
+    for (dialect, list) in choices.lists().filter(|it| settings.libraries.wants(it.0)) {
         let is_per_rank =
             !dialect.node_wide || (dialect.variable == NCCL && settings.nccl_per_rank);
         let (ports, is_assigned) = match is_per_rank {
@@ -22,9 +23,8 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
         if !ports.iter().any(|&port| dialect.drives(node, port)) {
             continue;
         }
-        let overwrite = settings.overwrite || is_assigned;
-        if let Some(why) = objection(plan, local_rank, dialect, overwrite) {
-            changes.leave(dialect.variable, why);
+        if !list.allows_writing(settings.overwrite || is_assigned) {
+            changes.leave(dialect.variable, list.to_string());
             continue;
         }
         let ports = match dialect.variable {
@@ -36,6 +36,7 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
                 write_cray_map(changes, plan);
                 continue;
             }
+            PSM3 if choices.psm3_stripes && !is_named(share) => &plan.rails.live,
             PSM3 if !plan.rails_meet() => &share.wide_ports,
             _ => ports,
         };
@@ -45,22 +46,16 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
     }
 }
 
-fn objection(plan: &Plan, local_rank: usize, dialect: &Dialect, overwrite: bool) -> Option<String> {
-    let value = |name: &str| plan.library_value(local_rank, name);
-    let sight = plan.sight(local_rank);
-    if let Some(why) = dialect.conflict(value) {
-        Some(why.into())
-    } else if overwrite {
-        None
-    } else if sight.vars.is_none() {
-        Some("the job's environment is hidden here; see the SPANK plugin or overwrite".into())
-    } else if sight.get(dialect.variable).is_some() {
-        Some("already set".into())
-    } else if dialect.variable == CRAY_MAP && sight.get(CRAY_POLICY).is_some() {
-        Some(format!("{CRAY_POLICY} is set"))
-    } else {
-        Some(plan.snapshot.configured(dialect.variable)?.to_string())
-    }
+fn choices(plan: &Plan, local_rank: usize) -> Choices {
+    Choices::read(&Sources {
+        vars: plan.vars(local_rank),
+        files: &plan.snapshot.library_variables,
+    })
+}
+
+/// Whoever names each rank's card has chosen for its libraries too.
+fn is_named(share: &Share) -> bool {
+    matches!(share.basis, Basis::CardOrder | Basis::Assigned)
 }
 
 /// Cray MPICH takes one card for each rank, from a table of all the node's ranks.

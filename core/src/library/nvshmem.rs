@@ -1,0 +1,20 @@
+//! NVSHMEM.
+
+use super::{Conflict, Dialect, VERBS, first_conflict};
+
+pub(super) const DIALECT: Dialect = Dialect {
+    library: "nvshmem",
+    variable: "NVSHMEM_HCA_LIST",
+    node_wide: true,
+    limit: 48,
+    conflicts: CONFLICTS,
+    ruled_out: |vars| first_conflict(CONFLICTS, |name| vars.get(name)),
+    ..VERBS
+};
+
+/// A list would disable the mapping.
+const CONFLICTS: &[Conflict] = &[Conflict {
+    variable: "NVSHMEM_HCA_PE_MAPPING",
+    with: |_| true,
+    why: "NVSHMEM_HCA_PE_MAPPING is set",
+}];
