@@ -1,7 +1,8 @@
 //! Records, and the checks across nodes.
 
 use crate::rig::*;
-use nearnic_core::inventory::{Archive, Record, read_file};
+use nearnic_core::inventory::{Agreement, Archive, NodeRails, Rail, Record, agree, read_file};
+use nearnic_core::node::PciAddress;
 use nearnic_core::rails::Rails;
 use nearnic_core::settings::Layers;
 use nearnic_core::snapshot::Snapshot;
@@ -106,4 +107,61 @@ fn the_warning_about_ten_thousand_unlike_nodes_fits_a_screen() {
         warning.lines().count() <= 20 && warning.lines().all(|line| line.len() <= 132),
         "{warning}"
     );
+}
+
+/// Nodes are split by `|` and named n0, n1 and so on. A rail is a name, perhaps with `@` and its PCI bus.
+fn agreed(nodes: &str) -> String {
+    let hosts: Vec<_> = (0..nodes.len()).map(|it| format!("n{it}")).collect();
+    let nodes = nodes.split('|').zip(&hosts).map(|(rails, host)| NodeRails {
+        host,
+        working: rails.split_whitespace().map(rail).collect(),
+    });
+    let agreement = agree(&nodes.collect::<Vec<_>>());
+    match (&agreement, agreement.shell_line()) {
+        (Agreement::Devices { value, dropped }, Ok(line)) => {
+            assert_eq!(line, format!("export NEARNIC_DEVICES='{value}'"));
+            format!("{value} -{}", dropped.join(","))
+        }
+        (_, hosts) => format!("without {}", hosts.unwrap_err()),
+    }
+}
+
+fn rail(word: &str) -> Rail<'_> {
+    let (card, bus) = word.split_once('@').unwrap_or((word, ""));
+    let pci = PciAddress::parse(&format!("0000:{bus}:00.0"));
+    Rail { card, port: 1, pci }
+}
+
+#[test]
+fn nodes_agree_on_the_rails_that_work_on_all() {
+    for (nodes, expected) in [
+        ("a b | a b", "a:1,b:1 -"),
+        ("a b | a", "a:1 -b:1"),
+        ("a b c d | a b c | a b c", "a:1,b:1,c:1 -d:1"),
+        (
+            "a b c d e f g h | b c d e f g h | a b c d e f g",
+            "b:1,c:1,d:1,e:1,f:1,g:1 -a:1,h:1",
+        ),
+        // The second card was missing at boot, and the third has its name.
+        ("a@01 b@02 c@03 | a@01 b@03", "a:1,0000:03:00.0:1 -b:1"),
+        // Virtual machines, and nodes whose udev rules differ.
+        ("a@01 b@02 | a@11 b@12 | a@21", "a:1 -b:1"),
+        ("a@01 b@02 | x@01 b@02", "0000:01:00.0:1,b:1 -"),
+        ("a b | a b $(x)'", "a:1,b:1 -"),
+    ] {
+        assert_eq!(agreed(nodes), expected, "{nodes}");
+    }
+}
+
+#[test]
+fn nodes_are_left_out_before_many_rails_are() {
+    for (nodes, expected) in [
+        ("a b c d | a b", "without n1"),
+        ("a b c d | a b c d | b c d | a b c", "without n[2-3]"),
+        ("a b | a b | x y", "without n2"),
+        ("a | ", "without n1"),
+        (" | ", "without n[0-1]"),
+    ] {
+        assert_eq!(agreed(nodes), expected, "{nodes}");
+    }
 }

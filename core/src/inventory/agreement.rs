@@ -1,0 +1,122 @@
+//! The rails that work on all of a job's nodes, as one value of `devices`.
+//!
+//! NCCL pairs cards by their place in each node's list. With one rail dead on one node, most of its
+//! connections join unlike rails; if every node leaves that rail out, none do.
+
+use super::whole_hostlist;
+use crate::node::PciAddress;
+use crate::text::{is_plain_name, joined};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A node, and those of its rails that work.
+#[derive(Clone, Debug)]
+pub struct NodeRails<'a> {
+    pub host: &'a str,
+    pub working: Vec<Rail<'a>>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rail<'a> {
+    pub card: &'a str,
+    pub port: u32,
+    pub pci: Option<PciAddress>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Agreement {
+    Devices {
+        /// For `NEARNIC_DEVICES`.
+        value: String,
+        /// The rails that work on only some nodes. There are none if the nodes already agree.
+        dropped: Vec<String>,
+    },
+    /// No value suits all nodes, or it would cost too many rails. The others agree without these.
+    LeaveOut(Vec<String>),
+}
+
+/// What makes two nodes' ports the same rail.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Key<'a> {
+    Name(&'a str, u32),
+    Address(Option<PciAddress>, u32),
+}
+
+type Keyed<'a> = BTreeMap<Key<'a>, Rail<'a>>;
+
+/// A job gives up one rail, or a quarter of the usual node's, before it gives up a node.
+pub fn agree(nodes: &[NodeRails]) -> Agreement {
+    let keyed = keyed(nodes);
+    let usual = usual_rails(&keyed);
+    let mut common = usual.clone();
+    common.retain(|key| keyed.iter().all(|rails| rails.contains_key(key)));
+    if common.is_empty() || usual.len() - common.len() > (usual.len() / 4).max(1) {
+        let lacking = nodes.iter().zip(&keyed).filter(|(_, rails)| {
+            rails.is_empty() || usual.iter().any(|key| !rails.contains_key(key))
+        });
+        return Agreement::LeaveOut(lacking.map(|(node, _)| node.host.into()).collect());
+    }
+    let all: BTreeSet<_> = keyed.iter().flat_map(BTreeMap::keys).collect();
+    let dropped = all.into_iter().filter(|key| !common.contains(key));
+    Agreement::Devices {
+        value: joined(common.iter().map(|key| entry(key, &keyed)), ","),
+        dropped: dropped.map(|key| entry(key, &keyed)).collect(),
+    }
+}
+
+impl Agreement {
+    /// A line for `eval`, or else the nodes to leave out, as a list that Slurm's `--exclude` takes.
+    pub fn shell_line(&self) -> Result<String, String> {
+        match self {
+            // Plain names and PCI addresses hold no quote.
+            Self::Devices { value, .. } => Ok(format!("export NEARNIC_DEVICES='{value}'")),
+            Self::LeaveOut(hosts) => Err(whole_hostlist(hosts.iter().map(String::as_str))),
+        }
+    }
+}
+
+/// A card that is missing at boot shifts the names after it, and virtual machines differ in their
+/// addresses. So rails go by whichever of the two the nodes differ less in.
+fn keyed<'a>(nodes: &[NodeRails<'a>]) -> Vec<Keyed<'a>> {
+    let by_name = keyed_by(nodes, |rail| Key::Name(rail.card, rail.port));
+    let by_address = keyed_by(nodes, |rail| Key::Address(rail.pci, rail.port));
+    let tells_all_apart = by_name.iter().zip(&by_address).all(|(named, placed)| {
+        named.len() == placed.len() && placed.values().all(|rail| rail.pci.is_some())
+    });
+    match tells_all_apart && distinct_keys(&by_address) <= distinct_keys(&by_name) {
+        true => by_address,
+        false => by_name,
+    }
+}
+
+fn keyed_by<'a>(nodes: &[NodeRails<'a>], key: fn(&Rail<'a>) -> Key<'a>) -> Vec<Keyed<'a>> {
+    let keyed = nodes.iter().map(|node| {
+        let rails = node.working.iter().filter(|rail| is_plain_name(rail.card));
+        rails.map(|rail| (key(rail), *rail)).collect()
+    });
+    keyed.collect()
+}
+
+fn distinct_keys(nodes: &[Keyed]) -> usize {
+    let keys: BTreeSet<_> = nodes.iter().flat_map(BTreeMap::keys).collect();
+    keys.len()
+}
+
+/// The commonest set of working rails, and of those the largest.
+fn usual_rails<'a>(nodes: &[Keyed<'a>]) -> Vec<Key<'a>> {
+    let mut counts: BTreeMap<Vec<Key>, usize> = BTreeMap::new();
+    for rails in nodes.iter().filter(|rails| !rails.is_empty()) {
+        *counts.entry(rails.keys().copied().collect()).or_default() += 1;
+    }
+    let usual = (counts.into_iter()).max_by_key(|(rails, count)| (*count, rails.len()));
+    usual.map(|(rails, _)| rails).unwrap_or_default()
+}
+
+/// A rail's name, or its address where the nodes name it differently.
+fn entry(key: &Key, nodes: &[Keyed]) -> String {
+    let rails = nodes.iter().filter_map(|rails| rails.get(key));
+    let names: BTreeSet<_> = rails.map(|rail| rail.card).collect();
+    match *key {
+        Key::Address(Some(address), port) if names.len() > 1 => format!("{address}:{port}"),
+        Key::Address(_, port) | Key::Name(_, port) => format!("{}:{port}", joined(names, "")),
+    }
+}
