@@ -134,7 +134,7 @@ pub fn decode(compressed: bool, bytes: &[u8]) -> Result<Vec<Entry>, BlobError> {
     }
 }
 
-fn decompress(bytes: &[u8]) -> Result<Vec<u8>, ForwardError> {
+pub(crate) fn decompress(bytes: &[u8]) -> Result<Vec<u8>, ForwardError> {
     let (size, stream) = bytes.split_first_chunk().ok_or(BlobError::Cut)?;
     let size = u32::from_ne_bytes(*size) as usize;
     if size > MAX_RAW_BYTES {

@@ -9,6 +9,7 @@ mod capture;
 mod details;
 mod network;
 
+pub use crate::library::files::Configured;
 pub use capture::{MAX_CAPTURE_BYTES, SnapshotError};
 pub use details::{
     AbsentGpu, CardDetails, Counters, DataDirect, GpuDetails, PciLink, PciSpeed, PortDetails,
@@ -17,10 +18,8 @@ pub use network::{Interface, Route};
 
 use crate::node::products::Role;
 use crate::node::{CpuSet, Location, Node, PciId, PortId, Region};
-use crate::text::quoted;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::fmt;
 
 /// One node at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -60,29 +59,6 @@ pub struct Snapshot {
     /// How many bytes the reading process may lock; `None` is no limit. It is read only at full
     /// depth.
     pub locked_memory: Option<u64>,
-}
-
-/// What one of a library's own files, such as `ucx.conf`, says of a variable.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Configured {
-    /// The value, or `None` if the file was not read and may set the variable unseen.
-    pub value: Option<String>,
-    /// The file's path, or only its name if it was not read.
-    pub file: String,
-}
-
-/// Says where the variable is set, as the reason to leave it alone.
-impl fmt::Display for Configured {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.value {
-            Some(_) => write!(f, "set in {}", quoted(&self.file)),
-            None => write!(
-                f,
-                "root does not read the job's {}, which may set it",
-                self.file
-            ),
-        }
-    }
 }
 
 /// An NCCL topology file that was applied.
