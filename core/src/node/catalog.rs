@@ -120,6 +120,7 @@ pub enum GpuVendor {
 pub const VGA: u16 = 0x0300;
 const THREE_D: u16 = 0x0302;
 const OTHER_DISPLAY: u16 = 0x0380;
+const COPROCESSOR: u16 = 0x0b40;
 const ACCELERATOR: u16 = 0x1200;
 /// Each vendor's classes. Intel's accelerators are FPGAs and NPUs.
 #[rustfmt::skip]
@@ -130,6 +131,13 @@ const GPUS: &[(u16, &[u16], GpuVendor)] = &[
 ];
 /// ATI's Rage XL and ES1000, the consoles of older servers.
 const CONSOLES: &[(u16, u16)] = &[(0x1002, 0x4752), (0x1002, 0x515e)];
+
+/// The GPUs in AMD's Ryzen and EPYC 4004 processors, from Raven Ridge to Strix Halo.
+#[rustfmt::skip]
+const AMD_INTEGRATED: &[u16] = &[
+    0x1114, 0x13c0, 0x1506, 0x150e, 0x1586, 0x15bf, 0x15c8, 0x15d8, 0x15dd, 0x15e7, 0x1636, 0x1638,
+    0x164c, 0x164e, 0x1681, 0x1900, 0x1901,
+];
 
 /// Intel's Data Center GPU Max 1350, 1450 and 1550, which have two tiles behind one PCI function.
 const TWO_TILES: &[u16] = &[0x0b69, 0x0bd1, 0x0bd4, 0x0bd5, 0x0bd6, 0x0bd7, 0x0bd8];
@@ -189,6 +197,16 @@ impl PciId {
     /// Returns how many tiles a GPU has, which is 1 for most.
     pub fn tiles(self) -> usize {
         1 + usize::from(self.vendor == 0x8086 && TWO_TILES.contains(&self.device))
+    }
+
+    pub(crate) fn is_integrated(self) -> bool {
+        self.vendor == 0x1002 && AMD_INTEGRATED.contains(&self.device)
+    }
+
+    /// Tells whether ranks may drive it, though it is of no vendor in the catalogue of GPUs.
+    pub(crate) fn is_unknown_accelerator(self) -> bool {
+        [THREE_D, OTHER_DISPLAY, COPROCESSOR, ACCELERATOR].contains(&self.class)
+            && GPUS.iter().all(|row| row.0 != self.vendor)
     }
 
     /// Returns whose GPU this is, if it is one.

@@ -119,6 +119,7 @@ fn follow_kfd(found: &mut Vec<Found>, sysfs: &Sysfs) {
         gpu.runtime_index = name.parse().ok();
         let id = number("unique_id").filter(|&id| id != 0);
         gpu.uuid = id.map(|id| format!("GPU-{id:016x}"));
+        details.simds = number("simd_count").and_then(|count| count.try_into().ok());
         let minor = number("drm_render_minor");
         details.device_file = minor.map(|minor| format!("dri/renderD{minor}"));
         partitions.push((gpu, details));

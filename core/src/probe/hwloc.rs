@@ -6,10 +6,10 @@
 #[doc(hidden)]
 pub use super::released::{discover, read, replay};
 
-use super::Hardware;
+use super::{Hardware, cpus};
 use crate::node::catalog::{ETHERNET, INFINIBAND, VGA};
 use crate::node::*;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{NO_MEMORY, Snapshot};
 use crate::text::{number_after, printable};
 use hwlocality::Topology;
 use hwlocality::cpu::cpuset::CpuSet as HwlocCpuSet;
@@ -76,7 +76,9 @@ pub fn discover_hardware() -> Result<Hardware, TopologyError> {
                 .map_err(|_| TopologyError::Undiscovered)?;
         }
     }
-    let hardware = build(builder).ok_or(TopologyError::Undiscovered)?;
+    let topology = build(builder).ok_or(TopologyError::Undiscovered)?;
+    // hwloc's allowed sets would be this process's, and a daemon may be held to the reserved cores.
+    let hardware = hardware(topology.root_object());
     let reads_a_file = std::env::var_os("HWLOC_XMLFILE").is_some_and(|path| !path.is_empty());
     Ok(hardware.replayed(reads_a_file))
 }
@@ -98,18 +100,29 @@ pub fn replay_hardware(xml: &str) -> Result<Hardware, TopologyError> {
     let header =
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n";
     let xml = format!("{header}{}</topology>\n", body.replace('\r', "\n"));
-    let hardware = Topology::builder().from_xml(&xml).ok().and_then(build);
-    Ok(hardware.ok_or(TopologyError::Refused)?.replayed(true))
+    let topology = Topology::builder().from_xml(&xml).ok().and_then(build);
+    let topology = topology.ok_or(TopologyError::Refused)?;
+    let mut hardware = hardware(topology.root_object());
+    keep_allowed(&mut hardware.recorded, &topology);
+    hardware.recorded.set_slow_cpus(cpus::slow_in_xml(&xml));
+    Ok(hardware.replayed(true))
 }
 
-fn build(builder: TopologyBuilder) -> Option<Hardware> {
+fn build(builder: TopologyBuilder) -> Option<Topology> {
     let builder = builder.with_flags(BuildFlags::INCLUDE_DISALLOWED).ok()?;
-    let topology = builder
-        .with_io_type_filter(TypeFilter::KeepImportant)
-        .ok()?
-        .build()
-        .ok()?;
-    Some(hardware(topology.root_object()))
+    let builder = builder.with_io_type_filter(TypeFilter::KeepImportant);
+    builder.ok()?.build().ok()
+}
+
+/// Leaves out the CPUs and the memory that the system keeps for itself.
+fn keep_allowed(snapshot: &mut Snapshot, topology: &Topology) {
+    snapshot.node.allowed_cpus = copy_of(&topology.allowed_cpuset());
+    let allowed = topology.allowed_nodeset();
+    for region in &snapshot.node.numa_nodes {
+        if region.number < MAX_CPUS && !allowed.is_set(region.number) {
+            (snapshot.memory_kinds).insert(region.number, NO_MEMORY.into());
+        }
+    }
 }
 
 /// Reads the tree under `root`, and keeps no reference to it. If the tree may have come from a
@@ -156,10 +169,7 @@ fn visit_cpu_side(object: &TopologyObject, hardware: &mut Hardware) {
         ObjectType::Package => node.packages.push(region()),
         ObjectType::NUMANode => {
             let (region, kinds) = (region(), &mut hardware.recorded.memory_kinds);
-            let kind = object
-                .subtype()
-                .map(|kind| printable(&kind.to_string_lossy()));
-            kinds.extend(kind.map(|kind| (region.number, kind)));
+            kinds.extend(memory_kind(object).map(|kind| (region.number, kind)));
             node.numa_nodes.push(region);
         }
         ObjectType::Core => Arc::make_mut(&mut node.cores).push(cpus_of(object)),
@@ -187,6 +197,30 @@ fn visit_cpu_side(object: &TopologyObject, hardware: &mut Hardware) {
     }
 }
 
+fn memory_kind(numa_node: &TopologyObject) -> Option<String> {
+    // Some files give no node a size.
+    let has_sizes = || numa_node.ancestors().any(|above| above.total_memory() > 0);
+    if numa_node.total_memory() == 0 && has_sizes() {
+        return Some(NO_MEMORY.into());
+    }
+    Some(printable(&numa_node.subtype()?.to_string_lossy()))
+}
+
+fn has_unknown_accelerator(object: &TopologyObject) -> bool {
+    match object.attributes() {
+        Some(ObjectAttributes::PCIDevice(pci)) => id_of(pci).is_unknown_accelerator(),
+        _ => object.io_children().any(has_unknown_accelerator),
+    }
+}
+
+fn id_of(pci: &PCIDeviceAttributes) -> PciId {
+    PciId {
+        vendor: pci.vendor_id(),
+        device: pci.device_id(),
+        class: pci.class_id(),
+    }
+}
+
 fn visit_io(parent: &TopologyObject, above: &Location, hardware: &mut Hardware) {
     for object in parent.io_children() {
         match object.attributes() {
@@ -194,7 +228,16 @@ fn visit_io(parent: &TopologyObject, above: &Location, hardware: &mut Hardware) 
             Some(ObjectAttributes::Bridge(_)) => {
                 let mut below = above.clone();
                 below.bridges.push(object.global_persistent_index());
+                let earlier = hardware.recorded.node.cards.len();
                 visit_io(object, &below, hardware);
+                let Snapshot { node, cards, .. } = &mut hardware.recorded;
+                let own = &node.cards[earlier..];
+                if above.bridges.is_empty() && !own.is_empty() && has_unknown_accelerator(object) {
+                    for card in own {
+                        let details = cards.entry(card.name.clone()).or_default();
+                        details.beside_accelerator = true;
+                    }
+                }
             }
             _ if is_a(object, OSDeviceType::OpenFabrics) => {
                 let card = card(object, None, Location::default());
@@ -212,11 +255,7 @@ fn read_function(
     hardware: &mut Hardware,
 ) {
     let Snapshot { node, cards, .. } = &mut hardware.recorded;
-    let id = PciId {
-        vendor: pci.vendor_id(),
-        device: pci.device_id(),
-        class: pci.class_id(),
-    };
+    let id = id_of(pci);
     let (bus, device) = (pci.bus_id(), pci.bus_device());
     let address = PciAddress {
         domain: pci.domain().into(),
@@ -369,20 +408,19 @@ fn gpus(function: &TopologyObject, mut gpu: Gpu) -> Vec<Gpu> {
     }
 }
 
-/// A graphics adapter in the processor, or one beside another vendor's accelerators, runs no ranks.
+/// Forgets the GPUs of a vendor that has only display adapters here, since no rank uses its runtime.
 fn drop_display_adapters(gpus: &mut Vec<Gpu>) {
-    let integrated = |gpu: &Gpu| {
-        gpu.location
-            .address
-            .is_some_and(|at| (at.domain, at.bus, at.device) == (0, 0, 2))
+    let is_intels_integrated = |gpu: &Gpu| {
+        let at = gpu.location.address;
+        gpu.vendor == GpuVendor::Intel
+            && at.is_some_and(|at| (at.domain, at.bus, at.device) == (0, 0, 2))
     };
-    gpus.retain(|gpu| !(gpu.vendor == GpuVendor::Intel && integrated(gpu)));
-    let computing: Vec<_> = gpus
-        .iter()
-        .filter(|gpu| gpu.id.class != VGA)
-        .map(|gpu| gpu.vendor)
-        .collect();
-    gpus.retain(|gpu| computing.is_empty() || computing.contains(&gpu.vendor));
+    gpus.retain(|gpu| !is_intels_integrated(gpu));
+    let fitness = |gpu: &Gpu| (!gpu.id.is_integrated(), gpu.id.class != VGA);
+    let best = gpus.iter().map(fitness).max();
+    let computing = gpus.iter().filter(|gpu| Some(fitness(gpu)) == best);
+    let computing: Vec<_> = computing.map(|gpu| gpu.vendor).collect();
+    gpus.retain(|gpu| computing.contains(&gpu.vendor));
 }
 
 fn is_a(object: &TopologyObject, kind: OSDeviceType) -> bool {

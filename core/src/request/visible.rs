@@ -7,16 +7,19 @@
 use super::level_zero;
 use super::slurm_gpus::{self, Counted};
 use crate::node::{GpuVendor, Node};
-use crate::text::quoted;
+use crate::snapshot::Snapshot;
+use crate::text::{entries, quoted};
 use crate::vars::Vars;
 use crate::wrote;
+use std::collections::HashSet;
 
 /// CUDA reads its GPUs from this variable, and so does HIP.
 pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub(crate) const CUDA_ORDER: &str = "CUDA_DEVICE_ORDER";
 pub(crate) const HIP: &str = "HIP_VISIBLE_DEVICES";
+const MIG: &str = "MIG-";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
-/// These variables decide which GPUs a rank sees.
+/// The variables that decide which GPUs a rank sees.
 pub const VARIABLES: &[&str] = &[
     CUDA,
     CUDA_ORDER,
@@ -30,21 +33,20 @@ pub const VARIABLES: &[&str] = &[
     slurm_gpus::GPUS_ON_NODE,
 ];
 
-/// One device as a rank's runtime counts them. The tiles of one GPU can be several.
+/// One device as a rank's runtime counts them. One GPU's tiles or MIG instances are several.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct VisibleGpu {
-    /// This is its place in [`Node::gpus`].
+    /// Its place in [`Node::gpus`].
     pub index: usize,
-    /// This is what the rank's own variable calls it.
+    /// What the rank's own variable calls it.
     pub token: String,
 }
 
 /// The GPUs that a rank sees.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Visibility {
-    /// They are known.
     Known {
-        /// They are in the runtime's order.
+        /// In the runtime's order.
         gpus: Vec<VisibleGpu>,
         /// A variable or a cgroup had a say.
         narrowed: bool,
@@ -53,7 +55,7 @@ pub enum Visibility {
     Unsure {
         /// They are some of these.
         among: Vec<usize>,
-        /// This is what stands in the way.
+        /// What stands in the way.
         why: String,
         /// The rank asked for particular ones.
         named: bool,
@@ -133,6 +135,50 @@ pub fn visibility(node: &Node, vars: &Vars, unconfined: bool) -> Visibility {
     Visibility::Known { gpus, narrowed }
 }
 
+/// Returns the devices to divide among ranks. A display GPU is one only if the user's list names it.
+#[allow(dead_code)]
+pub(crate) fn for_ranks(snapshot: &Snapshot, vars: &Vars, seen: &Visibility) -> Vec<VisibleGpu> {
+    let node = &snapshot.node;
+    let has_list = vendor_in_use(node, vars).is_some_and(|vendor| {
+        let names = [list_variable(vendor), HIP, CUDA];
+        names.iter().any(|name| vars.get(name).is_some())
+    });
+    let by_uuid = |&index: &usize| {
+        let token = node.gpus[index].uuid.clone()?;
+        Some(VisibleGpu { index, token })
+    };
+    let mut devices = match seen {
+        Visibility::Known { gpus, .. } => gpus.clone(),
+        Visibility::Unsure { .. } if has_list => Vec::new(),
+        // Only their order is unknown, and a UUID needs none.
+        Visibility::Unsure { among, .. } => {
+            let named: Option<_> = among.iter().map(by_uuid).collect();
+            named.unwrap_or_default()
+        }
+    };
+    let display = snapshot.display_gpus();
+    let computes = |device: &VisibleGpu| !display.contains(&device.index);
+    if !has_list && devices.iter().any(computes) {
+        devices.retain(computes);
+    }
+    devices
+}
+
+/// Returns the entries of a list of MIG instances whose GPUs cannot be told, as only NVML can.
+#[allow(dead_code)]
+pub(crate) fn unplaced_instances(node: &Node, vars: &Vars) -> Vec<String> {
+    let mut earlier = HashSet::new();
+    let list = entries(vars.get(CUDA).unwrap_or_default());
+    let list = list.filter(|&entry| earlier.insert(entry));
+    let mut instances: Vec<_> = list.map(String::from).collect();
+    let is_unplaced = |entry: &String| entry.starts_with(MIG) && by_uuid(node, entry).is_none();
+    let is_named = |entry: &String| entry.starts_with(MIG) || entry.starts_with("GPU-");
+    if !instances.iter().any(is_unplaced) || !instances.iter().all(is_named) {
+        instances.clear();
+    }
+    instances
+}
+
 /// On a node with several makes: the one the rank has a list for, else the most numerous.
 fn vendor_in_use(node: &Node, vars: &Vars) -> Option<GpuVendor> {
     let claim = |&vendor: &GpuVendor| {
@@ -209,13 +255,17 @@ fn select<'a>(node: &Node, counted: &[usize], list: &'a str) -> Result<Vec<Visib
         let index = match entry.parse::<usize>() {
             Ok(ordinal) if ordinal < counted.len() => counted[ordinal],
             Ok(_) if gpus.is_empty() => return Err(entry),
-            Err(_) if entry.starts_with("GPU-") || entry.starts_with("MIG-") => {
+            Err(_) if entry.starts_with("GPU-") || entry.starts_with(MIG) => {
                 by_uuid(node, entry).ok_or(entry)?
             }
             // The runtimes stop at the first invalid entry.
             _ => break,
         };
-        if gpus.iter().all(|gpu| gpu.index != index) {
+        let is_repeat = |gpu: &VisibleGpu| match entry.starts_with(MIG) {
+            true => gpu.token == entry,
+            false => gpu.index == index,
+        };
+        if !gpus.iter().any(is_repeat) {
             let token = entry.into();
             gpus.push(VisibleGpu { index, token });
         }
@@ -225,7 +275,7 @@ fn select<'a>(node: &Node, counted: &[usize], list: &'a str) -> Result<Vec<Visib
 
 /// Finds the one GPU whose UUID starts so. The older MIG form, `MIG-GPU-uuid/1/0`, names its parent.
 pub fn by_uuid(node: &Node, entry: &str) -> Option<usize> {
-    let uuid = entry.strip_prefix("MIG-").unwrap_or(entry);
+    let uuid = entry.strip_prefix(MIG).unwrap_or(entry);
     let prefix = uuid.split('/').next()?;
     let starts_so = |&gpu: &usize| {
         let uuid = node.gpus[gpu].uuid.as_ref();

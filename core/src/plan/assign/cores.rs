@@ -1,13 +1,15 @@
 //! Dividing a job's cores into equal shares, each beside its rank's GPUs as far as they go.
 //!
 //! The cores nearest a GPU are divided among its ranks first. Ever wider regions then fill the
-//! shares, so that the job loses no core.
+//! shares, so that the job loses no core. Ranks that share a GPU get blocks of neighbouring cores
+//! instead, since a little of the nearest NUMA node would spread each of them over several.
 
 use super::Threads;
 use crate::node::{CpuSet, Node};
 use crate::plan::spread::share;
 use crate::request::Rank;
-use std::collections::HashMap;
+use crate::snapshot::Snapshot;
+use std::collections::{HashMap, HashSet};
 
 /// The cores that a job may use, each with those of its hardware threads that the job has.
 pub struct Cores {
@@ -89,8 +91,8 @@ impl Cores {
     }
 
     /// Each rank's CPUs, given each rank's GPUs.
-    pub fn divide(&self, node: &Node, gpus: &[Vec<usize>]) -> Vec<CpuSet> {
-        let count = gpus.len();
+    pub fn divide(&self, snapshot: &Snapshot, gpus: &[Vec<usize>]) -> Vec<CpuSet> {
+        let (node, count) = (&snapshot.node, gpus.len());
         let threads: Vec<CpuSet>;
         let mut units = &self.cores;
         if count > units.len() {
@@ -100,19 +102,33 @@ impl Cores {
             units = &threads;
         }
         if count > units.len() {
-            return gpus.iter().map(|gpus| self.beside(node, gpus)).collect();
+            return self.oversubscribed(node, gpus);
         }
-        if gpus.iter().all(Vec::is_empty) {
-            return (0..count)
-                .map(|rank| union(share(units, rank, count)))
-                .collect();
-        }
-        let held = deal(&claims(node, units, gpus), units.len(), count);
         let cpus = |held: &Vec<usize>| union(held.iter().map(|&unit| &units[unit]));
+        let mut held = if gpus.iter().collect::<HashSet<_>>().len() == count {
+            deal(&claims(node, units, gpus), units.len(), count)
+        } else {
+            let blocks = blocks(node, units, count);
+            let whole: Vec<_> = blocks.iter().map(cpus).collect();
+            let dealt = deal(&claims(node, &whole, gpus), count, count);
+            dealt.iter().map(|own| blocks[own[0]].clone()).collect()
+        };
+        if let Some(slow) = snapshot.slow_cpus() {
+            share_fast_units(&mut held, |unit| !units[unit].intersects(slow));
+        }
         held.iter().map(cpus).collect()
     }
 
-    /// With more ranks than CPUs, the kernel divides those beside a GPU better than we can.
+    /// With more ranks than CPUs the kernel divides them better than we can. Ranks stay beside
+    /// their GPUs only if that leaves no CPU idle.
+    fn oversubscribed(&self, node: &Node, gpus: &[Vec<usize>]) -> Vec<CpuSet> {
+        let beside: Vec<_> = gpus.iter().map(|gpus| self.beside(node, gpus)).collect();
+        match union(&beside) == self.all {
+            true => beside,
+            false => vec![self.all.clone(); gpus.len()],
+        }
+    }
+
     fn beside(&self, node: &Node, gpus: &[usize]) -> CpuSet {
         let near = union(
             gpus.iter()
@@ -122,6 +138,57 @@ impl Cores {
             true => near.iter().filter(|&cpu| self.all.contains(cpu)).collect(),
             false => self.all.clone(),
         }
+    }
+}
+
+/// Cuts the units into `count` runs that differ by at most one, within NUMA nodes if that can be.
+fn blocks(node: &Node, units: &[CpuSet], count: usize) -> Vec<Vec<usize>> {
+    let all: Vec<_> = (0..units.len()).collect();
+    let numa_node = |unit: usize| {
+        let mut nodes = node.numa_nodes.iter();
+        nodes.position(|region| region.cpus.includes(&units[unit]))
+    };
+    let nodes: Vec<_> = all
+        .chunk_by(|&a, &b| numa_node(a) == numa_node(b))
+        .collect();
+    let width = units.len() / count;
+    let mut cuts: Vec<_> = nodes
+        .iter()
+        .map(|it| it.len().div_ceil(width + 1))
+        .collect();
+    let room = |(own, cuts): (&&[usize], &usize)| (own.len() / width).checked_sub(*cuts);
+    let room: Option<Vec<_>> = nodes.iter().zip(&cuts).map(room).collect();
+    if let Some(room) = &room {
+        let more = level(room, count.saturating_sub(cuts.iter().sum()));
+        (cuts.iter_mut().zip(more)).for_each(|(cuts, more)| *cuts += more);
+    }
+    if room.is_none() || cuts.iter().sum::<usize>() != count {
+        return cut(&all, count).collect();
+    }
+    let nodes = nodes.into_iter().zip(cuts);
+    nodes.flat_map(|(own, count)| cut(own, count)).collect()
+}
+
+fn cut(units: &[usize], count: usize) -> impl Iterator<Item = Vec<usize>> {
+    (0..count).map(move |index| share(units, index, count).to_vec())
+}
+
+/// Trades fast units for slow ones until the ranks' counts of them differ by at most one. A job
+/// waits for its slowest rank.
+fn share_fast_units(held: &mut [Vec<usize>], is_fast: impl Fn(usize) -> bool) {
+    loop {
+        let fast = |rank: &usize| held[*rank].iter().filter(|&&unit| is_fast(unit)).count();
+        let ranks = 0..held.len();
+        let ends = ranks.clone().max_by_key(fast).zip(ranks.min_by_key(fast));
+        let Some((rich, poor)) = ends.filter(|(rich, poor)| fast(rich) > fast(poor) + 1) else {
+            return;
+        };
+        let given = held[rich].iter().rposition(|&unit| is_fast(unit));
+        let taken = held[poor].iter().rposition(|&unit| !is_fast(unit));
+        let Some((given, taken)) = given.zip(taken) else {
+            return;
+        };
+        (held[rich][given], held[poor][taken]) = (held[poor][taken], held[rich][given]);
     }
 }
 
