@@ -11,6 +11,7 @@
 //! sets a deadline.
 
 mod cards;
+mod cpus;
 mod devices;
 pub mod files;
 mod gpus;
@@ -141,6 +142,7 @@ fn read_devices(
 ) {
     cards::refresh(snapshot, hardware, sysfs, settings, depth);
     gpus::refresh(snapshot, sysfs, depth);
+    cpus::refresh(snapshot, sysfs);
     snapshot.node.sort();
     vpd::read(snapshot, &hardware.vpd, sysfs, settings, depth);
 }

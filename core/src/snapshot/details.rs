@@ -3,7 +3,7 @@
 //! Members that say "at full depth" are read for `doctor` and captures, and never for a launch. The
 //! choice of rails uses none of them, so a capture and a launch agree.
 
-use crate::node::{Location, PciAddress, PciId};
+use crate::node::{CpuSet, Location, PciAddress, PciId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -48,6 +48,10 @@ sparse! {
         manages_nvlink: bool = false,
         /// The Data Direct function that its VPD pairs it with.
         data_direct: Option<PciAddress> = None,
+        /// Whether it shares a switch with an accelerator that is no known GPU.
+        beside_accelerator: bool = false,
+        /// The CPUs of the weaker cores, in the entry `(processors)`, which is no card's.
+        slow_cpus: Option<CpuSet> = None,
         /// More about each port, by its number.
         ports: BTreeMap<u32, PortDetails> = BTreeMap::new(),
         /// The firmware's version, at full depth.
@@ -62,6 +66,8 @@ sparse! {
     PortDetails {
         /// Whether it is an Ethernet port whose GID table is known to be empty.
         lacks_address: bool = false,
+        /// Whether its interface has the main table's default route, and none in a table of its own.
+        has_default_route: bool = false,
         /// An active InfiniBand port's LID, as sysfs gave it.
         lid: Option<u16> = None,
         /// An Ethernet port's network interface, at full depth.
@@ -94,6 +100,8 @@ sparse! {
     GpuDetails {
         /// The file under `/dev` that a rank opens to use the GPU.
         device_file: Option<String> = None,
+        /// How many SIMD units AMD's driver counts.
+        simds: Option<u32> = None,
         /// Its PCI link, at full depth. An idle GPU lowers its speed, but keeps its lanes.
         pci_link: Option<PciLink> = None,
     }

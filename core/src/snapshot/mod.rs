@@ -7,6 +7,7 @@
 
 mod capture;
 mod details;
+mod hardware;
 mod network;
 
 pub use crate::library::files::Configured;
@@ -14,6 +15,7 @@ pub use capture::{MAX_CAPTURE_BYTES, SnapshotError};
 pub use details::{
     AbsentGpu, CardDetails, Counters, DataDirect, GpuDetails, PciLink, PciSpeed, PortDetails,
 };
+pub(crate) use hardware::NO_MEMORY;
 pub use network::{Interface, Route};
 
 use crate::node::products::Role;
@@ -41,7 +43,8 @@ pub struct Snapshot {
     pub absent_gpus: Vec<AbsentGpu>,
     /// The PCI functions through which cards reach a GPU's memory directly.
     pub data_direct: Vec<DataDirect>,
-    /// hwloc's word for each NUMA node that has one, such as `HBM` or `GPUMemory`.
+    /// hwloc's word for each NUMA node that has one, such as `HBM` or `GPUMemory`. One without
+    /// usable memory has `None`.
     pub memory_kinds: BTreeMap<usize, String>,
     /// The network interfaces that are running and have an address.
     pub interfaces: Vec<Interface>,
@@ -128,7 +131,9 @@ impl Snapshot {
     pub fn cpu_memories(&self) -> impl Iterator<Item = &Region> {
         let kind = |region: &Region| self.memory_kinds.get(&region.number).map(String::as_str);
         let mut candidates: Vec<_> = self.node.numa_nodes.iter().collect();
-        candidates.retain(|region| !region.cpus.is_empty() && kind(region) != Some("GPUMemory"));
+        candidates.retain(|region| {
+            !region.cpus.is_empty() && !matches!(kind(region), Some("GPUMemory" | NO_MEMORY))
+        });
         candidates.sort_by_cached_key(|region| {
             let is_special = kind(region).is_some_and(|kind| kind != "DRAM");
             (is_special, region.cpus.iter().count(), region.number)

@@ -78,7 +78,7 @@ impl Division {
         let is_blind = plan.sight(0).is_private && seating.own.is_none();
         let cpus = (may_bind && !(is_blind && is_bound(plan, &cores))).then(|| {
             let gpus: Vec<_> = seating.gpus.iter().map(|gpus| distinct(gpus)).collect();
-            cores.divide(plan.node(), &gpus)
+            cores.divide(&plan.snapshot, &gpus)
         });
         let threads = (assign.threads && is_counted).then(|| match &cpus {
             Some(cpus) => cores.threads(&cpus.iter().map(Some).collect::<Vec<_>>()),
