@@ -4,8 +4,11 @@
 #include "library.h"
 
 #include <dlfcn.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 /* Rust defines and exports these, zeroed; the constructor fills them in. */
 extern component_t pmix_mca_pnet_nearnic_component, pmix_mca_pmdl_nearnic_component;
@@ -54,33 +57,14 @@ static pmix_status_t register_nspace(void *nspace)
     return PMIX_SUCCESS;
 }
 
-/* Once any pnet component is active, every release up to 6.1.0 takes a reference to each job and forgets to drop it,
- * which would cost a long-lived daemon 2 KB a job. PMIx calls these two hooks in turn on one thread, and frees the
- * reference's holder in between. So if the count has not fallen by the second, the reference is ours to drop. */
-static struct {
-    void *nspace;
-    int32_t references;
-} ending;
-
-static void pnet_deregister_nspace(void *nspace)
-{
-    ending.nspace = library_is_known_to_leak() ? nspace : NULL;
-    if (ending.nspace) ending.references = *library_references(nspace);
-}
-
 static void deregister_nspace(void *nspace)
 {
-    if (!pnet_is_open || !nspace) return;
-    nearnic_module.deregister_nspace(library_nspace_name(nspace));
-    if (nspace == ending.nspace && ending.references > 1 && *library_references(nspace) == ending.references)
-        __atomic_fetch_sub(library_references(nspace), 1, __ATOMIC_SEQ_CST);
-    ending.nspace = NULL;
+    if (pnet_is_open && nspace) nearnic_module.deregister_nspace(library_nspace_name(nspace));
 }
 
 #define PNET_HOOKS                                                                                                     \
     .name = "nearnic", .allocate = allocate, .setup_local_network = setup_local_network,                               \
-    .deregister_nspace = pnet_deregister_nspace, .collect_inventory = collect_inventory,                               \
-    .deliver_inventory = deliver_inventory
+    .collect_inventory = collect_inventory, .deliver_inventory = deliver_inventory
 static pnet_module_4_t pnet_module_4 = {PNET_HOOKS};
 static pnet_module_7_t pnet_module_7 = {PNET_HOOKS};
 
@@ -114,12 +98,26 @@ static const char *parameter(const char *name)
     return NULL;
 }
 
+/* A closed pipe must not kill the host, nor a full one hold it up. */
+static void say_unused(const char *cause)
+{
+    sigset_t raised, before;
+    sigemptyset(&raised);
+    sigaddset(&raised, SIGPIPE);
+    sigaddset(&raised, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &raised, &before);
+    if (poll(&(struct pollfd) {STDERR_FILENO, POLLOUT, 0}, 1, 1000) &&
+        dprintf(STDERR_FILENO, "nearnic: not used with PMIx %s: %s\n", library_version(), cause) < 0)
+        sigtimedwait(&raised, NULL, &(struct timespec) {0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 static int pnet_open(void)
 {
     const char *problem = library_unknown();
     if (!problem) problem = library_surprise();
     if (problem) {
-        fprintf(stderr, "nearnic: not used with PMIx %s: %s\n", library_version(), problem);
+        say_unused(problem);
         return PMIX_ERR_NOT_AVAILABLE;
     }
     nearnic_host_t host = {
@@ -135,8 +133,7 @@ static int pnet_open(void)
     };
     pmix_status_t status = nearnic_module.open(&host, &priority);
     if (status == PMIX_SUCCESS && !pmdl_is_selected) {
-        fprintf(stderr, "nearnic: not used: PMIx did not load pmix_mca_pmdl_nearnic.so of this version, the link "
-                        "beside the library\n");
+        say_unused("it did not load pmix_mca_pmdl_nearnic.so of this version, the link beside the library");
         status = PMIX_ERR_NOT_AVAILABLE;
     }
     pnet_is_open = status == PMIX_SUCCESS;

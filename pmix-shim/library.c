@@ -90,16 +90,6 @@ bool library_is_at_least(int major, int minor, int release)
     return version.minor != minor ? version.minor > minor : version.release >= release;
 }
 
-/* Each of these releases was read. What makes up for a leak would be a double free in one that mends it. */
-bool library_is_known_to_leak(void)
-{
-    static const version_t last_of_series[] = {{4, 2, 9}, {5, 0, 11}, {6, 0, 0}, {6, 1, 0}};
-    for (size_t i = 0; i < sizeof last_of_series / sizeof *last_of_series; i++)
-        if (version.major == last_of_series[i].major && version.minor == last_of_series[i].minor)
-            return version.release <= last_of_series[i].release;
-    return false;
-}
-
 int library_pnet_interface(void)
 {
     if (!library_is_at_least(7, 0, 0)) return 1;
@@ -124,8 +114,6 @@ static void *after(void *start, size_t bytes) { return (char *) start + bytes; }
 
 static class_t **class_of(void *object) { return after(object, class_offset); }
 
-int32_t *library_references(void *object) { return after(object, class_offset + sizeof(class_t *)); }
-
 /* A list is an object and then a sentinel item; an item is an object and then its links. */
 static void *last_item(void *list) { return ((links_t *) after(list, 2 * object_size))->previous; }
 
@@ -144,7 +132,7 @@ static bool list_has_assumed_layout(void *list)
     class_offset = 0;
     while (*class_of(list) != pmix.info_list_class)
         if ((class_offset += sizeof(void *)) >= object_size) return false;
-    if (*library_references(list) != 1 || last_item(list) != after(list, object_size)) return false;
+    if (last_item(list) != after(list, object_size)) return false;
     if (pmix.PMIx_Info_list_add(list, "probe", &(bool) {true}, PMIX_BOOL) != PMIX_SUCCESS) return false;
     pmix_info_t *info = after(last_item(list), item_size);
     return *class_of(last_item(list)) == pmix.pmix_infolist_t_class && !strcmp(info->key, "probe");
@@ -253,15 +241,11 @@ pmix_status_t library_append_kval(void *list, const char *key, const void *data,
     return PMIX_SUCCESS;
 }
 
+/* No known release frees the value after this callback. A vendor's backport may, and a leak is the lesser harm. */
 static void on_value(pmix_status_t status, pmix_value_t *value, void *query)
 {
     nearnic_module.answer(query, status == PMIX_SUCCESS ? value : NULL);
     free(query);
-    /* No release frees the value after this callback. A later one may, and a leak is the lesser harm. */
-    if (status == PMIX_SUCCESS && value && library_is_known_to_leak()) {
-        pmix.PMIx_Value_destruct(value);
-        free(value);
-    }
 }
 
 /* PRRTE keeps its parameters among PMIx's. */

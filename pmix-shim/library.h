@@ -8,8 +8,6 @@
 /* Finds the library's symbols and version. Calls nothing that needs PMIx to be initialised. */
 void library_find(void);
 bool library_is_at_least(int major, int minor, int release);
-/* Whether it keeps a reference to each ended job, and the value of each answer. */
-bool library_is_known_to_leak(void);
 /* The major version that its loader demands of a pnet component. */
 int library_pnet_interface(void);
 const char *library_version(void);
@@ -29,8 +27,6 @@ void library_log(const char *line);
 void *library_topology(void);
 const char *library_nspace_name(void *nspace);
 const char *library_env_cache_name(void *env_cache);
-/* The reference count of a PMIx object. */
-int32_t *library_references(void *object);
 pmix_status_t library_append_kval(void *list, const char *key, const void *data, pmix_data_type_t type);
 pmix_status_t library_append_info(void *list, const char *key, const void *data, pmix_data_type_t type);
 pmix_status_t library_ask(const nearnic_query_t *query);

@@ -1,19 +1,18 @@
 //! The system calls that nearnic's front ends share, made safe.
 //!
-//! A front end reads the node under a deadline ([`in_child`] or [`Helper`]), plans in the core, and
-//! then applies the plan ([`bind`]) or logs it ([`syslog`]).
+//! A front end reads the node under a deadline ([`Reader`]), plans in the core, and then applies the
+//! plan ([`bind`]) or logs it ([`syslog`]).
 
 mod binding;
-mod deadline;
-mod helper;
-mod log;
+mod evict;
+mod kept;
+mod message;
+mod reader;
 mod siblings;
-mod stuck;
+mod signals;
 pub mod task;
 
 pub use binding::{BindError, affinity, bind, memory_policy};
-pub use deadline::{Unfinished, in_child, reading_limit};
-pub use helper::Helper;
-pub use log::syslog;
-pub use siblings::{Claims, FirstOnly};
-pub use stuck::evict_workers;
+pub use message::{guard, say, syslog};
+pub use reader::{Answers, Reader, Unfinished, in_child, in_grandchild, reading_limit};
+pub use siblings::Siblings;

@@ -3,15 +3,14 @@
 //! [`own_task`] asks the kernel what the process has. Under a deadline, [`Placement::of`] then reads
 //! the rank's own files and plans. Back in the process itself, [`Placement::apply`] binds it.
 
-use crate::{BindError, affinity, bind, memory_policy, syslog};
+use crate::{BindError, Unfinished, affinity, bind, kept, memory_policy, syslog};
 use nearnic_core::node::CpuSet;
 use nearnic_core::plan::Plan;
 use nearnic_core::probe::hwloc::{self, MAX_XML_BYTES};
-use nearnic_core::probe::{self, Hardware, ProbeError, Whose, files, process};
+use nearnic_core::probe::{self, Hardware, Whose, files, process};
 use nearnic_core::render::{Binding, Changes, observation, render};
-use nearnic_core::request::launcher::{Parent, Task};
-use nearnic_core::request::{Environment, Request};
-use nearnic_core::settings::{Layers, Settings};
+use nearnic_core::request::launcher::{Kind, Launched, Launcher, Parent, Task};
+use nearnic_core::settings::{Layers, Setting, Settings};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::quoted;
 use nearnic_core::vars::Vars;
@@ -22,30 +21,25 @@ use std::path::{Path, PathBuf};
 /// Wrapper scripts between a launcher and its rank are a few at most.
 const MAX_WRAPPERS: usize = 8;
 
-/// Why a job is left untouched, in words that can come back from a child process.
-#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
-#[error("{}: {}; no card is chosen for this job", process::hostname(), .0)]
-pub struct Declined(String);
+/// Why a rank is left untouched, in words that can come back from a child process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Declined(pub String);
 
-impl Declined {
-    /// Gives this cause.
-    pub fn because(cause: impl ToString) -> Self {
+impl<E: std::error::Error> From<E> for Declined {
+    fn from(cause: E) -> Self {
         Self(cause.to_string())
     }
+}
 
-    /// Says why [`crate::in_child`] gave no answer. `replay` is the file that hwloc was given.
-    pub fn unfinished(error: crate::Unfinished, replay: Option<&Path>) -> Self {
+impl Declined {
+    /// Says why a reader gave no answer. `replay` is the file that hwloc was given.
+    pub fn unfinished(error: Unfinished, replay: Option<&Path>) -> Self {
         match (error, replay) {
-            (crate::Unfinished::Crashed, Some(path)) => {
+            (Unfinished::Crashed, Some(path)) => {
                 unusable(path, "it is inconsistent, and hwloc fails on it")
             }
             (error, _) => Self(format!("reading the node {error}")),
         }
-    }
-
-    /// Returns the cause alone.
-    pub fn into_cause(self) -> String {
-        self.0
     }
 }
 
@@ -57,10 +51,11 @@ fn unusable(topology: &Path, cause: impl std::fmt::Display) -> Declined {
 /// Discovers the hardware, or replays a file. hwloc may crash on one, so call this in a child.
 pub fn hardware(replay: Option<&Path>) -> Result<Hardware, Declined> {
     let Some(path) = replay else {
-        return hwloc::discover_hardware().map_err(Declined::because);
+        return Ok(kept::hardware(None, hwloc::discover_hardware)?);
     };
     let xml = files::read_text(path, MAX_XML_BYTES).map_err(|error| unusable(path, error))?;
-    hwloc::replay_hardware(&xml).map_err(|error| unusable(path, error))
+    let replayed = kept::hardware(Some(&xml), || hwloc::replay_hardware(&xml));
+    replayed.map_err(|error| unusable(path, error))
 }
 
 /// Returns what this process has of CPUs and memory. `vars` is its environment.
@@ -104,62 +99,90 @@ pub fn launcher_process(mut pid: u32, rank_variable: &str) -> Option<Parent> {
     None
 }
 
-/// A rank that is to be placed.
-pub struct Subject<'a> {
-    /// This is its number on the node.
-    pub local_rank: usize,
-    /// This is what its launcher calls the job.
-    pub job: &'a str,
-    /// These are its settings as they were given.
+/// A rank that plans for itself.
+pub struct OwnRank<'a> {
+    pub launched: Launched,
+    pub vars: &'a Vars,
     pub layers: &'a Layers,
-    /// These are the same, resolved.
+    /// The layers, resolved.
     pub settings: &'a Settings,
-    /// This is its job, with its environment.
-    pub request: Request,
+}
+
+impl OwnRank<'_> {
+    /// What its launcher, or else its scheduler, calls the job.
+    fn job_name(&self) -> String {
+        let launcher = Launcher(|name: &str| self.vars.get(name).map(String::from));
+        let name = launcher.job_name(self.launched.by);
+        name.or_else(|| launcher.text("SLURM_JOB_ID"))
+            .or_else(|| launcher.text("PBS_JOBID"))
+            .unwrap_or_default()
+    }
+
+    /// Tells whether the job asks for `assign`, and someone else for `observe`.
+    fn is_overruled(&self) -> bool {
+        let job_gives = |name| {
+            let layers = [&self.layers.job, &self.layers.flags];
+            Setting::named(name)
+                .is_some_and(|it| layers.iter().any(|layer| layer.get(it).is_some()))
+        };
+        self.settings.assign.any() && job_gives("assign") && !job_gives("observe")
+    }
 }
 
 /// What one rank is to do to itself, and to say.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Placement {
-    /// These are its changes, with the settings that it is handed.
+    /// With the settings that the rank is handed.
     pub changes: Changes,
     /// Every rank of the job has these messages.
     pub complaints: Vec<String>,
-    /// Its list is narrowed to these of the node's GPUs.
-    pub gpus: Vec<usize>,
     /// The node has no card, and cards are all that was asked for.
     pub is_pointless: bool,
+    /// For the system log.
     observation: Option<String>,
 }
 
 impl Placement {
     /// Plans, after reading the rank's own files unless the snapshot is a capture.
-    pub fn of(mut snapshot: Snapshot, is_live: bool, rank: &Subject) -> Result<Self, ProbeError> {
-        let settings = rank.settings;
-        let (Environment::Own(vars) | Environment::Shared(vars)) = &rank.request.environment else {
-            return Ok(Self::default());
-        };
+    pub fn of(
+        rank: &OwnRank,
+        task: &Task,
+        mut snapshot: Snapshot,
+        is_live: bool,
+    ) -> Result<Self, Declined> {
+        let (settings, local_rank) = (rank.settings, rank.launched.local_rank);
         if is_live {
-            probe::add_own(&mut snapshot, settings, vars, Whose::Task)?;
+            probe::add_own(&mut snapshot, settings, rank.vars, Whose::Task)?;
         }
-        let plan = Plan::new(snapshot.into(), settings.clone(), rank.request.clone());
-        let mut changes = render(&plan, rank.local_rank);
-        let mut placement = Self::default();
+        let request = task.request(rank.launched, rank.vars, rank.layers);
+        let plan = Plan::new(snapshot.into(), settings.clone(), request);
+        let mut placement = Self {
+            changes: render(&plan, local_rank),
+            ..Self::default()
+        };
         if !settings.observe {
-            changes.hand_down(rank.layers, vars);
-            let gpus = plan.rank(rank.local_rank).map(|share| share.handed_out);
-            placement.gpus = gpus.iter().flatten().map(|gpu| gpu.index).collect();
+            placement.changes.hand_down(rank.layers, rank.vars);
             placement.complaints.clone_from(&plan.complaints);
-        } else if rank.local_rank == 0 && !settings.is_off() {
-            placement.observation = Some(observation(&plan, rank.job));
         }
-        if settings.assign.any() && !settings.observe && !settings.is_off() {
+        if settings.is_off() {
+            return Ok(placement);
+        }
+        if local_rank == 0 && (settings.observe || rank.launched.by == Kind::Slurm) {
+            placement.observation = Some(observation(&plan, &rank.job_name()));
+        }
+        if settings.observe {
+            let overruled = rank.is_overruled().then(|| {
+                let host = process::hostname();
+                format!("{host}: assign is not applied, since the site has set observe; NEARNIC_OBSERVE=0 lifts that for this job")
+            });
+            placement.complaints.extend(overruled);
+        } else if settings.assign.any() {
             // Even an empty one, which tells `verify` that the launcher's binding was meant to stay.
-            changes.put(BOUND, changes.binding().unwrap_or_default().to_string());
+            let binding = placement.changes.binding().unwrap_or_default();
+            placement.changes.put(BOUND, binding.to_string());
+        } else {
+            placement.is_pointless = !plan.node().has_fabric();
         }
-        let wants_cards = !settings.is_off() && !settings.observe && !settings.assign.any();
-        placement.is_pointless = wants_cards && !plan.node().has_fabric();
-        placement.changes = changes;
         Ok(placement)
     }
 
@@ -181,7 +204,7 @@ impl Placement {
             set_variable(name, Some(value));
         }
         if let Some(line) = &self.observation {
-            // A job that is only observed hears nothing, not even that the logger is away.
+            // That the logger is away is none of the job's business.
             let _ = syslog(line);
         }
         bind(self.changes.cpus.as_ref(), self.changes.memory.as_ref())

@@ -9,8 +9,8 @@ mod option;
 mod slurm;
 mod step;
 
-use nearnic_core::probe::process::say;
 use nearnic_core::settings::Layer;
+use nearnic_os::say;
 use option::OPTIONS;
 use slurm::{Spank, sys};
 use std::ffi::{CStr, c_char, c_int};
@@ -30,21 +30,23 @@ pub static spank_plugin_version: u32 = 1;
 static FLAGS: Mutex<Option<Layer>> = Mutex::new(None);
 static STEP: OnceLock<Step> = OnceLock::new();
 /// Nobody reads what slurmstepd prints, so its first task says this again.
-static PANICKED: OnceLock<String> = OnceLock::new();
+static TROUBLE: OnceLock<String> = OnceLock::new();
+
+fn tell_tasks(message: String) {
+    let _ = TROUBLE.set(message);
+}
 
 fn guard(hook: &str, body: impl FnOnce() -> Option<()>) -> c_int {
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+    let outcome = nearnic_os::guard(hook, || {
         #[cfg(feature = "fault-injection")]
         assert!(
             !std::env::var("NEARNIC_FAULT").is_ok_and(|fault| fault == hook),
             "injected fault"
         );
         body()
-    }));
-    if outcome.is_err() {
-        let message = format!("internal error in {hook}; the job goes on without it");
-        say(&message);
-        let _ = PANICKED.set(message);
+    });
+    if let Err(message) = outcome {
+        tell_tasks(message);
     }
     0
 }
@@ -112,7 +114,11 @@ pub unsafe extern "C" fn slurm_spank_init_post_opt(
             .collect();
         let flags = FLAGS.lock().ok()?.clone().unwrap_or_default();
         let step = Step::new(&words, flags, &spank.environment(), spank.local_count());
-        STEP.set(step).ok()
+        match step {
+            Ok(step) => STEP.set(step).ok()?,
+            Err(error) => tell_tasks(format!("{error}; no card is chosen for this job")),
+        }
+        Some(())
     })
 }
 
@@ -130,7 +136,7 @@ pub unsafe extern "C" fn slurm_spank_task_init(
         // SAFETY: the caller's promise.
         let spank = unsafe { Spank::new(spank) };
         let local_rank = spank.local_rank()?;
-        if let Some(message) = PANICKED.get().filter(|_| local_rank == 0) {
+        if let Some(message) = TROUBLE.get().filter(|_| local_rank == 0) {
             say(message);
         }
         let set_variable = |name: &str, value: Option<&str>| spank.set_variable(name, value);

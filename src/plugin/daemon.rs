@@ -5,24 +5,19 @@
 #![forbid(unsafe_code)]
 
 use super::host::{Host, is_slurmstepd, spank_plugin_is_loaded};
-use super::reader::{Budget, Process, ReadError, Reader};
+use super::reader::{Budget, Files, Process, ReadError, Readers};
 use hwlocality::object::TopologyObject;
-use nearnic_core::probe::process::{self, say};
+use nearnic_core::probe::process;
 use nearnic_core::probe::{self, Depth, Hardware, hwloc};
 use nearnic_core::settings::{Layer, Layers, Settings, TABLE};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
-use nearnic_os::Unfinished;
-use std::cell::LazyCell;
-use std::sync::Arc;
-
-/// What messages call it.
-pub const SITE_FILE: &str = "the site file";
+use nearnic_os::{Unfinished, say};
 
 pub struct Daemon {
     pub host: Host,
-    pub hardware: Arc<Hardware>,
-    pub reader: Reader,
+    pub hardware: Hardware,
+    pub readers: Readers,
     /// This process's own environment.
     pub vars: Vars,
     /// The layers that lie under every job's.
@@ -57,21 +52,19 @@ impl Daemon {
             true => Process::Slurmstepd,
             false => Process::Daemon,
         };
-        let (reader, mut budget) = (Reader::new(process), Budget::default());
+        let (readers, mut budget) = (Readers::new(process), Budget::default());
         let is_off = layers.resolve_leniently().0.is_off();
-        // PMIx marks even a topology from a file as this system's.
-        let hardware = LazyCell::new(|| Arc::new(hwloc::hardware(topology).replayed(true)));
-        let copy_topology = || _ = LazyCell::force(&hardware);
-        let site = (!is_off)
-            .then(|| reader.read_beside(SITE_FILE, &mut budget, probe::site_file, copy_topology));
+        let site =
+            (!is_off).then(|| readers.read(&[Files::Site], &mut budget, |_| probe::site_file()));
         if let Some(Ok(site)) = &site {
             layers.site = site.clone();
         }
         let (settings, error) = layers.resolve_leniently();
         let daemon = Self {
             host,
-            hardware: Arc::clone(&hardware),
-            reader,
+            // PMIx marks even a topology from a file as this system's.
+            hardware: hwloc::hardware(topology).replayed(true),
+            readers,
             vars,
             layers,
             has_read_site_file: matches!(site, Some(Ok(_))),
@@ -110,22 +103,22 @@ impl Daemon {
             return true;
         }
         // hwloc does not list every card that `devices` can name.
-        let (hardware, owned) = (self.hardware.clone(), settings.clone());
-        let has_fabric = move || Ok(probe::has_fabric(&hardware, &owned));
+        let node = [Files::Node(settings.clone().into())];
+        let has_fabric = |_: &mut dyn FnMut()| Ok(probe::has_fabric(&self.hardware, settings));
         // If that hangs, the job is told.
         settings.devices.is_some()
             && !settings.is_off()
-            && self
-                .reader
-                .read("the node", budget, has_fabric)
-                .unwrap_or(true)
+            && self.readers.read(&node, budget, has_fabric).unwrap_or(true)
     }
 
-    /// Looks at the node for no job in particular, unless the daemon's own settings rule that out.
+    /// Reads the node for no job in particular, unless the daemon's own settings rule that out.
     pub fn look(&self) -> Option<Result<Snapshot, ReadError>> {
-        let (hardware, settings) = (self.hardware.clone(), self.settings.clone());
-        let is_wanted = self.has_read_site_file && !settings.is_off();
-        let look = move || probe::look(&hardware, &settings, Depth::Launch);
-        is_wanted.then(|| self.reader.read("the node", &mut Budget::default(), look))
+        let is_wanted = self.has_read_site_file && !self.settings.is_off();
+        is_wanted.then(|| {
+            let node = [Files::Node(self.settings.clone().into())];
+            self.readers.read(&node, &mut Budget::default(), |_| {
+                probe::look(&self.hardware, &self.settings, Depth::Launch)
+            })
+        })
     }
 }

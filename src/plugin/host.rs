@@ -133,7 +133,7 @@ impl Host {
         // SAFETY: the host copies both.
         let sent = unsafe { self.relay.map(|relay| relay(rank, line.as_ptr())) };
         if sent != Some(true) {
-            process::say(message);
+            nearnic_os::say(message);
         }
     }
 
@@ -156,7 +156,7 @@ unsafe fn root_of<'a>(topology: *mut c_void) -> Option<&'a TopologyObject> {
         if hwlocality_sys::hwloc_get_api_version() >> 16 != HWLOC_MAJOR
             || hwlocality_sys::hwloc_topology_abi_check(topology.cast()) != 0
         {
-            process::say("not used: the host's topology comes from an incompatible hwloc");
+            nearnic_os::say("not used: the host's topology comes from an incompatible hwloc");
             return None;
         }
         let root = hwlocality_sys::hwloc_get_obj_by_depth(topology.cast(), 0, 0);

@@ -24,7 +24,6 @@ use daemon::Daemon;
 use host::Host;
 use lock::Lock;
 use nearnic_core::forward::ForwardError;
-use nearnic_core::probe::process::say;
 use nearnic_core::settings::TABLE;
 use std::ffi::{CString, c_char, c_int, c_void};
 
@@ -56,21 +55,15 @@ static mut pmix_mca_pmdl_nearnic_component: [u64; 64] = [0; 64];
 
 /// Runs a hook; `fallback` is its result if it panics or has none.
 fn guard<R>(hook: &str, fallback: R, body: impl FnOnce() -> Option<R>) -> R {
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+    let outcome = nearnic_os::guard(hook, || {
         #[cfg(feature = "fault-injection")]
         if std::env::var("NEARNIC_FAULT").is_ok_and(|fault| fault == hook) {
             // With the lock held, as a real fault would be.
             COMPONENT.with(|_| panic!("injected fault"));
         }
         body()
-    }));
-    let failed = |_| {
-        say(&format!(
-            "internal error in {hook}; the job goes on without it"
-        ));
-        None
-    };
-    outcome.unwrap_or_else(failed).unwrap_or(fallback)
+    });
+    outcome.ok().flatten().unwrap_or(fallback)
 }
 
 /// # Safety

@@ -1,15 +1,21 @@
 //! All of the component's reading, under a deadline.
 //!
-//! A launch has one [`Budget`] for everything that it reads. A read that outlasts it is abandoned, and while that one
-//! hangs no other starts: helpers cannot pile up, and later jobs do not wait for the same dead mount.
+//! A launch has one [`Budget`] for everything that it reads. A reader that outlasts it is left to wait, and
+//! until it comes back no other is sent after the same files. So readers do not pile up, and only the
+//! first job waits for a dead mount.
 #![forbid(unsafe_code)]
 
 use super::lock::Lock;
-use nearnic_core::probe::ProbeError;
-use nearnic_os::{Helper, Unfinished, evict_workers, in_child, reading_limit};
+use nearnic_core::probe::{self, ProbeError};
+use nearnic_core::settings::Settings;
+use nearnic_core::vars::Vars;
+use nearnic_os::{Reader, Unfinished, in_grandchild, reading_limit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::time::{Duration, Instant};
+
+/// With so many readers hanging, no other starts.
+const MAX_HANGING: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -25,86 +31,111 @@ pub enum ReadError {
 #[derive(Default)]
 pub struct Budget(Duration);
 
-/// The kind of process that reads. Slurm's do so in a forked copy: they change their user, which waits for a [`Helper`].
 #[derive(Clone, Copy, PartialEq)]
 pub enum Process {
     Daemon,
     Slurmstepd,
+    /// A task of Slurm's, about to run its program.
     Task,
 }
 
-pub struct Reader {
+/// What a reader is sent after.
+#[derive(Clone)]
+pub enum Files {
+    Site,
+    Node(Box<Settings>),
+    /// Those that these variables of a job lead to.
+    Job(Vars),
+}
+
+impl Files {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Site => "the site file",
+            Self::Node(_) => "the node",
+            Self::Job(_) => "the files in the job's paths",
+        }
+    }
+
+    fn are(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Site, Self::Site) => true,
+            (Self::Node(one), Self::Node(other)) => probe::same_look(one, other),
+            (Self::Job(one), Self::Job(other)) => one == other,
+            _ => false,
+        }
+    }
+}
+
+pub struct Readers {
     process: Process,
-    abandoned: Lock<Vec<Abandoned>>,
+    /// slurmstepd keeps no reader, and lives for one step only.
+    hanging: Lock<Vec<(Files, Option<Reader>)>>,
 }
 
-struct Abandoned {
-    what: &'static str,
-    still_hangs: Box<dyn Fn() -> bool + Send>,
-}
-
-impl Reader {
+impl Readers {
     pub fn new(process: Process) -> Self {
         Self {
             process,
-            abandoned: Lock::default(),
+            hanging: Lock::default(),
         }
     }
 
-    /// Does `work`, which reads `what`, and takes the time from `budget`.
-    pub fn read<T: Serialize + DeserializeOwned + Send + 'static>(
+    /// Does `work`, which reads each of `stages` in turn, and calls its argument between two of them.
+    pub fn read<T: Serialize + DeserializeOwned>(
         &self,
-        what: &'static str,
+        stages: &[Files],
         budget: &mut Budget,
-        work: impl FnOnce() -> Result<T, ProbeError> + Send + 'static,
+        work: impl FnOnce(&mut dyn FnMut()) -> Result<T, ProbeError>,
     ) -> Result<T, ReadError> {
-        self.read_beside(what, budget, work, || {})
-    }
-
-    /// Is [`Self::read`], but calls `meanwhile` if there is a helper to wait for.
-    pub fn read_beside<T: Serialize + DeserializeOwned + Send + 'static>(
-        &self,
-        what: &'static str,
-        budget: &mut Budget,
-        work: impl FnOnce() -> Result<T, ProbeError> + Send + 'static,
-        meanwhile: impl FnOnce(),
-    ) -> Result<T, ReadError> {
-        let hanging = self.abandoned.with(|abandoned| {
-            abandoned.retain(|read| (read.still_hangs)());
-            abandoned.first().map(|read| read.what)
-        });
-        if let Some(earlier) = hanging {
-            return Err(ReadError::StillHangs(earlier));
-        }
+        self.refuse_what_hangs(stages)?;
         let started = Instant::now();
         let deadline = started + reading_limit().saturating_sub(budget.0);
-        let abandon = |still_hangs| {
-            self.abandoned
-                .with(|all| all.push(Abandoned { what, still_hangs }))
-        };
-        let outcome = if self.process != Process::Daemon {
-            // Nothing tells when that copy ends, but such a host lives for one step only.
-            in_child(deadline, work).inspect_err(|error| {
-                if matches!(error, Unfinished::Late) {
-                    abandon(Box::new(|| true));
-                    if self.process == Process::Slurmstepd {
-                        evict_workers(None);
-                    }
-                }
+        let mut stage = 0;
+        let outcome = match self.process {
+            Process::Task => in_grandchild(deadline, || work(&mut || {})),
+            _ => Reader::start(|answers| {
+                let result = work(&mut || answers.send(&None::<()>));
+                answers.send(&Some(result));
             })
-        } else {
-            Helper::start(work).and_then(|helper| {
-                meanwhile();
-                let outcome = helper.wait(deadline);
-                if matches!(outcome, Err(Unfinished::Late)) {
-                    abandon(Box::new(move || {
-                        matches!(helper.wait(started), Err(Unfinished::Late))
-                    }));
-                }
-                outcome
-            })
+            .and_then(|reader| self.follow(reader, deadline, stages, &mut stage)),
         };
         budget.0 += started.elapsed();
-        Ok(outcome.map_err(|error| ReadError::Unfinished(what, error))??)
+        Ok(outcome.map_err(|error| ReadError::Unfinished(stages[stage].name(), error))??)
+    }
+
+    fn refuse_what_hangs(&self, stages: &[Files]) -> Result<(), ReadError> {
+        self.hanging.with(|hanging| {
+            hanging.retain(|(_, reader)| reader.as_ref().is_none_or(Reader::hangs));
+            let is_full = hanging.len() >= MAX_HANGING;
+            let mut hung = hanging.iter().map(|(files, _)| files);
+            let hung = hung.find(|hung| is_full || stages.iter().any(|files| files.are(hung)));
+            hung.map_or(Ok(()), |hung| Err(ReadError::StillHangs(hung.name())))
+        })
+    }
+
+    /// Waits for the reader's result, and counts in `stage` how far it has come.
+    fn follow<T: DeserializeOwned>(
+        &self,
+        mut reader: Reader,
+        deadline: Instant,
+        stages: &[Files],
+        stage: &mut usize,
+    ) -> Result<T, Unfinished> {
+        loop {
+            match reader.answer(deadline) {
+                Ok(Some(result)) => return Ok(result),
+                Ok(None) => *stage += 1,
+                Err(Unfinished::Late) => break,
+                Err(error) => return Err(error),
+            }
+        }
+        let mut reader = Some(reader);
+        if let Some(reader) = reader.take_if(|_| self.process == Process::Slurmstepd) {
+            reader.evict();
+        }
+        let hung = (stages[*stage].clone(), reader);
+        self.hanging.with(|hanging| hanging.push(hung));
+        Err(Unfinished::Late)
     }
 }

@@ -4,8 +4,8 @@
 //! change what is read gets a look of its own. To that look each app adds the files that its environment leads to.
 #![forbid(unsafe_code)]
 
-use super::daemon::{Daemon, SITE_FILE};
-use super::reader::{Budget, Process, ReadError, Reader};
+use super::daemon::Daemon;
+use super::reader::{Budget, Files, Process, ReadError, Readers};
 use super::recent::Recent;
 use nearnic_core::node::CpuSet;
 use nearnic_core::probe::{self, Depth, Whose, process};
@@ -18,14 +18,14 @@ use std::sync::Arc;
 pub struct View {
     daemon: Arc<Daemon>,
     /// A forked task has its own, since the daemon's may have been locked at the fork.
-    task_reader: Option<Reader>,
+    task_readers: Option<Readers>,
     budget: Budget,
     site: Option<Layer>,
     looks: Recent<Look>,
 }
 
 struct Look {
-    settings: Arc<Settings>,
+    settings: Settings,
     shared: Arc<Snapshot>,
     /// The last app's, with the variables that led to its files.
     last: Option<(Vars, Seen)>,
@@ -44,7 +44,7 @@ impl View {
     pub fn new(daemon: Arc<Daemon>, in_task: bool, early: Option<Arc<Snapshot>>) -> Self {
         let mut looks = Recent::default();
         if let Some(shared) = early {
-            let settings = Arc::new(daemon.settings.clone());
+            let settings = daemon.settings.clone();
             looks.push(Look {
                 settings,
                 shared,
@@ -53,7 +53,7 @@ impl View {
         }
         Self {
             daemon,
-            task_reader: in_task.then(|| Reader::new(Process::Task)),
+            task_readers: in_task.then(|| Readers::new(Process::Task)),
             budget: Budget::default(),
             site: None,
             looks,
@@ -62,13 +62,13 @@ impl View {
 
     /// Reads the site file that the daemon did not.
     pub fn site_file(&mut self) -> Result<Layer, ReadError> {
-        let reader = self.task_reader.as_ref().unwrap_or(&self.daemon.reader);
+        let readers = self.task_readers.as_ref().unwrap_or(&self.daemon.readers);
         let site = match self.site.take() {
             Some(site) => site,
             None if self.daemon.site_file_hangs => {
-                return Err(ReadError::Unfinished(SITE_FILE, Unfinished::Late));
+                return Err(ReadError::Unfinished(Files::Site.name(), Unfinished::Late));
             }
-            None => reader.read(SITE_FILE, &mut self.budget, probe::site_file)?,
+            None => readers.read(&[Files::Site], &mut self.budget, |_| probe::site_file())?,
         };
         Ok(self.site.insert(site).clone())
     }
@@ -82,10 +82,9 @@ impl View {
         let look = match earlier {
             Some(look) if look.last.as_ref().is_some_and(|last| last.0 == paths) => look,
             _ => {
-                let settings = Arc::new(settings.clone());
-                let (shared, seen) = self.read(earlier.map(|look| look.shared), &settings, vars)?;
+                let (shared, seen) = self.read(earlier.map(|look| look.shared), settings, vars)?;
                 Look {
-                    settings,
+                    settings: settings.clone(),
                     shared,
                     last: Some((paths, seen)),
                 }
@@ -99,29 +98,34 @@ impl View {
     fn read(
         &mut self,
         earlier: Option<Arc<Snapshot>>,
-        settings: &Arc<Settings>,
+        settings: &Settings,
         vars: &Vars,
     ) -> Result<(Arc<Snapshot>, Seen), ReadError> {
-        let (reader, whose) = match &self.task_reader {
-            Some(reader) => (reader, Whose::Task),
-            None => (&self.daemon.reader, Whose::Daemon),
+        let (readers, whose) = match &self.task_readers {
+            Some(readers) => (readers, Whose::Task),
+            None => (&self.daemon.readers, Whose::Daemon),
         };
-        let (hardware, settings, vars) =
-            (self.daemon.hardware.clone(), settings.clone(), vars.clone());
-        let (shared, snapshot, binding) = reader.read("the node", &mut self.budget, move || {
-            let shared = match earlier {
-                Some(shared) => shared,
-                None => Arc::new(probe::look(&hardware, &settings, Depth::Launch)?),
-            };
-            let mut snapshot = Snapshot::clone(&shared);
-            probe::add_own(&mut snapshot, &settings, &vars, whose)?;
-            let needs_binding = whose == Whose::Task || settings.assign.any();
-            Ok((
-                shared,
-                Arc::new(snapshot),
-                needs_binding.then(process::binding).flatten(),
-            ))
-        })?;
+        let hardware = &self.daemon.hardware;
+        let stages = [
+            Files::Node(settings.clone().into()),
+            Files::Job(vars.only(may_name_a_file)),
+        ];
+        let (shared, own, binding, product_data) =
+            readers.read(&stages, &mut self.budget, |next_stage| {
+                let shared = match earlier {
+                    Some(shared) => shared,
+                    None => probe::look(hardware, settings, Depth::Launch)?.into(),
+                };
+                let needs_binding = whose == Whose::Task || settings.assign.any();
+                let binding = needs_binding.then(process::binding).flatten();
+                next_stage();
+                let mut own = Snapshot::clone(&shared);
+                probe::add_own(&mut own, settings, vars, whose)?;
+                let own = (own != *shared).then(|| Arc::new(own));
+                Ok((shared, own, binding, hardware.product_data().clone()))
+            })?;
+        hardware.product_data().absorb(product_data);
+        let snapshot = own.unwrap_or_else(|| shared.clone());
         Ok((shared, Seen { snapshot, binding }))
     }
 }

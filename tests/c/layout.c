@@ -33,8 +33,6 @@ SAME(component_t, query, pmix_mca_base_component_t, pmix_mca_query_component);
 SAME(component_t, register_parameters, pmix_mca_base_component_t, pmix_mca_register_component_params);
 
 SAME(class_t, size, pmix_class_t, cls_sizeof);
-HOLDS(offsetof(pmix_object_t, obj_reference_count) == offsetof(pmix_object_t, obj_class) + sizeof(void *));
-HOLDS(sizeof(((pmix_object_t *) 0)->obj_reference_count) == sizeof(int32_t));
 HOLDS(offsetof(pmix_list_t, pmix_list_sentinel) == sizeof(pmix_object_t));
 HOLDS(offsetof(pmix_list_item_t, pmix_list_prev) == sizeof(pmix_object_t) + offsetof(links_t, previous));
 HOLDS(offsetof(pmix_kval_t, key) == sizeof(pmix_list_item_t) + offsetof(kval_t, key));

@@ -26,6 +26,23 @@ impl Hardware {
         self.recorded.replayed
     }
 
+    /// Forgets how fast this machine's PCI links ran, so that each look reads that afresh.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_link_speeds(mut self) -> Self {
+        if !self.is_replayed() {
+            let cards = self.recorded.node.cards.iter_mut();
+            cards.for_each(|card| card.pci_mbps = None);
+        }
+        self
+    }
+
+    /// The cards' product data that looks have read so far, which is slow to read and never changes.
+    #[doc(hidden)]
+    pub fn product_data(&self) -> &super::vpd::Cache {
+        &self.vpd
+    }
+
     /// Says whether it came from a file, which only the owner of a topology knows.
     #[must_use]
     pub fn replayed(mut self, replayed: bool) -> Self {

@@ -5,51 +5,143 @@
 //! command did.
 
 use crate::child::forgo_core_dumps;
+use crate::exec::inherited;
+use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGTSTP, SIGTTIN, SIGTTOU, c_int, signalfd_siginfo};
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{Pid, getsid};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{self, Pid, WaitId, WaitIdOptions};
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+pub struct Relay {
+    child: Child,
+    signals: SignalFd,
+    /// The signal by which job control wants the command stopped. We stop when it has.
+    stop: Option<c_int>,
+}
 
 /// Runs `command` to its end, and passes on the signals that are sent to this process meanwhile.
 pub fn run(command: &mut Command) -> io::Result<ExitStatus> {
-    let mut watched = SigSet::all();
-    // Job control must stop this process too, or the shell would go on waiting for it.
-    for stop in [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU] {
-        watched.remove(stop);
-    }
-    let mask = watched.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let signals = SignalFd::with_flags(&watched, SfdFlags::SFD_CLOEXEC)?;
-    // SAFETY: no handler is installed. Were SIGCHLD left ignored, the kernel would discard the command's status.
-    let on_child = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
-    // SAFETY: both calls are async-signal-safe, and put back only what this process started with.
-    unsafe {
-        command.pre_exec(move || {
-            signal::signal(Signal::SIGCHLD, on_child)?;
-            Ok(mask.thread_set_mask()?)
-        });
-    }
-    let mut child = command.spawn()?;
-    let leads_session = getsid(None) == Ok(Pid::this());
+    let mut relay = Relay::start(command)?;
     loop {
-        if let Some(status) = child.try_wait()? {
+        if let Some(status) = relay.wait(None)? {
             return Ok(status);
         }
-        let Ok(Some(received)) = signals.read_signal() else {
-            continue;
-        };
-        // A terminal signals its whole foreground group, and a second Ctrl-C makes mpirun abort without cleaning up.
-        // Only its hangup goes to the session's leader alone.
-        let has_it = received.ssi_code == libc::SI_KERNEL
-            && !(leads_session && received.ssi_signo == Signal::SIGHUP as u32);
-        match Signal::try_from(received.ssi_signo as i32) {
-            Ok(signal) if signal != Signal::SIGCHLD && !has_it => {
-                // It fails only if the command has become another user's.
-                let _ = signal::kill(Pid::from_raw(child.id() as i32), signal);
+    }
+}
+
+impl Relay {
+    /// A thread that was started earlier would take signals that are meant for the command.
+    pub fn start(command: &mut Command) -> io::Result<Self> {
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        let signals = SignalFd::with_flags(&mask, flags)?;
+        // A fork would lose these.
+        let pending: Vec<_> = std::iter::from_fn(|| signals.read_signal().ok()?).collect();
+        signals.set_mask(&SigSet::all())?;
+        // SAFETY: no handler is installed. Were SIGCHLD left ignored, the kernel would discard the command's status.
+        let on_child = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
+        inherited::pass_on(command);
+        // SAFETY: the calls are async-signal-safe, and put back only what this process started with.
+        unsafe {
+            command.pre_exec(move || {
+                signal::signal(Signal::SIGCHLD, on_child)?;
+                pending.iter().for_each(|it| send(process::getpid(), it));
+                // SIGKILL cannot be passed on in any other way.
+                process::set_parent_process_death_signal(Some(process::Signal::KILL))?;
+                Ok(mask.thread_set_mask()?)
+            });
+        }
+        Ok(Self {
+            child: command.spawn()?,
+            signals,
+            stop: None,
+        })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Passes signals on until the command ends, or gives `None` after `timeout`.
+    pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<Option<ExitStatus>> {
+        let deadline = timeout.map(|timeout| Instant::now() + timeout);
+        loop {
+            if let Some(status) = self.child.try_wait()? {
+                return Ok(Some(status));
             }
+            self.stop_with_command();
+            let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+            let left = left.and_then(|left| Timespec::try_from(left).ok());
+            let signals = &mut [PollFd::new(&self.signals, PollFlags::IN)];
+            if poll(signals, left.as_ref()) == Ok(0) {
+                return Ok(None);
+            }
+            while let Some(received) = self.signals.read_signal()? {
+                self.pass_on(&received);
+            }
+        }
+    }
+
+    fn pass_on(&mut self, received: &signalfd_siginfo) {
+        let signal = received.ssi_signo as c_int;
+        match signal {
+            SIGTSTP | SIGTTIN | SIGTTOU => self.stop = Some(signal),
+            SIGCONT => self.stop = None,
             _ => {}
         }
+        // A terminal signals its whole foreground group, and a second Ctrl-C makes mpirun abort without cleaning up.
+        // Only its hangup goes to the session's leader alone.
+        let is_leaders = signal == SIGHUP && process::getsid(None) == Ok(process::getpid());
+        let is_terminals = [SIGHUP, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU]
+            .iter()
+            .chain(&[libc::SIGINT, libc::SIGQUIT, libc::SIGWINCH])
+            .any(|&it| it == signal);
+        let has_it = received.ssi_code == libc::SI_KERNEL && is_terminals && !is_leaders;
+        let is_news_of_child = signal == SIGCHLD && received.ssi_code > 0;
+        let is_our_own = received.ssi_pid == std::process::id();
+        if !has_it && !is_news_of_child && !is_our_own {
+            send(Pid::from_child(&self.child), received);
+        }
+    }
+
+    /// The shell would otherwise go on waiting for this process.
+    fn stop_with_command(&mut self) {
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let child = WaitId::Pid(Pid::from_child(&self.child));
+        let has_stopped = matches!(process::waitid(child, options), Ok(Some(_)));
+        if let Some(signal) = self.stop.take_if(|_| has_stopped) {
+            act_by_default(signal);
+        }
+    }
+}
+
+/// It fails only if the command has become another user's.
+fn send(to: Pid, received: &signalfd_siginfo) {
+    let (to, signal) = (to.as_raw_nonzero().get(), received.ssi_signo as c_int);
+    let sival_ptr = received.ssi_ptr as *mut _;
+    // SAFETY: neither call touches memory; the value is only carried.
+    unsafe {
+        match received.ssi_code {
+            libc::SI_QUEUE => libc::sigqueue(to, signal, libc::sigval { sival_ptr }),
+            _ => libc::kill(to, signal),
+        }
+    };
+}
+
+/// Stops or ends this process, as `signal` would if nothing had been done about it.
+fn act_by_default(signal: c_int) {
+    // SAFETY: no handler is installed, and zeros are an empty set.
+    unsafe {
+        let mut only = std::mem::zeroed();
+        libc::sigaddset(&mut only, signal);
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, std::ptr::null_mut());
+        libc::pthread_sigmask(libc::SIG_BLOCK, &only, std::ptr::null_mut());
     }
 }
 
@@ -62,13 +154,10 @@ pub fn shell_status(status: ExitStatus) -> i32 {
 
 /// Ends this process with the same exit code, or by the same signal.
 pub fn end_like(status: ExitStatus) -> ! {
-    if let Some(Ok(signal)) = status.signal().map(Signal::try_from) {
+    if let Some(signal) = status.signal() {
         // Ours would replace the command's.
         forgo_core_dumps();
-        // SAFETY: no handler is installed.
-        let _ = unsafe { signal::signal(signal, SigHandler::SigDfl) };
-        let _ = SigSet::from(signal).thread_unblock();
-        let _ = signal::raise(signal);
+        act_by_default(signal);
     }
     std::process::exit(shell_status(status))
 }

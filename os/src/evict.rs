@@ -1,30 +1,44 @@
-//! Taking workers that cannot be killed out of a Slurm step's cgroup.
+//! Taking a reader that cannot be killed out of a Slurm step's cgroup.
 //!
 //! Slurm ends a step only when its cgroup is empty, and drains the node if that takes too long. A
-//! worker of [`crate::in_child`] that a FUSE server holds would do that to a job that never touched the
-//! mount. So slurmstepd moves it to the cgroup that Slurm keeps for itself, where it dies when it can.
+//! reader that a FUSE server holds would do that to a job that never touched the mount. So slurmstepd
+//! moves it to the cgroup that Slurm keeps for itself, where it dies when it can.
 
-use crate::deadline::WORKER_NAME;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, pidfd_send_signal};
 use std::ffi::OsStr;
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-/// Kills and moves the workers in the cgroup of `step`, of which this process is the slurmstepd.
+/// Kills and moves the process, but only from the cgroup of `step`, whose slurmstepd this is.
 ///
-/// `None` is for slurmstepd's own workers, which cgroup version 1 has in the job's cgroup.
-pub fn evict_workers(step: Option<u32>) {
-    let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    if let Some((step, outside)) = own.lines().find_map(|line| cgroups(line, step)) {
-        evict(&step, &outside.join("cgroup.procs"));
+/// `None` is for slurmstepd's own readers, which cgroup version 1 has in the job's cgroup.
+pub(crate) fn evict(pidfd: &OwnedFd, pid: Pid, step: Option<u32>) {
+    let pid = pid.as_raw_nonzero().to_string();
+    let [own, its] = ["self", &pid]
+        .map(|process| fs::read_to_string(format!("/proc/{process}/cgroup")).unwrap_or_default());
+    let Some((step, outside)) = own.lines().find_map(|line| cgroups(line, step)) else {
+        return;
+    };
+    let mut its = its.lines().filter_map(cgroup);
+    // The signal arrives only if the number was still this process's, which never runs again after it.
+    if its.any(|(_, folder)| folder.starts_with(&step))
+        && pidfd_send_signal(pidfd, Signal::KILL).is_ok()
+    {
+        let _ = fs::write(outside.join("cgroup.procs"), pid);
     }
+}
+
+/// The controller and the folder in a line of `/proc/PID/cgroup`.
+fn cgroup(line: &str) -> Option<(&str, PathBuf)> {
+    let (controller, path) = line.split_once(':')?.1.split_once(":/")?;
+    let folder = Path::new("/sys/fs/cgroup").join(controller).join(path);
+    Some((controller, folder))
 }
 
 /// The step's cgroup and one outside any job, if this line of slurmstepd's is of the tree that tracks processes.
 fn cgroups(line: &str, step: Option<u32>) -> Option<(PathBuf, PathBuf)> {
-    let (_, line) = line.split_once(':')?;
-    let (controller, own) = line.split_once(":/")?;
-    let own = Path::new("/sys/fs/cgroup").join(controller).join(own);
+    let (controller, own) = cgroup(line)?;
     let above = |is_it: fn(&str) -> bool| {
         let is_named = |name: &OsStr| name.to_str().is_some_and(is_it);
         own.ancestors()
@@ -42,25 +56,6 @@ fn cgroups(line: &str, step: Option<u32>) -> Option<(PathBuf, PathBuf)> {
             above(|name| name.starts_with("uid_"))?.parent()?.into(),
         )),
         _ => None,
-    }
-}
-
-fn evict(cgroup: &Path, destination: &Path) {
-    let members = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
-    for member in members.lines() {
-        let name = fs::read(format!("/proc/{member}/comm")).unwrap_or_default();
-        let pid = member.parse().ok().and_then(Pid::from_raw);
-        let worker = pid.filter(|_| name.trim_ascii_end() == WORKER_NAME.to_bytes());
-        // Any program can take the name, but none runs again once it has been sent this signal.
-        if worker.is_some_and(|worker| kill_process(worker, Signal::KILL).is_ok()) {
-            // It fails only if the worker has died after all.
-            let _ = fs::write(destination, member);
-        }
-    }
-    for entry in fs::read_dir(cgroup).into_iter().flatten().flatten() {
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            evict(&entry.path(), destination);
-        }
     }
 }
 

@@ -1,0 +1,302 @@
+//! Running work that may hang or crash, without doing either.
+//!
+//! A read from a dead mount cannot be cancelled. Once a FUSE server has taken the request, not even
+//! SIGKILL ends it, and a process with such a thread can neither `exec` nor finish exiting. So the work
+//! is done in a forked copy, which drops its descriptors and session, and answers through a pipe.
+
+use crate::signals::{Blocked, set_of};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+/// A reader that is left to itself ends this long after the reading limit, if it can be killed.
+const AFTERLIFE: Duration = Duration::from_secs(60);
+/// A killed reader that takes longer to die is stuck.
+const TIME_TO_DIE: Duration = Duration::from_millis(300);
+/// Where the reader keeps its end of the pipe: the first descriptor after the standard ones.
+const ANSWERS: RawFd = 3;
+
+/// How long all the reading for one launch may take: 2 s, or the whole seconds up to an hour in this
+/// process's own `NEARNIC_READING_LIMIT`. It is no setting, since it also bounds reading the site file.
+pub fn reading_limit() -> Duration {
+    let given = std::env::var("NEARNIC_READING_LIMIT").ok();
+    let seconds = given.and_then(|seconds| seconds.trim().parse().ok());
+    Duration::from_secs(seconds.filter(|it| (1..=3600).contains(it)).unwrap_or(2))
+}
+
+/// Why work gave no answer. Each message follows a subject, such as "reading the node".
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+pub enum Unfinished {
+    #[error("took too long")]
+    Late,
+    #[error("crashed")]
+    Crashed,
+    /// There was no process, descriptor or memory for it.
+    #[error("could not start: {0}")]
+    NotStarted(String),
+}
+
+fn not_started(cause: impl ToString) -> Unfinished {
+    Unfinished::NotStarted(cause.to_string())
+}
+
+/// A child at work. Dropping this kills it.
+pub struct Reader {
+    pid: Pid,
+    /// The host may reap the child, after which its number can be another's. `None` before Linux 5.3.
+    pidfd: Option<OwnedFd>,
+    pipe: OwnedFd,
+    unread: Vec<u8>,
+    started: Instant,
+    was_late: bool,
+}
+
+/// The child's end of the pipe.
+pub struct Answers(File);
+
+impl Answers {
+    /// A failure shows as a crash at the other end.
+    pub fn send(&mut self, answer: &impl Serialize) {
+        let mut line = serde_json::to_vec(answer).unwrap_or_default();
+        line.push(b'\n');
+        let _ = self.0.write_all(&line);
+    }
+}
+
+impl Reader {
+    /// Starts `work` in a copy of this process that has no other thread, no open descriptor and every
+    /// signal blocked. What it prints is lost. If it needs a lock that another thread held, it is late.
+    pub fn start(work: impl FnOnce(&mut Answers)) -> Result<Self, Unfinished> {
+        let (pipe, childs_end) = pipe_with(PipeFlags::CLOEXEC).map_err(not_started)?;
+        let _blocked = Blocked::all();
+        // SAFETY: libc keeps its allocator usable in the child, which never returns to the host's code.
+        let pid = match unsafe { libc::fork() } {
+            -1 => return Err(not_started(io::Error::last_os_error())),
+            pid => Pid::from_raw(pid),
+        };
+        let Some(pid) = pid else {
+            let serve = || detach(&childs_end).map(|mut answers| work(&mut answers));
+            let _ = catch_unwind(AssertUnwindSafe(serve));
+            // SAFETY: it ends this copy without running the host's exit handlers.
+            unsafe { libc::_exit(0) }
+        };
+        Ok(Self {
+            pid,
+            pidfd: process::pidfd_open(pid, PidfdFlags::empty()).ok(),
+            pipe,
+            unread: Vec::new(),
+            started: Instant::now(),
+            was_late: false,
+        })
+    }
+
+    /// Takes the next answer. After [`Unfinished::Late`] the work goes on, and can be waited for again.
+    pub fn answer<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<T, Unfinished> {
+        // Up to the newline, not the pipe's end, which a fork on another thread of the host could put off.
+        let mut searched = 0;
+        loop {
+            if let Some(at) = self.unread[searched..].iter().position(|&it| it == b'\n') {
+                let answer = serde_json::from_slice(&self.unread[..searched + at]);
+                self.unread.drain(..=searched + at);
+                return answer.map_err(|_| Unfinished::Crashed);
+            }
+            searched = self.unread.len();
+            if !is_ready(&self.pipe, deadline).map_err(not_started)? {
+                self.was_late = true;
+                return Err(Unfinished::Late);
+            }
+            self.unread.try_reserve(1 << 16).map_err(not_started)?;
+            let room = rustix::buffer::spare_capacity(&mut self.unread);
+            if rustix::io::read(&self.pipe, room).map_err(not_started)? == 0 {
+                return Err(Unfinished::Crashed);
+            }
+        }
+    }
+
+    /// Tells whether a child that was late still has nothing to say.
+    pub fn hangs(&self) -> bool {
+        is_ready(&self.pipe, Instant::now()) == Ok(false)
+    }
+
+    /// For slurmstepd: kills the child, and takes it out of the job's cgroup if it stays.
+    pub fn evict(self) {
+        if let Some(pidfd) = &self.pidfd {
+            crate::evict::evict(pidfd, self.pid, None);
+        }
+    }
+
+    /// Returns false if the child has been reaped, or cannot be told from one that has.
+    fn kill(&self) -> bool {
+        let pidfd = self.pidfd.as_ref();
+        pidfd.is_some_and(|pidfd| process::pidfd_send_signal(pidfd, Signal::KILL).is_ok())
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        let is_prompt = !self.was_late && self.started.elapsed() < reading_limit();
+        let options = match is_prompt {
+            true => WaitOptions::empty(),
+            false => WaitOptions::NOHANG,
+        };
+        if self.kill() || (is_prompt && self.pidfd.is_none()) {
+            let _ = retry_on_intr(|| process::waitpid(Some(self.pid), options));
+        }
+    }
+}
+
+/// Returns what `work` gives in a child by `deadline`. It is not for a daemon, whose own SIGCHLD it could
+/// take for the child's.
+pub fn in_child<T: Serialize + DeserializeOwned>(
+    deadline: Instant,
+    work: impl FnOnce() -> T,
+) -> Result<T, Unfinished> {
+    let blocked = Blocked::these(&[libc::SIGCHLD]);
+    let mut reader = Reader::start(|answers| answers.send(&work()))?;
+    let (answer, pid) = (reader.answer(deadline), reader.pid);
+    if let Some(pidfd) = reader.pidfd.as_ref().filter(|_| reader.kill()) {
+        let _ = is_ready(pidfd, Instant::now() + TIME_TO_DIE);
+    }
+    drop(reader);
+    blocked.withdraw(libc::SIGCHLD, pid);
+    answer
+}
+
+/// Is [`in_child`] for a process that will run another program, which must inherit no stuck child.
+pub fn in_grandchild<T: Serialize + DeserializeOwned>(
+    deadline: Instant,
+    work: impl FnOnce() -> T,
+) -> Result<T, Unfinished> {
+    in_child(deadline + 4 * TIME_TO_DIE, || in_child(deadline, work))?
+}
+
+fn is_ready(descriptor: &OwnedFd, deadline: Instant) -> Result<bool, Errno> {
+    retry_on_intr(|| {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let left = Timespec::try_from(left).unwrap_or_default();
+        Ok(poll(&mut [PollFd::new(descriptor, PollFlags::IN)], Some(&left))? > 0)
+    })
+}
+
+/// Leaves the child nothing that its host or a launcher could wait for, and has the kernel end it.
+fn detach(pipe: &OwnedFd) -> io::Result<Answers> {
+    let fatal = [libc::SIGABRT, libc::SIGALRM];
+    // SAFETY: default actions run no code of the host's, and the kernel copies the name.
+    unsafe {
+        for signal in fatal {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &set_of(&fatal), std::ptr::null_mut());
+        libc::alarm((reading_limit() + AFTERLIFE).as_secs() as u32);
+        libc::prctl(libc::PR_SET_NAME, c"nearnic-reader".as_ptr());
+    }
+    // Launchers wait for a task's process group, and for the last holder of its output.
+    process::setsid()?;
+    let no_core = Rlimit {
+        current: Some(0),
+        maximum: Some(0),
+    };
+    process::setrlimit(Resource::Core, no_core)?;
+    keep_only(pipe).map(Answers)
+}
+
+/// Closes every descriptor but `pipe`, and points the standard ones at `/dev/null`.
+fn keep_only(pipe: &OwnedFd) -> io::Result<File> {
+    // SAFETY: the owners of the descriptors that this replaces and closes are in frames that the child
+    // never returns to, and `ANSWERS` has no owner but the result.
+    unsafe {
+        if libc::dup2(pipe.as_raw_fd(), ANSWERS) != ANSWERS {
+            return Err(io::Error::last_os_error());
+        }
+        if libc::syscall(libc::SYS_close_range, ANSWERS + 1, u32::MAX, 0) != 0 {
+            // Before Linux 5.9.
+            let names = std::fs::read_dir("/proc/self/fd")?.flatten();
+            let numbers = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+            for descriptor in numbers.filter(|&fd| fd > ANSWERS).collect::<Vec<RawFd>>() {
+                libc::close(descriptor);
+            }
+        }
+        let null = File::options().write(true).open("/dev/null")?.into_raw_fd();
+        for standard in 0..ANSWERS {
+            libc::dup2(null, standard);
+        }
+        Ok(File::from_raw_fd(ANSWERS))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn patient() -> Instant {
+        Instant::now() + Duration::from_secs(60)
+    }
+
+    fn soon() -> Instant {
+        Instant::now() + Duration::from_millis(50)
+    }
+
+    fn hang() {
+        std::thread::sleep(Duration::from_secs(600));
+    }
+
+    fn children() -> String {
+        std::fs::read_to_string("/proc/thread-self/children").unwrap()
+    }
+
+    #[test]
+    fn an_answer_longer_than_a_pipe_comes_back() {
+        let long = "line\n".repeat(100_000);
+        assert_eq!(in_grandchild(patient(), || long.clone()).unwrap(), long);
+        assert_eq!(children(), "");
+    }
+
+    #[test]
+    fn a_crash_is_survived() {
+        let aborted = in_grandchild::<()>(patient(), || std::process::abort());
+        assert!(matches!(aborted, Err(Unfinished::Crashed)));
+    }
+
+    #[test]
+    fn a_hang_is_abandoned() {
+        assert!(matches!(in_grandchild(soon(), hang), Err(Unfinished::Late)));
+    }
+
+    #[test]
+    fn answers_before_a_hang_arrive() {
+        let mut reader = Reader::start(|answers| {
+            answers.send(&1);
+            answers.send(&"two");
+            hang();
+        })
+        .unwrap();
+        assert_eq!(reader.answer::<u8>(patient()).unwrap(), 1);
+        assert_eq!(reader.answer::<String>(patient()).unwrap(), "two");
+        assert!(matches!(reader.answer::<()>(soon()), Err(Unfinished::Late)));
+        assert!(reader.hangs());
+    }
+
+    #[test]
+    fn the_child_shares_nothing_of_ours() {
+        let (file, mut memory) = (tempfile::NamedTempFile::new().unwrap(), 1);
+        let (targets, group) = in_child(patient(), || {
+            memory = 2;
+            let entries = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+            let targets: Vec<_> = entries.flat_map(|fd| fd.path().read_link()).collect();
+            (targets, process::getpgrp().as_raw_nonzero())
+        })
+        .unwrap();
+        assert!(targets[..3].iter().all(|path| path.ends_with("null")));
+        assert!(!targets.iter().any(|path| path == file.path()));
+        assert_ne!(group, process::getpgrp().as_raw_nonzero());
+        assert_eq!((memory, children().as_str()), (1, ""));
+    }
+}
