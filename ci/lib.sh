@@ -87,7 +87,7 @@ use_build() {
         unset "$name"
     done
     stage_component "$release/libnearnic.so" "$work/components"
-    install -D "$release/nearnic" "$work/bin/nearnic"
+    install -D -t "$work/bin" "$release/nearnic" "$release/nearnic-agent"
     mkdir -m 1777 "$work/tmp"
     export HOME=$work TMPDIR=$work/tmp PATH=$work/bin:$PATH PMIX_MCA_mca_base_component_path=$work/components
     export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

@@ -1,7 +1,7 @@
 //! The inventory: each daemon's record of its node, and on the head, what the daemons delivered.
 //!
 //! When the head launches a job, and when it closes, it warns once of nodes that disagree and writes `inventory_file`.
-//! A helper writes that file while the job starts, and only closing waits for it.
+//! A child writes that file while the job starts, and only closing waits for it.
 #![forbid(unsafe_code)]
 
 use super::component::Info;
@@ -12,12 +12,11 @@ use crate::pmix::Value;
 use crate::pmix::sys::NEARNIC_INVENTORY_KEY;
 use nearnic_core::inventory::{Archive, Record, RecordError};
 use nearnic_core::probe::files::write_atomically;
-use nearnic_core::probe::process::{hostname, say};
+use nearnic_core::probe::process::hostname;
 use nearnic_core::rails::Rails;
 use nearnic_core::text::quoted;
-use nearnic_os::{Helper, Unfinished, reading_limit};
+use nearnic_os::{Answers, Reader, Unfinished, reading_limit, say};
 use std::fmt::Display;
-use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -36,7 +35,7 @@ struct State {
     is_unwritten: bool,
     has_warned: bool,
     has_skipped: bool,
-    writer: Option<Helper<io::Result<()>>>,
+    writer: Option<Reader>,
 }
 
 impl Inventory {
@@ -152,7 +151,10 @@ impl Inventory {
         let json = self
             .state
             .with(|state| std::mem::take(&mut state.is_unwritten).then(|| state.archive.to_json()));
-        match json.map(|json| Helper::start(move || write_atomically(&path, &json))) {
+        let write = |json: Vec<u8>, answers: &mut Answers| {
+            answers.send(&write_atomically(&path, &json).map_err(|error| error.to_string()))
+        };
+        match json.map(|json| Reader::start(|answers| write(json, answers))) {
             Some(Ok(writer)) => self.state.with(|state| state.writer = Some(writer)),
             Some(Err(error)) => self.cannot_write(format_args!("it {error}")),
             None => {}
@@ -161,10 +163,10 @@ impl Inventory {
 
     /// Reports how the last write ended, and returns false if it has not by `deadline`.
     fn await_writer(&self, deadline: Instant) -> bool {
-        let Some(writer) = self.state.with(|state| state.writer.take()) else {
+        let Some(mut writer) = self.state.with(|state| state.writer.take()) else {
             return true;
         };
-        match writer.wait(deadline) {
+        match writer.answer::<Result<(), String>>(deadline) {
             Ok(Ok(())) => {}
             Ok(Err(error)) => self.cannot_write(error),
             Err(Unfinished::Late) => {

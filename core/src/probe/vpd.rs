@@ -25,7 +25,7 @@ const MAX_BUSES_APART: u8 = 8;
 const IDENTIFIER_TAG: u8 = 0x82;
 const READ_ONLY_TAG: u8 = 0x90;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 struct Vpd {
     pairing_key: Option<Vec<u8>>,
     manages_nvlink: bool,
@@ -33,8 +33,17 @@ struct Vpd {
 
 /// What was read, by file. Its lock is only tried and never held over a read, so that a reader that
 /// hangs or is killed holds up no other.
-#[derive(Clone, Default)]
-pub(super) struct Cache(Arc<Mutex<HashMap<PathBuf, Vpd>>>);
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+pub struct Cache(Arc<Mutex<HashMap<PathBuf, Vpd>>>);
+
+impl Cache {
+    /// Takes in what a forked copy of this cache has read.
+    pub fn absorb(&self, copy: Self) {
+        if let (Ok(mut own), Ok(mut copy)) = (self.0.try_lock(), copy.0.try_lock()) {
+            own.extend(copy.drain());
+        }
+    }
+}
 
 impl fmt::Debug for Cache {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
