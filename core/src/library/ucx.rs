@@ -1,5 +1,9 @@
 //! UCX, under Open MPI, MPICH, NIXL and others.
 
+mod rating;
+
+pub use rating::ratings;
+
 use super::files::{Files, HOME, Place};
 use super::lists::{Mistake, Syntax};
 use super::{
@@ -9,7 +13,17 @@ use crate::text::entries;
 
 /// With this on, UCX connects two RoCE ports only if they are on one IP subnet.
 const LOCAL_SUBNET: &str = "UCX_IB_ROCE_LOCAL_SUBNET";
-const WARNINGS: &str = "UCX_WARN_INVALID_CONFIG";
+/// From UCX 1.19 on, `local_subnet` here does the same.
+const REACHABILITY: &str = "UCX_IB_ROCE_REACHABILITY_MODE";
+const RNDV_RAILS: &str = "UCX_MAX_RNDV_RAILS";
+/// The older name of [`RNDV_RAILS`].
+const RNDV_LANES: &str = "UCX_MAX_RNDV_LANES";
+pub const RATINGS: &str = "UCX_IB_PCI_BW";
+/// UCX takes this where [`RATINGS`] is not set.
+const SHORT_RATINGS: &str = "UCX_PCI_BW";
+/// UCX warns in every rank of a listed device that it lacks. Most builds lack the GPU-initiated
+/// ones, and later releases pass over bridges.
+pub const WARNINGS: &str = "UCX_WARN_INVALID_CONFIG";
 
 pub(super) const DIALECT: Dialect = Dialect {
     library: "ucx",
@@ -51,12 +65,12 @@ pub(super) const DIALECT: Dialect = Dialect {
     ],
     reads: &[
         LOCAL_SUBNET,
+        REACHABILITY,
+        RNDV_RAILS,
+        RNDV_LANES,
+        RATINGS,
+        SHORT_RATINGS,
         WARNINGS,
-        "UCX_IB_ROCE_REACHABILITY_MODE",
-        "UCX_MAX_RNDV_RAILS",
-        "UCX_MAX_RNDV_LANES",
-        "UCX_IB_PCI_BW",
-        "UCX_PCI_BW",
     ],
     ruled_out: |vars| first_conflict(CONFLICTS, |name| vars.get(name)),
     ..VERBS
@@ -73,13 +87,35 @@ const CONFLICTS: &[Conflict] = &[Conflict {
 pub struct Choices {
     pub stays_on_subnet: bool,
     pub sets_warnings: bool,
+    /// The most cards that one message may use.
+    pub stripes: usize,
+    pub rating: Rating,
+}
+
+/// Whether the cards are nearnic's to rate. Not even `overwrite` replaces the user's rating.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rating {
+    Free,
+    Users,
+    /// The environment is hidden, and may hold one.
+    Unknown,
 }
 
 impl Choices {
     pub fn read(sources: &Sources) -> Self {
+        let mode = sources.value(REACHABILITY).unwrap_or_default().trim();
+        let rails = sources.value(RNDV_RAILS).or(sources.value(RNDV_LANES));
         Self {
-            stays_on_subnet: sources.value(LOCAL_SUBNET).is_some_and(is_yes),
+            stays_on_subnet: sources.value(LOCAL_SUBNET).is_some_and(is_yes)
+                || mode.eq_ignore_ascii_case("local_subnet"),
             sets_warnings: sources.value(WARNINGS).is_some(),
+            // `inf` is valid too, and whatever else UCX makes of a value, every rail is enough.
+            stripes: rails.map_or(2, |rails| rails.trim().parse().unwrap_or(usize::MAX)),
+            rating: match sources.value(RATINGS).or(sources.value(SHORT_RATINGS)) {
+                Some(_) => Rating::Users,
+                None if sources.vars.is_none() => Rating::Unknown,
+                None => Rating::Free,
+            },
         }
     }
 }

@@ -1,79 +1,92 @@
-//! UCX's list, which selects the devices of all its transports and not only RDMA ports.
+//! UCX's list, which selects the devices of all its transports, and its rating of the cards.
 //!
 //! A job may set `UCX_TLS` later, connect by IP address or bring a UCX built without verbs. So the
 //! list has the rank's ports, then its GPU-initiated devices, then the node's TCP interfaces.
 
 use super::Changes;
+use crate::library::ucx::{self, Choices, RATINGS, Rating, WARNINGS};
 use crate::library::{Dialect, UCX};
-use crate::node::{GpuVendor, PortId};
-use crate::plan::{Plan, Share};
+use crate::node::{GpuVendor, Node, PortId};
+use crate::plan::{Share, rails_meet};
+use crate::rails::Rails;
 use crate::request::visible::VisibleGpu;
+use crate::snapshot::Snapshot;
 use crate::text::is_plain_name;
 
-/// UCX warns in every rank of a listed device that it lacks. Most builds lack the GPU-initiated
-/// ones, and later releases pass over bridges.
-const WARNINGS: &str = "UCX_WARN_INVALID_CONFIG";
 /// However many cards there are, so many interfaces stay in the list.
 const LEAST_INTERFACES: usize = 8;
 const MELLANOX: u16 = 0x15b3;
 
-pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Share, ucx: &Dialect) {
-    let node = plan.node();
-    let interfaces = || {
-        plan.snapshot
-            .tcp_interfaces()
-            .filter(|it| is_plain_name(it))
-    };
-    let room = ucx.limit - interfaces().take(LEAST_INTERFACES).count();
-    let ports = ucx.usable(node, &share.wide_ports, room);
+/// `gpus` are those that the rank will see, in its runtime's order.
+pub fn write(
+    changes: &mut Changes,
+    snapshot: &Snapshot,
+    rails: &Rails,
+    choices: &Choices,
+    share: &Share,
+    gpus: &[VisibleGpu],
+    dialect: &Dialect,
+) {
+    let node = &snapshot.node;
+    let interfaces = || snapshot.tcp_interfaces().filter(|it| is_plain_name(it));
+    let room = dialect.limit - interfaces().take(LEAST_INTERFACES).count();
+    let best_first = dialect.usable(node, &share.wide_ports, room);
+    let mut ports = best_first.clone();
+    ports.sort_unstable();
     let mut list = node.port_list(&ports);
     list.reserve(128);
     let mut entries = ports.len();
 
-    let gpus = match share.handed_out.as_slice() {
-        [] => plan.sight(local_rank).gpus(),
-        narrowed => narrowed,
-    };
-    for (ordinal, port) in gpu_initiated(plan, gpus, &ports).take(room - entries) {
+    let devices = gpu_initiated(node, rails, gpus, &ports);
+    for (ordinal, port) in devices.into_iter().take(room - entries) {
         list.extend([",cuda", &ordinal.to_string(), "-", &node.port_name(port)]);
         entries += 1;
     }
-    let mut bridges = plan.snapshot.interfaces.iter().filter(|it| it.bridge);
-    let may_lack_some = entries > ports.len() || bridges.next().is_some();
-    for interface in interfaces().take(ucx.limit - entries) {
+    let has_bridge = snapshot.interfaces.iter().any(|it| it.bridge);
+    let may_lack_some = entries > ports.len() || has_bridge;
+    for interface in interfaces().take(dialect.limit - entries) {
         list.extend([",", interface]);
     }
     changes.put(UCX, list);
-    if may_lack_some && plan.library_value(local_rank, WARNINGS).is_none() {
+
+    // Where rails do not meet, both ends must pick the same one, as they do when all are alike.
+    let steers = share.wide_ports.len() > share.ports.len()
+        && choices.rating == Rating::Free
+        && rails_meet(node, rails, choices);
+    if let Some(ratings) = steers.then(|| ucx::ratings(node, &best_first)).flatten() {
+        changes.put(RATINGS, ratings);
+    }
+    if may_lack_some && !choices.sets_warnings {
         changes.put(WARNINGS, "n".into());
     }
 }
 
-/// UCX pairs each CUDA device with the ConnectX cards nearest to it, as `cuda0-mlx5_0:1`.
-fn gpu_initiated<'a>(
-    plan: &'a Plan,
-    gpus: &'a [VisibleGpu],
-    ports: &'a [PortId],
-) -> impl Iterator<Item = (usize, PortId)> {
-    let node = plan.node();
-    let cuda = gpus.iter().enumerate();
-    let cuda = cuda.filter(move |(_, gpu)| node.gpus[gpu.index].vendor == GpuVendor::Nvidia);
-    cuda.flat_map(move |(ordinal, gpu)| {
-        let is_paired = move |port: &&PortId| {
-            let is_connectx = || {
-                node.cards[port.card]
-                    .id
-                    .is_some_and(|id| id.maker() == MELLANOX)
-            };
-            plan.rails
-                .cards_for_gpu(gpu.index)
-                .cards
-                .contains(&port.card)
-                && is_connectx()
-        };
-        ports
-            .iter()
-            .filter(is_paired)
-            .map(move |&port| (ordinal, port))
-    })
+/// UCX pairs each CUDA device with the ConnectX cards nearest to it, as `cuda3-mlx5_3:1`. A worker
+/// that is narrowed to that GPU later, as Ray's are, calls the same device `cuda0-mlx5_3:1`.
+fn gpu_initiated(
+    node: &Node,
+    rails: &Rails,
+    gpus: &[VisibleGpu],
+    ports: &[PortId],
+) -> Vec<(usize, PortId)> {
+    let mut devices = Vec::new();
+    let is_cuda = |gpu: &VisibleGpu| node.gpus[gpu.index].vendor == GpuVendor::Nvidia;
+    for (ordinal, gpu) in gpus.iter().enumerate().filter(|(_, gpu)| is_cuda(gpu)) {
+        let near = &rails.cards_for_gpu(gpu.index).cards;
+        let paired = ports.iter().filter(|port| near.contains(&port.card));
+        let paired = paired.filter(|&&port| is_connectx(node, port));
+        devices.extend(paired.map(|&port| (ordinal, port)));
+    }
+    for index in 0..devices.len() {
+        let narrowed = (0, devices[index].1);
+        if !devices.contains(&narrowed) {
+            devices.push(narrowed);
+        }
+    }
+    devices
+}
+
+fn is_connectx(node: &Node, port: PortId) -> bool {
+    let id = node.cards[port.card].id;
+    id.is_some_and(|id| id.maker() == MELLANOX)
 }

@@ -43,7 +43,17 @@ impl RankReport {
             if is_ruled_out || !(is_main || standard.value(dialect.variable).is_some()) {
                 continue;
             }
-            let ports = standard.check(dialect, &mut self.problems);
+            let mut problems = Vec::new();
+            let ports = standard.check(dialect, &mut problems);
+            let is_unset = standard.value(dialect.variable).is_none();
+            if is_unset && dialect.variable == UCX && !self.gpus.is_empty() && !problems.is_empty()
+            {
+                // Most GPU jobs send only through NCCL.
+                let note = "is not set, so UCX would use every card; NCCL chooses its own";
+                self.notes.push(format!("{UCX} {note}"));
+            } else {
+                self.problems.append(&mut problems);
+            }
             if dialect.variable == NCCL && !plan.settings.nccl_per_rank {
                 self.nccl_ports = Some(standard.names(&ports));
             } else if is_main {
@@ -53,8 +63,10 @@ impl RankReport {
         let Some(ports) = main else {
             return self.check_own_list(vars, &standard.names(&standard.near));
         };
-        self.ports = standard.names(&ports);
-        if !plan.rails_meet() {
+        if plan.rails_meet() {
+            self.ports = standard.names(&standard.without_stripes(ports));
+        } else {
+            self.ports = standard.names(&ports);
             let subnets = ports.iter().filter_map(|&port| plan.snapshot.subnet(port));
             let subnets: BTreeSet<_> = subnets.map(|subnet| subnet.to_string()).collect();
             self.subnets = subnets.into_iter().collect();
@@ -102,12 +114,14 @@ impl Standard<'_> {
                 .collect(),
         };
         let (live, dead): (Vec<_>, Vec<_>) = listed.iter().partition(|&&port| node.is_live(port));
+        let has_near = live.iter().any(|port| self.near.contains(port));
+        // Ranks without a list would all send their small messages by one card.
+        let is_alone = self.plan.request.ranks.count() == Some(1);
+        let may_stripe = has_near && (value.is_some() || is_alone || !self.plan.rails_meet());
         let mut stray = live.clone();
-        stray.retain(|&port| !self.allows(dialect, port));
+        stray.retain(|&port| !self.allows(dialect, port, may_stripe));
         let (dead, stray) = (node.port_list(&dead), node.port_list(&stray));
         let names_ports = value.is_some_and(|value| !value.starts_with('^') && value != "all");
-        let is_as_planned = live == self.share.wide_ports
-            || (!live.is_empty() && wrote::is_unchanged(self.vars, variable));
         let fault = match value {
             None if stray.is_empty() => return live,
             None => " is not set, so every card is used".into(),
@@ -118,9 +132,7 @@ impl Standard<'_> {
                 format!(" admits {stray}, which is no rail")
             }
             _ if !stray.is_empty() => format!(" names {stray}, which is not nearest"),
-            Some(_) if live.iter().any(|port| self.near.contains(port)) => return live,
-            // A rank that has lost its card may get an idle one in place of the nearest.
-            Some(_) if variable == UCX && is_as_planned => return live,
+            Some(_) if has_near => return live,
             Some(value) => format!("={} has none of its nearest cards", quoted(value)),
         };
         let file = self.plan.snapshot.configured(variable);
@@ -130,20 +142,30 @@ impl Standard<'_> {
         live
     }
 
-    fn allows(&self, dialect: &Dialect, port: PortId) -> bool {
+    fn allows(&self, dialect: &Dialect, port: PortId, may_stripe: bool) -> bool {
         if dialect.node_wide || dialect.variable == CRAY_MAP {
             return self.plan.node_ports.contains(&port);
         }
-        // Which rails are idle depends on the other ranks, of whom nearnic knew more at the launch.
-        let was_spare = || {
-            let name = self.plan.node().port_name(port);
-            let mut nearest = entries(self.vars.get(PORTS).unwrap_or_default());
-            wrote::is_unchanged(self.vars, dialect.variable)
-                && self.plan.rails.live.contains(&port)
-                && !nearest.any(|nearest| nearest == name)
-        };
-        let takes_spares = [UCX, PSM3].contains(&dialect.variable);
-        self.near.contains(&port)
-            || takes_spares && (self.share.wide_ports.contains(&port) || was_spare())
+        let may_stripe = may_stripe && [UCX, PSM3].contains(&dialect.variable);
+        self.near.contains(&port) || (may_stripe && self.is_stripe(dialect.variable, port))
+    }
+
+    /// Whether nearnic lists `port` only beside the rank's own. At the launch it may have known more
+    /// of the other ranks, so what it wrote then counts too.
+    fn is_stripe(&self, variable: &str, port: PortId) -> bool {
+        match self.vars.get(PORTS) {
+            Some(own) if wrote::is_unchanged(self.vars, variable) => {
+                let name = self.plan.node().port_name(port);
+                self.plan.rails.live.contains(&port) && !entries(own).any(|own| own == name)
+            }
+            _ => self.share.wide_ports.contains(&port) && !self.share.ports.contains(&port),
+        }
+    }
+
+    /// A card is crowded by the ranks whose own it is, and not by those that also stripe over it.
+    fn without_stripes(&self, ports: Vec<PortId>) -> Vec<PortId> {
+        let mut own = ports.clone();
+        own.retain(|&port| !self.is_stripe(UCX, port));
+        if own.is_empty() { ports } else { own }
     }
 }
