@@ -5,6 +5,8 @@
 . "$(dirname "${BASH_SOURCE[0]}")/../launch/lib.sh"
 # shellcheck source=tests/rig/guests.sh
 . "$root/tests/rig/guests.sh"
+# shellcheck source=tests/rig/compare.sh
+. "$root/tests/rig/compare.sh"
 
 # A guest ends a command before the host gives up on it, so that the next one still runs.
 export guest_limit=180
@@ -13,10 +15,17 @@ limit=$((guest_limit + 60))
 # Left alone, UCX rates TCP above soft-RoCE, which it would never do with a real card.
 rdma=UCX_TLS=rc_v,ud_v,self,sm
 
+# The stand-in GPUs' driver files, for a task that must find out which of them it can open.
+driver=sysfs_root=/run/driver/sys
+by_core=(--map-by core --bind-to core)
+
 psm3=$hosts/psm3
 
 has_rig() { [[ -f $image/.complete ]] && command -v qemu-system-x86_64 >/dev/null; }
 has_openmpi5() { [[ -x $openmpi5/bin/mpirun ]]; }
+
+# program NAME LAUNCHER: srun starts Open MPI 5's build, for the sake of its UCX 1.22. Debian's has UCX 1.13.
+program() { echo "$1-${2/srun/conda}"; }
 
 # Fills the folder that each guest copies to /rig: its scripts, the build, and the programs for each Open MPI.
 stage() {
@@ -28,7 +37,7 @@ stage() {
     cc "${flags[@]}" -fopenmp -o "$rig/inside" "$sources/inside.c" &&
         cc "${flags[@]}" -o "$rig/stall" "$root/tests/launch/stall.c" &&
         cc "${flags[@]}" -o "$rig/by-address" "$sources/by-address.c" -lucp -lucs || return
-    for program in turns rates; do
+    for program in turns shapes; do
         mpicc.openmpi "${flags[@]}" -o "$rig/$program-debian" "$sources/$program.c" || return
         ! has_openmpi5 || OMPI_CC=cc "$openmpi5/bin/mpicc" "${flags[@]}" -o "$rig/$program-conda" "$sources/$program.c" || return
     done

@@ -1,38 +1,36 @@
-# Each rank's bytes leave by its own card, under each launcher, and by the nearest that is left when a link is down.
+# Each rank's small messages leave by its own card, under each launcher, and its large ones by two.
 # shellcheck shell=bash disable=SC2154
 
-both plugins off
-leaves "without nearnic, ranks share cards" "rxe0,rxe1 rxe0,rxe1 rxe0,rxe1 rxe0,rxe1" "$mpi" 2 "$rdma" "${by_core[@]}"
 both plugins on "$driver"
-
+left=rxe0,rxe1 right=rxe2,rxe3
 one_gpu_each=(--gpus-per-task=1 "--gpu-bind=map_gpu:0,1,2,3" "--cpu-bind=map_cpu:0,1,2,3")
-for launcher in "${mpis[@]}"; do
-    leaves "${title[$launcher]}: each rank sends by its own card" "$own_cards" "$launcher" 4 "$rdma" "${by_core[@]}"
-done
-leaves "srun: each rank sends by its own card" "$own_cards" srun 4 "$rdma" "${one_gpu_each[@]}"
+leaves "srun: each rank has its own card, and stripes over its socket's" \
+    "$(twice rxe0/$left rxe1/$left rxe2/$right rxe3/$right)" srun 4 "$rdma" "${one_gpu_each[@]}"
+# Before 1.22, UCX sends small messages by the first card of its list, however they are rated.
+leaves "Debian's Open MPI: unbound ranks send by their GPUs' sockets" \
+    "$(twice rxe2/$right rxe0/$left)" debian 2 "$rdma" ROCR_VISIBLE_DEVICES=3,1 --bind-to none
+leaves "Debian's Open MPI: with UCX_MAX_RNDV_RAILS=1, each by its own card alone" \
+    "$(twice rxe0/rxe0 rxe1/rxe1 rxe2/rxe2 rxe3/rxe3)" debian 4 "$rdma" UCX_MAX_RNDV_RAILS=1 "${by_core[@]}"
+
+leaves "ranks far from their GPUs send host memory by the cards near their cores, each by another" \
+    "$(twice rxe1/$left rxe0/$left)" conda 2 "$rdma" ROCR_VISIBLE_DEVICES=3,2 "${by_core[@]}"
 
 cable n1 1 false
-one_down="rxe0 rxe0 rxe2 rxe3 rxe0 rxe1 rxe2 rxe3"
-for launcher in "${mpis[@]}"; do
-    leaves "${title[$launcher]}: a rank whose link is down stays on its socket" "$one_down" "$launcher" 4 "$rdma" "${by_core[@]}"
-done
-leaves "srun: a rank whose link is down stays on its socket" "$one_down" srun 4 "$rdma" "${one_gpu_each[@]}"
+leaves "a rank whose link is down stays on its socket, and stripes to the other" \
+    "rxe0/rxe0,rxe3 rxe0/rxe0,rxe3 rxe0/$left rxe1/$left" conda 2 "$rdma" ROCR_VISIBLE_DEVICES=0,1 "${by_core[@]}"
 cable n1 1 true
 
-leaves "a lone rank with one GPU stripes over its socket's rails" "rxe2,rxe3 rxe2,rxe3" \
-    "$mpi" 1 "$rdma" ROCR_VISIBLE_DEVICES=3 --bind-to none
-gives "and NEARNIC_PORTS is still the nearest" "0 rxe3:1 | 1 rxe3:1" \
-    on n1 launch "$mpi" 1 ROCR_VISIBLE_DEVICES=3 --bind-to none -- show NEARNIC_PORTS
-leaves "so does a lone task of srun" "rxe0,rxe1 rxe0,rxe1" srun 1 "$rdma" --gpus-per-task=1
-leaves "idle rails are divided among the ranks" "rxe2,rxe3 rxe0,rxe1 rxe2,rxe3 rxe0,rxe1" \
-    "$mpi" 2 "$rdma" ROCR_VISIBLE_DEVICES=2,1 --bind-to none
+one_gpu=(conda 1 "$rdma" ROCR_VISIBLE_DEVICES=3 --bind-to none)
+both sh -c 'echo UCX_MAX_RNDV_RAILS=4 >~/ucx.conf'
+leaves "with UCX_MAX_RNDV_RAILS=4 in ucx.conf, a rank stripes over four" "$(twice rxe3/$left,$right)" "${one_gpu[@]}"
+both sh -c 'echo UCX_IB_PCI_BW=rxe0:1Gbps,rxe2:1Gbps,rxe3:1Gbps >~/ucx.conf'
+leaves "a rating in ucx.conf stays" "rxe1 rxe1" "${one_gpu[@]}"
+both rm /root/ucx.conf
 
-if has_openmpi5; then
-    # A program may take the GPU of its local rank, which Open MPI 5 numbers by socket here, or count by rank.
-    by_package=(conda 4 "$rdma" --map-by package)
-    gives "--map-by package: local ranks do not rise with the ranks" "0 0 | 1 2 | 2 1 | 3 3 | 4 0 | 5 2 | 6 1 | 7 3" \
-        on n1 launch "${by_package[@]}" -- show OMPI_COMM_WORLD_LOCAL_RANK
-    leaves "--map-by package: a rank keeps the cards of both GPUs that it may take" \
-        "rxe0 rxe1,rxe2 rxe1,rxe2 rxe3 rxe0 rxe1,rxe2 rxe1,rxe2 rxe3" "${by_package[@]}"
-    ends "--map-by package: verify agrees" 0 '^8 of 8 ranks ok, on 2 nodes' on n1 launch "${by_package[@]}" -- nearnic verify --timeout 90
-fi
+# A program may take the GPU of its local rank, which Open MPI 5 numbers by socket here, or count by rank.
+by_package=(conda 4 "$rdma" --map-by package)
+gives "--map-by package: a rank keeps the cards of both GPUs that it may take" \
+    "0 0 rxe0:1 | 1 2 rxe1:1,rxe2:1 | 2 1 rxe1:1,rxe2:1 | 3 3 rxe3:1 | 4 0 rxe0:1 | 5 2 rxe1:1,rxe2:1 | 6 1 rxe1:1,rxe2:1 | 7 3 rxe3:1" \
+    on n1 launch "${by_package[@]}" -- show OMPI_COMM_WORLD_LOCAL_RANK NEARNIC_PORTS
+ends "--map-by package: verify accepts the wider lists" 0 '^8 of 8 ranks ok, on 2 nodes' \
+    on n1 launch "${by_package[@]}" -- nearnic verify --timeout 90

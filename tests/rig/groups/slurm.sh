@@ -12,7 +12,7 @@ ends "constrained: and that is said" 0 'Slurm may have renumbered the GPUs' echo
 
 both plugins on "$driver"
 leaves "constrained: a task sends by the card of the GPU that it can open" "rxe3 rxe2 rxe1 rxe0 rxe3 rxe2 rxe1 rxe0" \
-    srun 4 "$rdma" "${reversed[@]:6}"
+    srun 4 "$rdma" "${reversed[@]:6}" --cpu-bind=none
 gives "constrained: what it can open counts, not what it is told" "0 rxe3:1 | 1 rxe2:1 | 2 rxe1:1 | 3 rxe0:1" \
     on n1 "${reversed[@]}" --nic-bind=none env -u SLURM_STEP_GPUS -u ROCR_VISIBLE_DEVICES \
     nearnic exec --policy auto -- show NEARNIC_PORTS

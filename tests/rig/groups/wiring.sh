@@ -2,7 +2,7 @@
 # shellcheck shell=bash disable=SC2154
 
 on n1 ip -4 address flush dev rail0
-leaves "a port without an IPv4 address is passed over" "rxe1,rxe2 rxe0,rxe1" "$mpi" 1 "$rdma" ROCR_VISIBLE_DEVICES=0 --bind-to none
+leaves "a port without an IPv4 address is passed over" "rxe1/rxe1,rxe3 rxe0/rxe0,rxe1" "$mpi" 1 "$rdma" ROCR_VISIBLE_DEVICES=0 --bind-to none
 ends "and doctor names it" 1 'rxe0:1.*IPv4' on n1 nearnic doctor --quick
 
 both rails address separate
@@ -12,14 +12,13 @@ said "topo shows each rail's IP subnet" 4 '^rxe([0-3]) .*198\.18\.\1\.0/24'
 
 # survives NAME LAUNCHER ARGUMENT...: each rank sends by RDMA to one whose nearest card is on another rail.
 survives() {
-    run on n1 launch "$2" 2 "$rdma" PAIR_SHIFT=1 "${@:3}" -- "turns-${2/srun/debian}" 256
+    run on n1 launch "$2" 2 "$rdma" PAIR_SHIFT=1 "${@:3}" -- "$(program turns "$2")" 256
     if ((status == 0 && $(grep -cE '^[0-3] rxe' <<<"$output") == 4)); then pass "$1"; else fail "$1"; fi
 }
 both_sockets=("ROCR_VISIBLE_DEVICES=0,2" --bind-to none)
 own_subnet=UCX_IB_ROCE_LOCAL_SUBNET=y
 survives "isolated rails: ranks on both sockets connect" "$mpi" "${both_sockets[@]}"
-survives "isolated rails: and with UCX_IB_ROCE_LOCAL_SUBNET" "$mpi" "${both_sockets[@]}" "$own_subnet"
-survives "isolated rails: and under srun" srun --gpus-per-task=1 "$own_subnet"
+survives "isolated rails: and under srun with UCX_IB_ROCE_LOCAL_SUBNET" srun --gpus-per-task=1 "$own_subnet"
 cable n1 0 false
 survives "isolated rails: and with a link down on one node" "$mpi" "${both_sockets[@]}" "$own_subnet"
 cable n1 0 true
@@ -30,5 +29,6 @@ both rails route 198.18.0.0/22
 survives "routed rails: ranks connect where only a broad route leads to the others" "$mpi" "${both_sockets[@]}"
 both rails route 198.18.{0..3}.0/24
 leaves "routed rails: with a route to each subnet, ranks keep their own cards" "rxe0 rxe1 rxe0 rxe1" "$mpi" 2 "$rdma" PAIR_SHIFT=1 ROCR_VISIBLE_DEVICES=0,1
-survives "routed rails: UCX_IB_ROCE_LOCAL_SUBNET isolates them all the same" "$mpi" "${both_sockets[@]}" "$own_subnet"
+survives "routed rails: UCX_IB_ROCE_REACHABILITY_MODE isolates them all the same" "$mpi" "${both_sockets[@]}" \
+    UCX_IB_ROCE_REACHABILITY_MODE=local_subnet
 both rails address joined

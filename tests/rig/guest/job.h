@@ -1,4 +1,4 @@
-// What the rig's MPI programs share: pairing ranks, and moving checked messages. They sleep between polls, because the
+// What the rig's MPI programs share: starting, waiting, counting and ending. They sleep between polls, because the
 // guests have more CPUs than the host.
 #pragma once
 #include <dlfcn.h>
@@ -11,15 +11,13 @@
 #include <unistd.h>
 
 struct job {
-    int rank, size, peer;
-    bool first_half;
+    int rank, size;
 };
 
-static bool has_joined;
-static useconds_t between_polls = 10000;
+static useconds_t between_polls = 10000, on_yield = 20000;
 
 // Replaces libc's, which Open MPI calls in a tight loop while a rank waits in MPI_Init for the others.
-int sched_yield(void) { return has_joined ? 0 : usleep(20000); }
+int sched_yield(void) { return on_yield ? usleep(on_yield) : 0; }
 
 static void await(MPI_Request *request)
 {
@@ -33,47 +31,30 @@ static void barrier(void)
     await(&request);
 }
 
-// Rank i of the first half pairs with rank i of the second, or with the one that PAIR_SHIFT places further on.
 static struct job join(int *argc, char ***argv)
 {
     struct job job;
     // Ranks of a job that has hung would spin on, and starve every later one.
     alarm(170);
     MPI_Init(argc, argv);
-    has_joined = true;
+    on_yield = 0;
     MPI_Comm_rank(MPI_COMM_WORLD, &job.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &job.size);
-    int half = job.size / 2, shift = getenv("PAIR_SHIFT") ? atoi(getenv("PAIR_SHIFT")) : 0;
-    job.first_half = job.rank < half;
-    job.peer = job.first_half ? half + (job.rank + shift) % half : (job.rank - shift) % half;
     return job;
 }
 
-// Sends or receives COUNT messages, each only once the one before has been matched. Wrong data aborts the job.
-static void transfer(const struct job *job, bool sends, int bytes, int count)
+// A card that has left the bus has no counters, and counts as 0.
+static long long counter(const char *format, int rail)
 {
-    char *data = malloc(bytes);
-    for (int message = 0; message < count; message++) {
-        MPI_Request request;
-        char mark = (char) (message + 1);
-        memset(data, sends ? mark : ~mark, bytes);
-        if (sends)
-            MPI_Issend(data, bytes, MPI_CHAR, job->peer, 0, MPI_COMM_WORLD, &request);
-        else
-            MPI_Irecv(data, bytes, MPI_CHAR, job->peer, 0, MPI_COMM_WORLD, &request);
-        await(&request);
-        for (int at = 0; at < bytes; at += 1024)
-            if (data[at] != mark) MPI_Abort(MPI_COMM_WORLD, 3);
+    char path[128];
+    long long value = 0;
+    snprintf(path, sizeof path, format, rail);
+    FILE *file = fopen(path, "r");
+    if (file) {
+        if (fscanf(file, "%lld", &value) != 1) value = 0;
+        fclose(file);
     }
-    free(data);
-}
-
-// UCX connects on first use, and sends by a slower way until it has.
-static void connect_pairs(const struct job *job)
-{
-    transfer(job, job->first_half, 1, 2);
-    transfer(job, !job->first_half, 1, 2);
-    barrier();
+    return value;
 }
 
 // Ends the rank. MPI_Finalize spins on every CPU, and on a busy host has been seen never to return under srun. So the
