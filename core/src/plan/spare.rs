@@ -103,8 +103,26 @@ fn stripes(
         };
         ties.rotate_left(start % ties.len());
     }
-    if ranked.iter().take(own.len()).all(|(merit, _)| merit.is_own) {
-        ranked.truncate(count.max(own.len()));
+    let mut ports: Vec<_> = ranked.into_iter().map(|(_, port)| port).collect();
+    let (best, rest) = ports.split_at(count.max(own.len()).min(ports.len()));
+    let is_near_cores = best.iter().take(own.len()).all(|port| own.contains(port));
+    if is_near_cores
+        && own
+            .iter()
+            .all(|&port| has_stripes(node, port, best, rest, count))
+    {
+        ports.truncate(best.len());
     }
-    ranked.into_iter().map(|(_, port)| port).collect()
+    ports
+}
+
+/// Whether `best` holds the `count` ports that UCX would take for the memory of a GPU beside `own`.
+fn has_stripes(node: &Node, own: PortId, best: &[PortId], rest: &[PortId], count: usize) -> bool {
+    let place = |port: PortId| &node.cards[port.card].location;
+    let nearness = |&port: &PortId| place(port).nearness(place(own));
+    let left_out = rest.iter().map(nearness).max();
+    best.iter()
+        .filter(|port| Some(nearness(port)) >= left_out)
+        .count()
+        >= count
 }

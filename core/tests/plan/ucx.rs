@@ -66,6 +66,8 @@ fn a_rank_keeps_a_second_card_and_prefers_its_own() {
         ("gpu= cpus=0 | gpu= cpus=1", "a,b | b,a"),
         // Its own cards are enough, and it has no favourite among them.
         ("gpu=0,1", "-"),
+        // Each of its GPUs keeps a second card.
+        ("gpu=1,2", "b,c,a,d"),
     ];
     steered(&four(), &table);
     steered(ONE_SOCKET, &[("|||", "a,c | b,d | c,a | d,b")]);
@@ -285,7 +287,7 @@ fn gpu_initiated_devices_stay_under_the_ranks_own_ordinals() {
     let table = [
         ("", "gpu=2", "c,d,cuda0-c"),
         // A worker that is narrowed to one of its GPUs later calls that one cuda0.
-        ("", "gpu=0,3", "a,d,cuda0-a,cuda1-d,cuda0-d"),
+        ("", "gpu=0,3", "a,b,c,d,cuda0-a,cuda1-d,cuda0-d"),
         (
             "assign=gpus",
             "|",
