@@ -108,16 +108,16 @@ static void closed_hooks_and_null_arguments_do_nothing(void)
     module->close();
 }
 
-/* The list goes on with other transports' devices. */
+/* The list has a second card to stripe over, and other transports' devices. */
 static bool has_ucx_card(char **env, const char *port)
 {
     int lists = 0, matches = 0;
     for (; *env; env++) {
         if (strncmp(*env, "UCX_NET_DEVICES=", 16)) continue;
         lists++;
-        matches += !strncmp(*env + 16, port, strlen(port)) && !strstr(*env + 16 + strlen(port), ",mlx5");
+        matches += !strncmp(*env + 16, "mlx5_1:1,mlx5_0:1", 17);
     }
-    return lists == 1 && matches == 1;
+    return lists == 1 && matches == 1 && env_has(env, "NEARNIC_PORTS", port);
 }
 
 static void a_whole_job(void)

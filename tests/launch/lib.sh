@@ -133,14 +133,20 @@ clears() {
 }
 
 # Installs `show NAME...`, which prints a rank's number and those variables, "-" for the unset. Of a UCX list
-# that names ports it prints only those, since the interfaces after them are the test machine's.
+# that names ports it prints only those, since the interfaces after them are the test machine's. If some of them are the
+# rank's own, it also leaves out those that the rank only stripes over.
 install_show() {
     cat >"$work/bin/show" <<'SCRIPT'
 #!/bin/sh
 line=${LOCAL_RANK:-${PMIX_RANK:-$SLURM_PROCID}}
 for name; do
     value=$(printenv "$name" || echo -)
-    case $name=$value in UCX_NET_DEVICES=*:*) value=$(echo "$value" | tr , '\n' | grep : | grep -v ^cuda | paste -sd ,) ;; esac
+    case $name=$value in UCX_NET_DEVICES=*:*)
+        ports=$(echo "$value" | tr , '\n' | grep : | grep -v ^cuda)
+        own=$(echo "$ports" | grep -Fx "$(echo "${NEARNIC_PORTS:-}" | tr , '\n')")
+        value=$(echo "${own:-$ports}" | paste -sd ,)
+        ;;
+    esac
     line="$line $value"
 done
 echo "$line"

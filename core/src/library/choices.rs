@@ -27,7 +27,6 @@ impl<'a> Sources<'a> {
 pub struct Choices {
     /// In the order of [`DIALECTS`].
     lists: [ListChoice; DIALECTS.len()],
-    #[allow(dead_code)]
     pub ucx: ucx::Choices,
     /// `PSM3_MULTIRAIL` has each rank stripe over several cards.
     pub psm3_stripes: bool,

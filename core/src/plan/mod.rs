@@ -3,7 +3,7 @@
 //! [`plan`] is a pure function of the node, the settings and the job. It chooses the rails, reads
 //! the ranks' environments, divides GPUs and cores if `assign` asks, and divides the cards. From
 //! those tables [`Plan::rank`] then reads one rank's [`Share`]: it locates the rank, looks up its
-//! ports, and adds the rails that no other rank needs.
+//! ports, and adds the rails that UCX stripes over.
 
 mod assign;
 mod by_cores;
@@ -21,7 +21,9 @@ pub use reason::{Basis, GpuEvidence};
 
 pub(crate) use reason::reason;
 pub(crate) use sight::Sight;
+pub(crate) use spare::rails_meet;
 
+use crate::library::{Sources, ucx};
 use crate::node::{CpuSet, Node, PortId};
 use crate::rails::{Rails, Refusal};
 use crate::request::Request;
@@ -32,7 +34,7 @@ use crate::text::quoted;
 use crate::vars::Vars;
 use assign::Division;
 use cards::Cards;
-use spare::Spare;
+use spare::Chooser;
 use std::sync::Arc;
 
 /// One job's plan on one node.
@@ -58,7 +60,6 @@ pub struct Plan {
     sights: Vec<Sight>,
     division: Option<Division>,
     cards: Cards,
-    spare: Spare,
 }
 
 /// Why no rank gets a card.
@@ -80,7 +81,7 @@ pub enum NoCards {
 pub struct Share {
     /// These are its nearest live ports, sorted. There are none only if the plan has no cards.
     pub ports: Vec<PortId>,
-    /// UCX gets these: its ports, and the rails that it should keep besides.
+    /// UCX gets these: its ports and the rails that it stripes over besides, best first.
     pub wide_ports: Vec<PortId>,
     /// This is the evidence that chose its ports.
     pub basis: Basis,
@@ -134,7 +135,6 @@ impl Plan {
             sights,
             division: None,
             cards: Cards::default(),
-            spare: Spare::None,
         };
         let off = plan.settings.is_off();
         if off || plan.settings.compat_nvd {
@@ -150,7 +150,6 @@ impl Plan {
         match named {
             Ok(()) => {
                 plan.divide_cards();
-                plan.spare = Spare::of(&plan);
                 plan.complain_of_unmatched_devices();
             }
             Err(refusal) => plan.refuse(refusal),
@@ -208,7 +207,7 @@ impl Plan {
         let own_cpus = self.request.ranks.get(local_rank)?.cpus.as_ref();
         let narrowing = slot.filter(|slot| slot.narrows);
         Some(Share {
-            wide_ports: self.spare.widen(self, local_rank, &basis, &ports),
+            wide_ports: self.wide_ports(local_rank, &basis, &ports),
             ports,
             basis,
             gpus,
@@ -232,6 +231,33 @@ impl Plan {
     /// Returns a rank's variables without those that nearnic wrote, unless they are hidden.
     pub fn vars(&self, local_rank: usize) -> Option<&Vars> {
         self.sight(local_rank).vars.as_ref()
+    }
+
+    /// Tells whether ranks on different rails can reach each other.
+    pub fn rails_meet(&self) -> bool {
+        rails_meet(self.node(), &self.rails, &self.ucx_choices(0))
+    }
+
+    /// Returns what a rank's library will take a variable to be: from its environment, else from a file.
+    pub fn library_value(&self, local_rank: usize, name: &str) -> Option<&str> {
+        self.sources(local_rank).value(name)
+    }
+
+    fn ucx_choices(&self, local_rank: usize) -> ucx::Choices {
+        ucx::Choices::read(&self.sources(local_rank))
+    }
+
+    fn sources(&self, local_rank: usize) -> Sources<'_> {
+        Sources {
+            vars: self.vars(local_rank),
+            files: &self.snapshot.library_variables,
+        }
+    }
+
+    fn wide_ports(&self, local_rank: usize, basis: &Basis, own: &[PortId]) -> Vec<PortId> {
+        let chooser = Chooser::of(&self.settings, basis, self.follows_launcher);
+        let (ucx, cpus) = (self.ucx_choices(local_rank), self.binding(local_rank));
+        spare::wide_ports(self.node(), &self.rails, &ucx, chooser, own, cpus)
     }
 
     pub(crate) fn has_one_environment(&self) -> bool {

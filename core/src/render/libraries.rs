@@ -29,7 +29,12 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
         }
         let ports = match dialect.variable {
             UCX => {
-                ucx::write(changes, plan, local_rank, share, dialect);
+                let gpus = match share.handed_out.as_slice() {
+                    [] => plan.sight(local_rank).gpus(),
+                    narrowed => narrowed,
+                };
+                let (snapshot, rails) = (&plan.snapshot, &plan.rails);
+                ucx::write(changes, snapshot, rails, &choices.ucx, share, gpus, dialect);
                 continue;
             }
             CRAY_MAP => {

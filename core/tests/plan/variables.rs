@@ -4,7 +4,7 @@ use crate::jobs::*;
 use nearnic_core::snapshot::Configured;
 use nearnic_core::text::joined;
 
-/// What the first rank gets, without nearnic's own variables and on AMD's GPUs, which add nothing.
+/// What the first rank gets, without nearnic's own variables or UCX's rating, and on AMD's GPUs.
 fn written(model: &str, settings: &str, ranks: &str, planner: Planner) -> String {
     let got = launch(
         &machine(&model.replace("gpu", "amd"), settings),
@@ -15,7 +15,7 @@ fn written(model: &str, settings: &str, ranks: &str, planner: Planner) -> String
         .changes
         .set
         .iter()
-        .filter(|(name, _)| !name.starts_with("NEARNIC_"));
+        .filter(|(name, _)| !name.starts_with("NEARNIC_") && name != "UCX_IB_PCI_BW");
     theirs
         .map(|(name, value)| format!("{name}={value}"))
         .collect::<Vec<_>>()
@@ -29,7 +29,7 @@ fn each_fabric_gets_its_libraries_dialects() {
             "ib:a ib:b",
             "",
             "|",
-            "UCX_NET_DEVICES=a:1 NCCL_IB_HCA==a:1,b:1 NVSHMEM_HCA_LIST=a:1,b:1",
+            "UCX_NET_DEVICES=a:1,b:1 NCCL_IB_HCA==a:1,b:1 NVSHMEM_HCA_LIST=a:1,b:1",
         ),
         (
             "roce:a roce:b",
@@ -160,7 +160,7 @@ fn the_users_values_stay_unless_overruled() {
     assert_eq!(written(GPU_NODE, "", "gpu=0", HiddenTask), "");
     assert_eq!(
         written(GPU_NODE, "overwrite=1 libraries=ucx", "|||", HiddenTask),
-        "UCX_NET_DEVICES=a:1"
+        "UCX_NET_DEVICES=a:1,b:1"
     );
 }
 
@@ -232,6 +232,7 @@ fn a_nested_launch_places_afresh() {
     let names = [
         "NEARNIC_PORTS",
         "UCX_NET_DEVICES",
+        "UCX_IB_PCI_BW",
         "NCCL_IB_HCA",
         "NVSHMEM_HCA_LIST",
         "NEARNIC_WROTE",
