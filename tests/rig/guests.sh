@@ -60,7 +60,7 @@ start_guest() {
     done
     arguments+=(-virtfs "local,mount_tag=shared,path=$work/shared,security_model=none"
         -kernel "$image/kernel" -initrd "$image/initramfs"
-        -append "console=ttyS0 quiet panic=-1 mitigations=off transparent_hugepage=never init_on_alloc=0 node=$node cache=$hosts"
+        -append "console=ttyS0 quiet panic=-1 mitigations=off transparent_hugepage=never init_on_alloc=0 no_timer_check node=$node cache=$hosts"
         -serial "file:$work/$guest.console" -qmp "pipe:$work/$guest.monitor"
         -device virtio-serial-pci -chardev "pipe,id=commands,path=$work/$guest" -device "virtserialport,chardev=commands,nr=1")
     # Last, or QEMU would plug the devices above into a socket's bus, which takes only bridges.

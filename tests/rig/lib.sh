@@ -33,7 +33,7 @@ stage() {
     mkdir -p "$rig" "$work/shared/ended"
     install "$root/tests/rig/on" "$work/bin"
     install_show
-    cp "$sources"/* "$release"/{nearnic,libnearnic*.so} "$work/bin/show" "$mini" "$rig"
+    cp "$sources"/* "$release"/{nearnic,nearnic-agent,libnearnic*.so} "$work/bin/show" "$mini" "$rig"
     cc "${flags[@]}" -fopenmp -o "$rig/inside" "$sources/inside.c" &&
         cc "${flags[@]}" -o "$rig/stall" "$root/tests/launch/stall.c" &&
         cc "${flags[@]}" -o "$rig/by-address" "$sources/by-address.c" -lucp -lucs || return
