@@ -16,22 +16,21 @@ const WHOLE_CARD: usize = 720_720;
 
 pub(super) fn check(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> Vec<Finding> {
     let (node, numbers) = (&snapshot.node, gpu_numbers(&snapshot.node));
+    let display = snapshot.display_gpus();
+    let gpus = Vec::from_iter((0..node.gpus.len()).filter(|gpu| !display.contains(gpu)));
     let mut cards = present_cards(node, rails);
     // Small nodes are often uneven by design, and cards that a setting leaves out would be taken for lost.
-    if cards.len() < 3
-        || node.gpus.len() < 4
-        || settings.devices.is_some()
-        || settings.subnet.is_some()
+    if cards.len() < 3 || gpus.len() < 4 || settings.devices.is_some() || settings.subnet.is_some()
     {
         cards.clear();
     }
-    let mut short = short_of_cards(node, &cards);
+    let mut short = short_of_cards(node, &gpus, &cards);
     short.extend(rails.gpus_without_card());
     let mut messages = Vec::from_iter(short.into_iter().map(|gpu| {
         let (number, at) = (numbers[gpu], at(node.gpus[gpu].location.address));
         format!("GPU {number}{at} has fewer cards beside it than other GPUs: one seems missing")
     }));
-    let (count, gpus) = (cards.len(), node.gpus.len());
+    let (count, gpus) = (cards.len(), gpus.len());
     if messages.is_empty() && count > 0 && !go_evenly(count, gpus) && go_evenly(count + 1, gpus) {
         messages.push(format!(
             "{gpus} GPUs have {count} cards between them: one seems missing"
@@ -85,20 +84,22 @@ fn present_cards(node: &Node, rails: &Rails) -> Vec<usize> {
 ///
 /// A card is shared by the GPUs that are nearest to it. That finds a lost card where two GPUs had two, so that neither
 /// is left without.
-fn short_of_cards(node: &Node, cards: &[usize]) -> BTreeSet<usize> {
-    let mut shares = vec![0; node.gpus.len()];
+fn short_of_cards(node: &Node, gpus: &[usize], cards: &[usize]) -> BTreeSet<usize> {
+    let mut shares = vec![0; gpus.len()];
     for &card in cards {
-        let nearness = |gpu: usize| node.cards[card].location.nearness(&node.gpus[gpu].location);
-        let gpus = nearest(0..node.gpus.len(), nearness);
-        gpus.iter()
-            .for_each(|&gpu| shares[gpu] += WHOLE_CARD / gpus.len());
+        let place = &node.cards[card].location;
+        let sharers = nearest(0..gpus.len(), |it| {
+            place.nearness(&node.gpus[gpus[it]].location)
+        });
+        for &sharer in &sharers {
+            shares[sharer] += WHOLE_CARD / sharers.len();
+        }
     }
     let is_right = |&share: &usize| {
         let holders = shares.iter().filter(|&&other| other == share).count();
         holders * 2 > shares.len() || share * shares.len() == (cards.len() + 1) * WHOLE_CARD
     };
     let right = shares.iter().copied().find(is_right).unwrap_or(0);
-    (0..shares.len())
-        .filter(|&gpu| shares[gpu] < right)
-        .collect()
+    let short = gpus.iter().zip(shares).filter(|(_, share)| *share < right);
+    short.map(|(&gpu, _)| gpu).collect()
 }

@@ -6,13 +6,13 @@ use super::catalog::MELLANOX;
 /// What a card is for, where its identity says so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// It manages a GPU board's NVLink switches, and its ports lead nowhere else.
+    /// Manages a GPU board's NVLink switches, and its ports lead nowhere else.
     NvlinkManagement,
-    /// It is a DPU, which serves storage and the front end.
+    /// Serves storage and the front end.
     Dpu,
-    /// It is a BlueField that is built to be a rail.
+    /// A BlueField that is built to be a rail.
     SuperNic,
-    /// It is a BlueField on a board that may be either.
+    /// A BlueField on a board that may be either.
     DpuOrSuperNic,
 }
 
@@ -31,6 +31,15 @@ const DATA_DIRECT_CARDS: &[u16] = &[0x1023, 0x1025];
 pub(crate) const DATA_DIRECT_FUNCTION: (u16, u16) = (0x15b3, 0x2100);
 /// The GPUs whose cards are known not to be in their order: GB300's.
 const CROSSWISE_GPUS: &[(u16, u16)] = &[(0x10de, 0x31c2)];
+
+/// The GPUs that come only on boards of four or eight.
+#[rustfmt::skip]
+const BOARD_GPUS: &[(u16, &[u16])] = &[
+    (0x10de, &[0x20b0, 0x20b2, 0x20f3]),         // HGX A100 and A800
+    (0x10de, &[0x2324, 0x2329, 0x2330, 0x2335]), // HGX H800, H20, H100 and H200
+    (0x10de, &[0x2901, 0x3182]),                 // HGX B200 and B300
+    (0x1002, &[0x74a1, 0x74a5, 0x75a3]),         // MI300X, MI325X and MI355X
+];
 
 /// Mellanox's devices, by the first row that matches.
 #[rustfmt::skip]
@@ -74,6 +83,11 @@ impl PciId {
 
     pub(crate) fn has_data_direct(self) -> bool {
         MELLANOX.contains(&self.vendor) && DATA_DIRECT_CARDS.contains(&self.device)
+    }
+
+    pub(crate) fn fills_board(self, count: usize) -> bool {
+        let is_listed = |row: &(u16, &[u16])| row.0 == self.vendor && row.1.contains(&self.device);
+        matches!(count, 4 | 8) && BOARD_GPUS.iter().any(is_listed)
     }
 
     pub(crate) fn is_wired_crosswise(self) -> bool {

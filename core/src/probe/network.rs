@@ -1,11 +1,11 @@
 //! This process's IP network: the running interfaces, and the routes through those of RoCE ports.
 //!
 //! Both come from the kernel over netlink, so they are live even beside a replayed topology or
-//! another sysfs root. Routes are asked for only where RoCE ports are on different subnets. All
-//! tables are read, since sites give each rail a table of its own.
+//! another sysfs root. Routes are asked for only where RoCE ports with an address differ in subnet
+//! or product. All tables are read, since sites give each rail a table of its own.
 
 use super::ProbeError;
-use crate::node::IpNetwork;
+use crate::node::{IpNetwork, Link, PortId};
 use crate::snapshot::{Interface, Route, Snapshot};
 use nix::ifaddrs::{InterfaceAddress, getifaddrs};
 use nix::net::if_::{InterfaceFlags, if_nametoindex};
@@ -18,6 +18,9 @@ use std::path::Path;
 
 const MAX_ROUTES: usize = 16_384;
 
+/// All the tables above 255 have one number here.
+type Table = u8;
+
 pub(super) fn read(snapshot: &mut Snapshot) -> Result<(), ProbeError> {
     let failed = |what: &str, cause: io::Error| ProbeError::Unreadable {
         what: what.into(),
@@ -29,10 +32,36 @@ pub(super) fn read(snapshot: &mut Snapshot) -> Result<(), ProbeError> {
         .filter_map(|port| snapshot.ip_network(port))
         .map(|(interface, own)| (interface.name.as_str(), own.base()))
         .unzip();
-    if subnets.len() > 1 {
-        snapshot.routes = routes(&names).map_err(|cause| failed("the routing tables", cause))?;
+    let node = &snapshot.node;
+    let mut addressed: Vec<_> = node.port_ids().collect();
+    addressed.retain(|&port| node.port(port).link == Link::Roce && node.port(port).is_routable());
+    let products: BTreeSet<_> = addressed.iter().map(|it| node.cards[it.card].id).collect();
+    if subnets.len() > 1 || (products.len() > 1 && !subnets.is_empty()) {
+        let routes = routes(&names).map_err(|cause| failed("the routing tables", cause))?;
+        for port in addressed {
+            mark_default_route(snapshot, port, &routes);
+        }
+        snapshot.routes = routes.into_iter().map(|(route, _)| route).collect();
     }
     Ok(())
+}
+
+/// A default route in a table of its own is how sites route each rail, so that marks no front end.
+fn mark_default_route(snapshot: &mut Snapshot, port: PortId, routes: &[(Route, Table)]) {
+    let Some((interface, own)) = snapshot.ip_network(port) else {
+        return;
+    };
+    let defaults = routes.iter().filter(|(route, _)| {
+        let to = route.destination;
+        route.interface == interface.name && to.prefix == 0 && to.contains(own.address)
+    });
+    let tables: BTreeSet<_> = defaults.map(|&(_, table)| table).collect();
+    if tables == BTreeSet::from([RT_TABLE_MAIN]) {
+        let name = snapshot.node.cards[port.card].name.clone();
+        let ports = &mut snapshot.cards.entry(name).or_default().ports;
+        let details = ports.entry(snapshot.node.port(port).number).or_default();
+        details.has_default_route = true;
+    }
 }
 
 fn interfaces() -> io::Result<Vec<Interface>> {
@@ -75,6 +104,7 @@ const NLMSG_DONE: u16 = 3;
 const RTM_NEWROUTE: u16 = 24;
 const RTM_GETROUTE: u16 = 26;
 const NLM_F_REQUEST_DUMP: u16 = 0x301;
+const RT_TABLE_MAIN: Table = 254;
 const RTN_UNICAST: u8 = 1;
 const RTA_DST: u16 = 1;
 const RTA_OIF: u16 = 4;
@@ -82,7 +112,7 @@ const RTA_MULTIPATH: u16 = 9;
 const MESSAGE_HEADING: usize = 16;
 const ROUTE_HEADING: usize = 12;
 
-fn routes(interfaces: &BTreeSet<&str>) -> io::Result<Vec<Route>> {
+fn routes(interfaces: &BTreeSet<&str>) -> io::Result<Vec<(Route, Table)>> {
     let numbered = interfaces.iter();
     let numbered = numbered.map(|&name| Ok((if_nametoindex(name)?, name)));
     let names: BTreeMap<u32, &str> = numbered.collect::<io::Result<_>>()?;
@@ -115,11 +145,11 @@ fn routes(interfaces: &BTreeSet<&str>) -> io::Result<Vec<Route>> {
 }
 
 /// Returns a route once for each of the named interfaces by which it leaves.
-fn route(message: &[u8], names: &BTreeMap<u32, &str>) -> Option<Vec<Route>> {
+fn route(message: &[u8], names: &BTreeMap<u32, &str>) -> Option<Vec<(Route, Table)>> {
     let (heading, attributes) = message
         .get(MESSAGE_HEADING..)?
         .split_at_checked(ROUTE_HEADING)?;
-    let (family, prefix, kind) = (heading[0], heading[1], heading[7]);
+    let (family, prefix, table, kind) = (heading[0], heading[1], heading[4], heading[7]);
     let (mut destination, mut exits) = ([0; 16], Vec::new());
     let short_length = |bytes: &[u8]| half_word(bytes, 0).map(usize::from);
     for attribute in records(attributes, short_length) {
@@ -145,7 +175,7 @@ fn route(message: &[u8], names: &BTreeMap<u32, &str>) -> Option<Vec<Route>> {
             destination: IpNetwork { address, prefix },
             interface: name.into(),
         });
-    (kind == RTN_UNICAST).then(|| routes.collect())
+    (kind == RTN_UNICAST).then(|| routes.map(|route| (route, table)).collect())
 }
 
 /// Splits records that each start with their own length, and are padded to four bytes.

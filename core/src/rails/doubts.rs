@@ -1,11 +1,8 @@
 //! What one node cannot tell, in words, with the lines for the site file that would settle it.
-//!
-//! The steps note each [`Guess`] as they make it. One that changed nothing, because it is about no
-//! card or about cards that are dead or left out anyway, is not worth a [`Doubt`].
 
 use super::reach::Reach;
 use super::{Rails, Verdict, cards_of, names_cards};
-use crate::node::{Node, PortId};
+use crate::node::PortId;
 use crate::settings::{Policy, Settings};
 use crate::snapshot::Snapshot;
 use crate::text::{is_plain_name, joined};
@@ -20,177 +17,123 @@ pub struct Doubt {
     pub lines: Vec<String>,
 }
 
-/// A step's guess about some cards.
-pub(super) enum Guess {
-    /// These are kept, though they are on no GPU's switch as other rails are.
-    Uneven(Vec<usize>),
-    /// These are kept as the cards of GPUs that are missing.
-    MissingGpu(Vec<usize>),
-    /// These are dropped, though they are built like the rails and the node seems incomplete.
-    Storage(Vec<usize>),
-    /// These are dropped as DPUs, though their boards are unknown.
-    BlueFields(Vec<usize>),
+/// Cards that a step kept or dropped without proof, and why that may be wrong.
+pub(super) type Guess = (Vec<usize>, &'static str);
+
+pub(super) struct Doubts<'a> {
+    pub snapshot: &'a Snapshot,
+    pub rails: &'a Rails,
 }
 
-struct Writer<'a> {
-    snapshot: &'a Snapshot,
-    node: &'a Node,
-    rails: &'a Rails,
-}
-
-pub(super) fn of(
-    snapshot: &Snapshot,
-    settings: &Settings,
-    rails: &Rails,
-    guesses: &[Guess],
-) -> Vec<Doubt> {
-    let writer = Writer {
-        snapshot,
-        node: &snapshot.node,
-        rails,
-    };
-    let mut doubts: Vec<_> = guesses
-        .iter()
-        .filter_map(|guess| writer.guess(guess))
-        .collect();
-    if !names_cards(settings) {
-        doubts.extend(writer.withheld());
-        doubts.extend(writer.shared_lid());
-        doubts.extend(writer.apart());
+impl Doubts<'_> {
+    pub fn all(&self, settings: &Settings, guesses: &[Guess]) -> Vec<Doubt> {
+        if self.rails.live.is_empty() {
+            return Vec::new();
+        }
+        let mut doubts = Vec::new();
+        for guess in guesses {
+            doubts.extend(
+                [true, false]
+                    .into_iter()
+                    .flat_map(|it| self.guess(guess, it)),
+            );
+        }
+        if !names_cards(settings) {
+            let found = [self.withheld(), self.shared_lid(), self.apart()];
+            doubts.extend(found.into_iter().flatten());
+        }
+        if settings.card_order.is_empty() && matches!(settings.policy, Policy::Auto | Policy::Gpu) {
+            doubts.extend(self.unpaired());
+        }
+        doubts
     }
-    if settings.card_order.is_empty() && matches!(settings.policy, Policy::Auto | Policy::Gpu) {
-        doubts.extend(writer.unpaired());
-    }
-    doubts
-}
 
-impl Writer<'_> {
     fn names(&self, cards: impl IntoIterator<Item = usize>) -> String {
-        joined(
-            cards.into_iter().map(|card| &self.node.cards[card].name),
-            ",",
-        )
+        let name = |card: usize| &self.snapshot.node.cards[card].name;
+        joined(cards.into_iter().map(name), ",")
     }
 
     fn doubt(&self, text: String, comment: &str, setting: &str, value: &str) -> Doubt {
         let host = &self.snapshot.host;
         let hosts = if is_plain_name(host) { host } else { "*" };
-        let lines = [
+        let lines = vec![
             "[[nodes]]".into(),
             format!("hosts = \"{hosts}\""),
             format!("# {comment}"),
             format!("{setting} = \"{value}\""),
         ];
-        Doubt {
-            text,
-            lines: lines.into(),
-        }
+        Doubt { text, lines }
     }
 
     fn devices(&self, text: String, comment: &str, ports: &[PortId]) -> Doubt {
-        let is_whole = |port: &PortId| self.node.cards[port.card].ports.len() == 1;
+        let node = &self.snapshot.node;
+        let is_whole = |port: &PortId| node.cards[port.card].ports.len() == 1;
         let list = match ports.iter().all(is_whole) {
             true => self.names(cards_of(ports)),
-            false => self.node.port_list(ports),
+            false => node.port_list(ports),
         };
         self.doubt(text, comment, "devices", &list)
     }
 
-    fn guess(&self, guess: &Guess) -> Option<Doubt> {
-        let (cards, why, are_kept) = match guess {
-            Guess::Uneven(cards) => (
-                cards,
-                "other rails share a switch with a GPU, so this may be storage",
-                true,
-            ),
-            Guess::MissingGpu(cards) => (
-                cards,
-                "a GPU seems to be missing there, but this may be storage",
-                true,
-            ),
-            Guess::Storage(cards) => (
-                cards,
-                "the node seems to lack a card or a GPU, so this may be a rail",
-                false,
-            ),
-            Guess::BlueFields(cards) => (
-                cards,
-                "a BlueField on an unknown board may be a SuperNIC",
-                false,
-            ),
-        };
-        let matters = |&card: &usize| match are_kept {
-            true => !self.rails.live_on(card).is_empty(),
-            false => self.node.ports_of(card).any(|port| self.node.is_live(port)),
+    /// A guess about cards that are dead, or that a setting leaves out anyway, changed nothing.
+    fn guess(&self, (cards, why): &Guess, are_used: bool) -> Option<Doubt> {
+        let (node, rails) = (&self.snapshot.node, self.rails);
+        let matters = |&card: &usize| {
+            node.ports_of(card).any(|port| rails.may_grant(node, port))
+                && rails.live_on(card).is_empty() != are_used
         };
         let names = self.names(cards.iter().copied().filter(matters));
-        if names.is_empty() || self.rails.live.is_empty() {
-            return None;
-        }
-        let (outcome, comment) = match are_kept {
+        let (outcome, comment) = match are_used {
+            _ if names.is_empty() => return None,
             true => ("used", format!("Remove any of {names} that is no rail.")),
             false => ("not used", format!("Add any of {names} that is a rail.")),
         };
         let text = format!("{names}: {outcome}, on a guess; {why}");
-        Some(self.devices(text, &comment, &self.rails.all()))
+        Some(self.devices(text, &comment, &rails.all()))
     }
 
     fn withheld(&self) -> Option<Doubt> {
-        let withheld = self.rails.verdicts.iter();
-        let withheld = withheld.filter(|(_, verdict)| **verdict == Verdict::Withheld);
-        let withheld: Vec<_> = withheld.map(|(&port, _)| port).collect();
-        if withheld.is_empty() || self.rails.live.is_empty() {
-            return None;
-        }
+        let mut withheld = self.rails.all();
+        withheld.retain(|port| self.rails.verdicts[port] == Verdict::Withheld);
+        let names = Some(self.names(cards_of(&withheld))).filter(|names| !names.is_empty())?;
         let text = format!(
-            "{} cannot be opened here; if other nodes can open theirs, the nodes' lists differ, which can hang NCCL",
-            self.names(cards_of(&withheld))
+            "{names} cannot be opened here; if other nodes can open theirs, the nodes' lists differ, which can hang NCCL"
         );
-        Some(self.devices(
-            text,
-            "Give this list to all the job's nodes.",
-            &self.rails.live,
-        ))
+        let comment = "Give this list to all the job's nodes.";
+        Some(self.devices(text, comment, &self.rails.live))
     }
 
     fn shared_lid(&self) -> Option<Doubt> {
         let [one, other] = self.rails.shared_lid?;
-        let [first, second] = [one, other].map(|port| self.node.port_name(port));
+        let [first, second] = [one, other].map(|port| self.snapshot.node.port_name(port));
         let text = format!(
             "{first} and {second} have one LID, so they are on two fabrics with one prefix; nothing is written"
         );
         let mut ports = self.rails.all();
         ports.retain(|&port| port != other);
-        Some(self.devices(
-            text,
-            "Keep the ports of the one fabric that jobs should use.",
-            &ports,
-        ))
+        let comment = "Keep the ports of the one fabric that jobs should use.";
+        Some(self.devices(text, comment, &ports))
     }
 
     fn apart(&self) -> Option<Doubt> {
-        let live = self
-            .rails
-            .live
-            .iter()
-            .filter(|_| self.rails.reach == Reach::Apart);
-        let subnets: BTreeSet<_> = live
-            .filter_map(|&port| self.snapshot.subnet(port))
-            .collect();
-        let first = subnets.first()?;
+        let live = (self.rails.live.iter()).filter(|_| self.rails.reach == Reach::Apart);
+        let subnet = |port: &PortId| self.snapshot.subnet(*port);
+        let subnets: BTreeSet<_> = live.clone().filter_map(subnet).collect();
+        // The subnet with the default route is the likeliest to be the front end's.
+        let is_default = |port: &PortId| self.snapshot.port(*port).has_default_route;
+        let (_, advised) = (live.filter_map(|it| Some((is_default(it), subnet(it)?)))).min()?;
         let text = format!(
             "the rails' subnets ({}) have no routes to each other, and one node cannot tell which reach its peers",
             joined(&subnets, ", ")
         );
         let comment = "Only if some subnets do not reach the other nodes: name one that does.";
-        Some(self.doubt(text, comment, "subnet", &first.to_string()))
+        Some(self.doubt(text, comment, "subnet", &advised.to_string()))
     }
 
     fn unpaired(&self) -> Option<Doubt> {
-        let gpus = (0..self.node.gpus.len()).map(|gpu| self.rails.cards_for_gpu(gpu));
-        let all_pairs_read =
-            (self.rails.cards.iter()).all(|&card| self.snapshot.card(card).data_direct.is_some());
-        if gpus.clone().all(|own| own.may_split) || all_pairs_read {
+        let gpus = self.rails.gpu_cards.iter();
+        let is_paired = |&card: &usize| self.snapshot.card(card).data_direct.is_some();
+        if gpus.clone().all(|own| own.may_split) || self.rails.cards.iter().all(is_paired) {
             return None;
         }
         // The known wiring is crosswise, so each tie is dealt from its end.

@@ -7,7 +7,7 @@
 
 mod doubts;
 mod front_end;
-mod nearest;
+mod gpus;
 mod reach;
 mod speed;
 mod steps;
@@ -20,6 +20,7 @@ pub use verdicts::{Refusal, Verdict, Verdicts};
 use crate::node::{Link, Nearness, Node, PortId, PortState};
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
+use doubts::Doubts;
 use reach::Reach;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -28,7 +29,6 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 #[derive(Clone, Debug)]
 pub struct Rails {
     ports: Verdicts,
-    /// What the node's own evidence does not settle.
     pub doubts: Vec<Doubt>,
     gpu_cards: Vec<GpuCards>,
     gpus_without_card: Vec<usize>,
@@ -58,7 +58,6 @@ impl std::ops::Deref for Rails {
 }
 
 impl Rails {
-    /// Chooses the rails.
     pub fn of(snapshot: &Snapshot, settings: &Settings) -> Self {
         let choice = steps::choose(snapshot, settings);
         let ports = Verdicts::from(choice.verdicts);
@@ -66,7 +65,7 @@ impl Rails {
             let address = snapshot.node.gpus[*gpu].location.address;
             address.is_some_and(|address| choice.gpus_without_card.contains(&address))
         };
-        let mut rails = Self {
+        let rails = Self {
             gpu_cards: gpu_cards(snapshot, &ports.cards),
             gpus_without_card: (0..snapshot.node.gpus.len()).filter(lacks_card).collect(),
             spares: spares(snapshot, &ports),
@@ -75,11 +74,15 @@ impl Rails {
             doubts: Vec::new(),
             ports,
         };
-        rails.doubts = doubts::of(snapshot, settings, &rails, &choice.guesses);
-        rails
+        let doubts = Doubts {
+            snapshot,
+            rails: &rails,
+        }
+        .all(settings, &choice.guesses);
+        Self { doubts, ..rails }
     }
 
-    /// Returns the cards of the GPU at this index of [`Node::gpus`].
+    /// `gpu` is an index into [`Node::gpus`].
     pub fn cards_for_gpu(&self, gpu: usize) -> &GpuCards {
         &self.gpu_cards[gpu]
     }
@@ -136,10 +139,13 @@ fn names_cards(settings: &Settings) -> bool {
 
 /// Returns the distinct cards of sorted `ports`.
 pub fn cards_of(ports: &[PortId]) -> Vec<usize> {
-    ports
-        .chunk_by(|a, b| a.card == b.card)
-        .map(|ports| ports[0].card)
-        .collect()
+    let cards = ports.chunk_by(|a, b| a.card == b.card);
+    cards.map(|ports| ports[0].card).collect()
+}
+
+fn may_be_crosswise(snapshot: &Snapshot) -> bool {
+    let mut gpus = snapshot.node.gpus.iter();
+    !snapshot.data_direct.is_empty() || gpus.any(|gpu| gpu.id.is_wired_crosswise())
 }
 
 fn gpu_cards(snapshot: &Snapshot, live: &[usize]) -> Vec<GpuCards> {
@@ -153,24 +159,18 @@ fn gpu_cards(snapshot: &Snapshot, live: &[usize]) -> Vec<GpuCards> {
             paired.entry(Some(gpu)).or_default().push(card);
         }
     }
-    let may_cross = !gpu_of.is_empty() || node.gpus.iter().any(|gpu| gpu.id.is_wired_crosswise());
-    let places = node.gpus.iter().map(|gpu| &gpu.location);
-    let ties = nearest::ties(node, live, places.clone());
-    let cards = places
-        .zip(ties)
-        .map(|(place, tie)| match paired.get(&place.address) {
-            Some(cards) => GpuCards {
-                cards: cards.clone(),
-                may_split: true,
-                nearness: None,
-            },
-            None => GpuCards {
-                // Order says nothing of which GPU a card is wired to, unless they share a switch.
-                may_split: !may_cross || tie.cards.len() < 2 || tie.is_on_switch(),
-                nearness: Some(tie.nearness),
-                cards: tie.cards,
-            },
-        });
+    let may_cross = may_be_crosswise(snapshot);
+    let places: Vec<_> = node.gpus.iter().map(|gpu| &gpu.location).collect();
+    let ties = gpus::ties(node, live, &places).into_iter().zip(places);
+    let cards = ties.map(|(tie, place)| {
+        let pair = paired.get(&place.address);
+        GpuCards {
+            // Order says nothing of which GPU a card is wired to, unless they share a switch.
+            may_split: pair.is_some() || !may_cross || tie.cards.len() < 2 || tie.is_on_switch(),
+            nearness: pair.is_none().then_some(tie.nearness),
+            cards: pair.cloned().unwrap_or(tie.cards),
+        }
+    });
     cards.collect()
 }
 

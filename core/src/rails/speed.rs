@@ -5,32 +5,26 @@
 //! one whose rate cannot be read.
 
 use super::steps::Choice;
-use super::{Verdict, cards_of, nearest};
-use crate::node::{self, Link, Node, PciAddress, PortId};
+use super::{Verdict, cards_of, gpus};
+use crate::node::{Link, Node, PciAddress, PortId, nearest};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// One or two GPUs may share a bridge with the mainboard's Ethernet by chance.
-const MIN_SERVED_GPUS: usize = 3;
+const BY_CHANCE: usize = 2;
 
-type Speeds = BTreeMap<PortId, u64>;
-
-pub(super) fn keep_best_fabric_and_speed(choice: &mut Choice) {
-    keep_best_fabric(choice);
-    drop_slower(choice);
+/// Equal links report speeds that differ in their last digits.
+pub(super) fn reaches(speed: u64, goal: u64) -> bool {
+    speed * 100 >= goal * 95
 }
 
 /// A fabric is one maker's cards with one link layer.
-fn keep_best_fabric(choice: &mut Choice) {
-    let node = choice.node;
+pub(super) fn keep_best_fabric(choice: &mut Choice) {
+    let (node, gpus) = (choice.node, &choice.gpus);
     let fabric_of = |port: PortId| {
         let card = &node.cards[port.card];
-        let is_unplaced = card.location.address.is_none();
-        (
-            is_unplaced,
-            node.port(port).link,
-            card.id.map(|id| id.maker()),
-        )
+        let (is_unplaced, link) = (card.location.address.is_none(), node.port(port).link);
+        (is_unplaced, link, card.id.map(|id| id.maker()))
     };
     let mut fabrics: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for &port in &choice.left {
@@ -39,79 +33,59 @@ fn keep_best_fabric(choice: &mut Choice) {
     if fabrics.len() < 2 {
         return;
     }
-    let gpus = choice.gpu_places();
-    let served = |ports: &[PortId]| {
-        let ties = nearest::ties(node, &cards_of(ports), gpus.iter().copied());
-        ties.iter().filter(|tie| tie.is_on_switch()).count()
-    };
+    let served = |ports: &[PortId]| gpus.sharing_switch(node, &cards_of(ports));
     let mut native = fabrics.iter().filter(|(fabric, _)| fabric.1 != Link::Roce);
     let native_serves = native.any(|(_, ports)| served(ports) > 0);
     let by_rate = all_have_rates(node, fabrics.values());
-    // The first wins a tie.
-    let best = fabrics
-        .iter()
-        .min_by_key(|&(&(is_unplaced, link, _), ports)| {
-            let bandwidth: u64 = speeds(node, ports, by_rate).values().sum();
-            // Ethernet needs over twice the bandwidth, unless the GPUs' own cards are all Ethernet.
-            let is_the_gpus =
-                || !native_serves && served(ports) * 2 >= gpus.len().max(2 * MIN_SERVED_GPUS);
-            let weight = if link == Link::Roce && !is_the_gpus() {
-                49
-            } else {
-                100
-            };
-            (is_unplaced, Reverse(bandwidth * weight))
-        });
-    if let Some((&best, _)) = best {
-        choice.keep(Verdict::LesserFabric(best.1), |port| {
-            fabric_of(port) == best
-        });
+    let rank = |&(&(is_unplaced, link, _), ports): &(&_, &Vec<_>)| {
+        let bandwidth: u64 = speeds(node, ports, by_rate).values().sum();
+        // Ethernet needs over twice the bandwidth, unless the GPUs' own cards are all Ethernet.
+        let serves = !native_serves && gpus.are_most(served(ports)) && served(ports) > BY_CHANCE;
+        let percent = if link != Link::Roce || serves {
+            100
+        } else {
+            49
+        };
+        (is_unplaced, Reverse(bandwidth * percent))
+    };
+    if let Some((&best, _)) = fabrics.iter().min_by_key(rank) {
+        choice.keep(Verdict::LesserFabric(best.1), |it| fabric_of(it) == best);
     }
 }
 
 /// A port of at least half the top speed stays if some GPU, or without GPUs some core, has no faster
 /// one as near.
-fn drop_slower(choice: &mut Choice) {
-    let node = choice.node;
+pub(super) fn drop_slower(choice: &mut Choice) {
+    let (node, gpus) = (choice.node, &choice.gpus);
     let speeds = speeds(node, &choice.left, all_have_rates(node, [&choice.left]));
     let top = speeds.values().copied().max().unwrap_or(0);
-    // Equal links report speeds that differ in their last digits.
-    let reaching = |percent: u64| {
-        let ports = speeds
-            .iter()
-            .filter(|(_, speed)| *speed * 10_000 >= top * 95 * percent);
-        ports.map(|(&port, _)| port).collect::<Vec<_>>()
-    };
-    let (fast, mut halves) = (reaching(100), reaching(50));
-    if fast.len() == speeds.len() {
-        return;
-    }
-    let (fast_cards, gpus) = (cards_of(&fast), choice.gpu_places());
+    let is_fast = |port: &PortId| reaches(speeds[port], top);
+    let (fast, mut halves): (Vec<_>, Vec<_>) = choice.left.iter().copied().partition(is_fast);
+    halves.retain(|port| reaches(2 * speeds[port], top));
+    let fast_cards = cards_of(&fast);
     // Where most GPUs have a fast card on their switch, another product is no stand-in for one.
-    let fast_ties = nearest::ties(node, &fast_cards, gpus.iter().copied());
-    if fast_ties.iter().filter(|tie| tie.is_on_switch()).count() * 2 > gpus.len() {
+    if !halves.is_empty() && gpus.are_most(gpus.sharing_switch(node, &fast_cards)) {
         let products: BTreeSet<_> = fast_cards.iter().map(|&card| node.cards[card].id).collect();
         halves.retain(|port| products.contains(&node.cards[port.card].id));
     }
-    let cards = cards_of(&halves);
+    let cards = [fast_cards.clone(), cards_of(&halves)].concat();
     let to_core = |core| {
         let nearness = |card: usize| node.cards[card].location.nearness_to_cpus(core);
-        node::nearest(cards.iter().copied(), nearness)
+        nearest(cards.iter().copied(), nearness)
     };
-    let ties: Vec<_> = if gpus.is_empty() {
-        node.cores.iter().map(to_core).collect()
-    } else {
-        let ties = nearest::ties(node, &cards, gpus).into_iter();
-        ties.map(|tie| tie.cards).collect()
+    let ties: Vec<_> = match gpus.places.as_slice() {
+        _ if halves.is_empty() => Vec::new(),
+        [] => node.cores.iter().map(to_core).collect(),
+        places => Vec::from_iter(
+            gpus::ties(node, &cards, places)
+                .into_iter()
+                .map(|it| it.cards),
+        ),
     };
-    let has_fast = |tie: &Vec<usize>| {
-        tie.iter()
-            .any(|card| fast_cards.binary_search(card).is_ok())
-    };
-    let needed: BTreeSet<_> = ties.iter().filter(|tie| !has_fast(tie)).flatten().collect();
+    let lacks_fast = |tie: &&Vec<_>| tie.iter().all(|it| fast_cards.binary_search(it).is_err());
+    let needed: BTreeSet<_> = ties.iter().filter(lacks_fast).flatten().collect();
     choice.keep(Verdict::Slower, |port| {
-        let is_needed = needed.contains(&port.card) && halves.binary_search(&port).is_ok();
-        is_needed || fast.binary_search(&port).is_ok()
+        is_fast(&port) || (needed.contains(&port.card) && halves.binary_search(&port).is_ok())
     });
 }
 
@@ -125,7 +99,7 @@ pub(super) fn all_have_rates<'a>(
 }
 
 /// Returns each port's speed, all by link rate or all by PCI link.
-pub(super) fn speeds(node: &Node, ports: &[PortId], by_rate: bool) -> Speeds {
+pub(super) fn speeds(node: &Node, ports: &[PortId], by_rate: bool) -> BTreeMap<PortId, u64> {
     let card = |port: PortId| &node.cards[port.card];
     let pci = |port: PortId| card(port).pci_mbps.map(u64::from).filter(|&mbps| mbps > 0);
     let measured = |id: PortId| match node.port(id) {

@@ -5,22 +5,25 @@
 //! that losing a rail lets no other port in.
 
 use super::doubts::Guess;
+use super::gpus::Gpus;
 use super::{Verdict, cards_of, front_end, names_cards, speed, storage};
 use crate::node::products::Role;
-use crate::node::{Card, Gid, Link, Location, Node, PciAddress, PortId};
+use crate::node::{Card, Gid, Link, Node, PciAddress, PortId};
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 /// The steps that a list in `devices` replaces.
-const GUESSES: [fn(&mut Choice); 8] = [
+const GUESSES: [fn(&mut Choice); 10] = [
     drop_unfit,
     drop_plane_devices,
     drop_nvlink_management,
     drop_virtual_functions,
     storage::keep_data_direct_cards,
     front_end::drop_bluefields,
-    speed::keep_best_fabric_and_speed,
+    front_end::drop_default_route,
+    speed::keep_best_fabric,
+    speed::drop_slower,
     storage::drop_storage,
 ];
 
@@ -34,6 +37,7 @@ const NVLINK: Verdict = Verdict::Unfit("it only manages the NVLink switches");
 pub(super) struct Choice<'a> {
     pub snapshot: &'a Snapshot,
     pub node: &'a Node,
+    pub gpus: Gpus<'a>,
     /// The ports that may still be rails, in order.
     pub left: Vec<PortId>,
     pub verdicts: BTreeMap<PortId, Verdict>,
@@ -80,6 +84,7 @@ impl<'a> Choice<'a> {
         Self {
             snapshot,
             node: &snapshot.node,
+            gpus: Gpus::of(snapshot),
             left: snapshot.node.port_ids().collect(),
             verdicts: BTreeMap::new(),
             guesses: Vec::new(),
@@ -92,14 +97,8 @@ impl<'a> Choice<'a> {
         cards_of(&self.left)
     }
 
-    /// Returns the place of each GPU, once for all its partitions. An absent GPU counts, since the
-    /// card beside it is no less a rail.
-    pub fn gpu_places(&self) -> Vec<&'a Location> {
-        let present = self.node.gpus.iter().map(|gpu| &gpu.location);
-        let absent = self.snapshot.absent_gpus.iter().map(|gpu| &gpu.location);
-        let mut places: Vec<_> = present.chain(absent).collect();
-        places.dedup_by_key(|place| place.address);
-        places
+    pub fn guess(&mut self, cards: impl IntoIterator<Item = usize>, why: &'static str) {
+        self.guesses.push((cards.into_iter().collect(), why));
     }
 
     pub fn keep(&mut self, otherwise: Verdict, keep: impl Fn(PortId) -> bool) {
@@ -129,10 +128,9 @@ fn drop_plane_devices(choice: &mut Choice) {
     let (snapshot, node) = (choice.snapshot, choice.node);
     let mut fewest_ports = HashMap::new();
     for card in &node.cards {
-        let fewest = fewest_ports
-            .entry(card.location.address)
-            .or_insert(usize::MAX);
-        *fewest = card.ports.len().min(*fewest);
+        let (address, count) = (card.location.address, card.ports.len());
+        let fewest = fewest_ports.entry(address).or_insert(count);
+        *fewest = count.min(*fewest);
     }
     choice.keep(PLANES, |port| {
         let card = &node.cards[port.card];

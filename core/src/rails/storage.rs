@@ -1,208 +1,141 @@
-//! Telling the GPUs' own cards from those for storage and the front end, by where they sit.
+//! Telling the GPUs' own cards from those for storage, by where they sit.
 //!
-//! A card is a GPU's own if it is that GPU's nearest and shares a switch with it, or where most
-//! GPUs share none, a PCI domain. Where most GPUs have one, the cards outside are no rails, even
-//! for a GPU that has lost its own. An outside card stays if it seems to be that of a missing GPU,
-//! or if there are too many like it to be for storage. Where half the GPUs or fewer have their own,
-//! the layout may be uneven by design, and only cards that are nearest to no GPU go.
+//! A card is a GPU's own if it is that GPU's nearest and shares a switch with it or, where most
+//! GPUs share none, a PCI domain. Where most GPUs have their own, the cards outside are no rails,
+//! even for a GPU that has lost its own, unless they look like the cards of missing GPUs.
 
 use super::Verdict;
-use super::doubts::Guess;
-use super::nearest::{self, Tie};
+use super::gpus::{self, Tie};
 use super::steps::Choice;
-use crate::node::{Location, Nearness, PciAddress, PciId};
-use crate::snapshot::Snapshot;
+use crate::node::{Location, Nearness, PciId};
 use std::collections::{BTreeSet, HashMap, HashSet};
+
+const UNEVEN: &str = "other rails share a switch with a GPU, so this may be storage";
+const MISSING_GPU: &str = "a GPU seems to be missing there, but this may be storage";
+const INCOMPLETE: &str = "the node seems to lack a card or a GPU, so this may be a rail";
 
 /// On a machine with Data Direct, the GPUs' cards are those of a product that has it, whether or not
 /// their pairs can be read. None of them is on a GPU's switch.
 pub(super) fn keep_data_direct_cards(choice: &mut Choice) {
     let snapshot = choice.snapshot;
-    let is_capable = |card: usize| snapshot.product(card).is_some_and(PciId::has_data_direct);
-    let crosses = choice
-        .node
-        .gpus
-        .iter()
-        .any(|gpu| gpu.id.is_wired_crosswise());
-    if (snapshot.data_direct.is_empty() && !crosses) || !choice.cards().into_iter().any(is_capable)
-    {
+    let is = |card: usize, kind: fn(PciId) -> bool| snapshot.product(card).is_some_and(kind);
+    let is_capable = |card| is(card, PciId::has_data_direct);
+    if !super::may_be_crosswise(snapshot) || !choice.cards().into_iter().any(is_capable) {
         return;
     }
     // A virtual function whose card cannot be identified may be one of them.
-    let is_unknown = |card| {
-        snapshot
-            .product(card)
-            .is_some_and(PciId::is_virtual_function)
-    };
     choice.keep(Verdict::FarFromGpus, |port| {
-        is_capable(port.card) || is_unknown(port.card)
+        is_capable(port.card) || is(port.card, PciId::is_virtual_function)
     });
-    let cards = choice.cards();
-    let pairs = cards.iter().map(|&card| snapshot.card(card).data_direct);
+    let cards = choice.cards().into_iter();
+    let pairs = cards.map(|card| snapshot.card(card).data_direct);
     if let Some(paired) = pairs.collect::<Option<HashSet<_>>>() {
         let lone = snapshot.data_direct.iter();
         let lone = lone.filter(|function| !paired.contains(&function.address));
-        choice
-            .gpus_without_card
-            .extend(lone.map(|function| function.gpu));
+        choice.gpus_without_card.extend(lone.map(|it| it.gpu));
     }
 }
 
 pub(super) fn drop_storage(choice: &mut Choice) {
-    let (cards, gpus) = (choice.cards(), choice.gpu_places());
-    let ties = nearest::ties(choice.node, &cards, gpus.iter().copied());
-    let layout = Layout::new(choice.snapshot, &ties);
-    if layout.own.is_empty() {
+    let (cards, gpus) = (choice.cards(), &choice.gpus);
+    let ties = gpus::ties(choice.node, &cards, &gpus.places);
+    let level = match gpus.are_most(gpus.sharing_switch(choice.node, &cards)) {
+        true => Nearness::Bridges(1),
+        false => Nearness::Domain,
+    };
+    let served: Vec<_> = ties.iter().filter(|tie| tie.nearness >= level).collect();
+    let own = cards_in(served.iter().copied());
+    if own.is_empty() {
         return;
     }
-    let (alike, unlike) = layout.outside(&cards);
-    let orphans = layout.cards_of_missing_gpus(&alike);
-    let mut kept: BTreeSet<_> = layout.own.iter().chain(&orphans).copied().collect();
-    let certain = kept.len();
-    let near = cards_in(ties.iter());
-    let (own, served) = (layout.own.len(), layout.served);
-    let most_are_served = served * 2 > gpus.len();
-    let are_too_few = (!most_are_served || own < 2) && own * 2 <= cards.len();
-    let are_many_alike = orphans.is_empty() && alike.len() * served >= own * gpus.len();
-    // A node that lacks GPUs may have been served by half when it was whole.
-    let half_were_served = served * 2 <= gpus.len().next_power_of_two();
-    kept.extend(
-        alike.iter().filter(|card| {
-            are_too_few || are_many_alike || (half_were_served && near.contains(card))
-        }),
-    );
-    kept.extend(
-        unlike
-            .iter()
-            .filter(|card| are_too_few || (!most_are_served && near.contains(card))),
-    );
+    let mut outside = cards.clone();
+    outside.retain(|card| !own.contains(card));
+    let alike = built_alike(choice, &own, &outside);
+    let orphans = cards_of_missing_gpus(choice, &own, &alike);
+    let mut kept: BTreeSet<_> = own.iter().chain(&orphans).copied().collect();
 
-    if most_are_served && kept.len() == certain {
-        let lone = gpus
-            .iter()
-            .zip(&ties)
-            .filter(|(_, tie)| tie.nearness < layout.level);
-        choice
-            .gpus_without_card
-            .extend(lone.filter_map(|(gpu, _)| gpu.address));
-        let lacks_gpu = orphans.is_empty() && !gpus.len().is_power_of_two();
-        if served < gpus.len() || lacks_gpu {
+    if !gpus.are_most(served.len()) || own.len() == 1 {
+        // That is no pattern. Cards go only as a minority that no GPU would use.
+        let near = cards_in(&ties);
+        let are_minority = outside.len() < own.len();
+        kept.extend(
+            outside
+                .iter()
+                .filter(|it| !are_minority || near.contains(it)),
+        );
+    } else if alike.len() * served.len() >= own.len() * ties.len() {
+        // They are enough to serve all the GPUs again, which storage never needs.
+        kept.extend(&alike);
+    } else {
+        let lone = (gpus.places.iter().zip(&ties)).filter(|(_, tie)| tie.nearness < level);
+        let lone: Vec<_> = lone.filter_map(|(gpu, _)| gpu.address).collect();
+        if !lone.is_empty() || (orphans.is_empty() && ties.len() < gpus.when_whole()) {
             let dropped = alike.into_iter().filter(|card| !kept.contains(card));
-            choice.guesses.push(Guess::Storage(dropped.collect()));
+            choice.guess(dropped, INCOMPLETE);
         }
+        choice.gpus_without_card.extend(lone);
     }
     let on_switches = cards_in(ties.iter().filter(|tie| tie.is_on_switch()));
     if !on_switches.is_empty() {
-        let outside = kept.difference(&on_switches).copied();
-        let outside = outside.filter(|card| orphans.binary_search(card).is_err());
-        choice.guesses.push(Guess::Uneven(outside.collect()));
+        let others = kept.difference(&on_switches).copied();
+        choice.guess(others.filter(|card| !orphans.contains(card)), UNEVEN);
     }
-    choice.guesses.push(Guess::MissingGpu(orphans));
+    choice.guess(orphans, MISSING_GPU);
     choice.keep(Verdict::FarFromGpus, |port| kept.contains(&port.card));
 }
 
-fn cards_in<'a>(ties: impl Iterator<Item = &'a Tie>) -> BTreeSet<usize> {
-    ties.flat_map(|tie| &tie.cards).copied().collect()
+fn cards_in<'a>(ties: impl IntoIterator<Item = &'a Tie>) -> BTreeSet<usize> {
+    ties.into_iter().flat_map(|tie| tie.cards.clone()).collect()
 }
 
-/// The cards that are some GPU's own.
-struct Layout<'a> {
-    snapshot: &'a Snapshot,
-    /// How near a GPU's nearest card must be to be its own.
-    level: Nearness,
-    own: BTreeSet<usize>,
-    /// How many GPUs have a card of their own.
-    served: usize,
-    gpu_count: usize,
+/// Returns the outside cards that are the same product as an own one, on an adapter with no more ports.
+fn built_alike(choice: &Choice, own: &BTreeSet<usize>, outside: &[usize]) -> Vec<usize> {
+    let (snapshot, cards) = (choice.snapshot, &choice.node.cards);
+    let mut ports = HashMap::new();
+    for card in (0..cards.len()).filter(|&it| !outside.is_empty() && !cards[it].virtual_function) {
+        *ports.entry(snapshot.adapter(card)).or_insert(0) += cards[card].ports.len();
+    }
+    let build = |&card: &usize| {
+        let product = (cards[card].id, snapshot.card(card).subsystem);
+        (product, ports.get(&snapshot.adapter(card)))
+    };
+    let builds: HashSet<_> = own.iter().map(build).collect();
+    let is_alike = |(product, size)| builds.iter().any(|own| own.0 == product && size <= own.1);
+    let alike = outside.iter().filter(|card| is_alike(build(card)));
+    alike.copied().collect()
 }
 
-impl<'a> Layout<'a> {
-    fn new(snapshot: &'a Snapshot, ties: &[Tie]) -> Self {
-        let on_switches = ties.iter().filter(|tie| tie.is_on_switch()).count();
-        let level = if on_switches * 2 > ties.len() {
-            Nearness::Bridges(1)
-        } else {
-            Nearness::Domain
+/// Returns the `alike` cards that sit as deep in the PCI tree as an own card, or else those that
+/// only fill the gap on a socket with fewer GPUs than another.
+fn cards_of_missing_gpus(choice: &Choice, own: &BTreeSet<usize>, alike: &[usize]) -> Vec<usize> {
+    let (node, gpus) = (choice.node, &choice.gpus);
+    let place = |&card: &usize| &node.cards[card].location;
+    let like_own = |cards: &[usize], feature: fn(&Location) -> usize| {
+        let usual: HashSet<_> = own.iter().map(place).map(feature).collect();
+        let is_usual = |card: &usize| !gpus.fill_board && usual.contains(&feature(place(card)));
+        Vec::from_iter(cards.iter().copied().filter(is_usual))
+    };
+    // Domain 0 has the chipset, and on trays with a domain for each GPU, the front end.
+    let alike = like_own(alike, |it| {
+        it.address.map_or(0, |at| at.domain.min(1) as usize)
+    });
+    let as_deep = like_own(&alike, |it| it.bridges.len());
+    let socket = |card: &usize| node.package_of(place(card));
+    let fullest = gpus.by_socket.iter().max_by_key(|entry| entry.1);
+    let fills_gap = |card: &usize| {
+        let count_on = |at| {
+            own.iter()
+                .chain(&alike)
+                .filter(|it| socket(it) == at)
+                .count()
         };
-        let served = || ties.iter().filter(|tie| tie.nearness >= level);
-        Self {
-            snapshot,
-            level,
-            own: cards_in(served()),
-            served: served().count(),
-            gpu_count: ties.len(),
-        }
-    }
-
-    fn place(&self, card: usize) -> &'a Location {
-        &self.snapshot.node.cards[card].location
-    }
-
-    fn adapter(&self, card: usize) -> Option<PciAddress> {
-        self.place(card).address.map(PciAddress::slot)
-    }
-
-    fn count_adapters<'c>(&self, cards: impl IntoIterator<Item = &'c usize>) -> usize {
-        let adapters = cards.into_iter().map(|&card| self.adapter(card));
-        adapters.collect::<HashSet<_>>().len()
-    }
-
-    /// Divides the cards that are no GPU's own into those built like one that is, and the rest. An
-    /// adapter is alike if it is the same product and has no more ports, of whatever link layer.
-    fn outside(&self, cards: &[usize]) -> (Vec<usize>, Vec<usize>) {
-        if cards.len() == self.own.len() {
-            return Default::default();
-        }
-        let all = &self.snapshot.node.cards;
-        let mut ports = HashMap::new();
-        for card in (0..all.len()).filter(|&card| !all[card].virtual_function) {
-            *ports.entry(self.adapter(card)).or_insert(0) += all[card].ports.len();
-        }
-        let size = |card: usize| ports.get(&self.adapter(card)).copied().unwrap_or(0);
-        let build = |card: usize| (all[card].id, self.snapshot.card(card).subsystem);
-        let mut largest = HashMap::new();
-        for &card in &self.own {
-            let most = largest.entry(build(card)).or_insert(0);
-            *most = size(card).max(*most);
-        }
-        let outside = cards.iter().filter(|card| !self.own.contains(card));
-        outside.partition(|&&card| {
-            largest
-                .get(&build(card))
-                .is_some_and(|&most| size(card) <= most)
+        let counts = gpus.by_socket.get(&socket(card)).zip(fullest);
+        counts.is_some_and(|(here, (&full, most))| {
+            here < most && count_on(socket(card)) <= count_on(full)
         })
-    }
-
-    /// Returns those of the `alike` cards that would make the node whole, had each had its GPUs.
-    ///
-    /// A node is taken to be built with a power of two of GPUs. A card in PCI domain 0, which has the
-    /// chipset, counts only if an own card is there too. If too many are left, only those count that
-    /// are as deep in the PCI tree as an own card.
-    fn cards_of_missing_gpus(&self, alike: &[usize]) -> Vec<usize> {
-        if alike.is_empty() {
-            return Vec::new();
-        }
-        let (served, gpus) = (self.served, self.gpu_count);
-        let own_adapters = self.count_adapters(&self.own);
-        let makes_whole = |cards: &[usize]| {
-            // Rounded to the nearest, since an adapter may be missing too.
-            let missing = (2 * self.count_adapters(cards) * served / own_adapters).div_ceil(2);
-            let doubles = gpus.is_power_of_two() && cards.len() * served == self.own.len() * gpus;
-            doubles || gpus + missing.max(1) <= gpus.next_power_of_two()
-        };
-        let features: [fn(&Location) -> usize; 2] = [
-            |place| usize::from(place.address.is_some_and(|address| address.domain == 0)),
-            |place| place.bridges.len(),
-        ];
-        let mut cards = alike.to_vec();
-        for feature in features {
-            let feature = |card: &usize| feature(self.place(*card));
-            let usual: HashSet<_> = self.own.iter().map(feature).collect();
-            cards.retain(|card| usual.contains(&feature(card)));
-            if makes_whole(&cards) {
-                return cards;
-            }
-        }
-        Vec::new()
+    };
+    match as_deep.is_empty() && alike.iter().all(fills_gap) {
+        true => alike,
+        false => as_deep,
     }
 }

@@ -10,35 +10,33 @@ use std::fmt;
 /// Whether a port is a rail. It displays as the reason.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verdict {
-    /// It is a rail that ranks can use now.
+    /// A rail that ranks can use now.
     Rail,
-    /// It is a rail that is not up.
+    /// A rail that is not up.
     Down(PortState),
-    /// It is a rail that this process may not open.
+    /// A rail that this process may not open.
     Withheld,
     /// It can carry no job, for this reason.
     Unfit(&'static str),
-    /// The `subnet` setting leaves it out.
     OtherSubnet,
-    /// The `devices` setting leaves it out.
     NotInDevices,
     /// It shares the link of a card that can be used itself.
     VirtualFunction,
     /// The rails are on this better fabric.
     LesserFabric(Link),
-    /// It is slower than the rails.
     Slower,
     /// The GPUs have cards of their own, and this is none of them.
     FarFromGpus,
 }
 
 impl Verdict {
-    /// It is a rail that is active, but has no IPv4 address while others do.
+    /// A rail that is active, but has no IPv4 address while others do.
     pub const NO_IPV4: Self = Self::Unfit("it has no IPv4 address, unlike the other rails");
-    /// It is a rail whose card has left the PCI bus.
+    /// A rail whose card has left the PCI bus.
     pub const GONE: Self = Self::Unfit("its card has left the bus");
-    /// It is a DPU's port, beside cards that are better taken for rails.
+    /// A DPU's port, beside cards that are better taken for rails.
     pub const FRONT_END: Self = Self::Unfit("BlueField beside the rails (storage or front end)");
+    pub(crate) const DEFAULT_ROUTE: Self = Self::Unfit("on the default route's card (front end)");
 
     /// Tells whether the port is a rail, working or not.
     pub fn is_rail(self) -> bool {
@@ -66,10 +64,8 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// Every port's verdict.
 #[derive(Clone, Debug)]
 pub struct Verdicts {
-    /// The verdict on each port of the node.
     pub verdicts: BTreeMap<PortId, Verdict>,
     /// The rails that ranks can use now.
     pub live: Vec<PortId>,
@@ -96,7 +92,6 @@ impl Verdicts {
         rails.map(|entry| *entry.0).collect()
     }
 
-    /// Returns the live rails of one card.
     pub fn live_on(&self, card: usize) -> &[PortId] {
         let from = self.live.partition_point(|port| port.card < card);
         &self.live[from..self.live.partition_point(|port| port.card <= card)]
@@ -106,15 +101,11 @@ impl Verdicts {
     /// way.
     pub fn may_grant(&self, node: &Node, port: PortId) -> bool {
         use Verdict::*;
-        node.is_live(port)
-            && matches!(
-                self.verdicts[&port],
-                Rail | VirtualFunction
-                    | LesserFabric(_)
-                    | Slower
-                    | FarFromGpus
-                    | Verdict::FRONT_END
-            )
+        match self.verdicts[&port] {
+            Rail | VirtualFunction | LesserFabric(_) | Slower | FarFromGpus => node.is_live(port),
+            Verdict::FRONT_END | Verdict::DEFAULT_ROUTE => node.is_live(port),
+            _ => false,
+        }
     }
 
     /// Returns the live cards that tie for nearest to `location`. For a GPU, ask
@@ -125,7 +116,6 @@ impl Verdicts {
         })
     }
 
-    /// Returns the subnet prefixes of the live InfiniBand rails.
     pub fn infiniband_subnets(&self, node: &Node) -> BTreeSet<Subnet> {
         let ports = self.live.iter().map(|&port| node.port(port));
         ports
@@ -181,40 +171,23 @@ impl Verdicts {
 /// Why nothing is written.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
-    /// No port could be a rail.
     #[error("this node has no fabric card")]
     NoFabric,
-    /// The `devices` or `subnet` setting admits no port.
     #[error("{filters} leaves no card; the cards here are {cards}")]
-    NothingLeft {
-        /// The settings, as `name=value`.
-        filters: String,
-        /// The node's cards.
-        cards: String,
-    },
-    /// There are rails, and none works.
+    NothingLeft { filters: String, cards: String },
     #[error("no rail is usable ({states}); the cards here are {cards}")]
-    AllDead {
-        /// Each rail and what is wrong with it.
-        states: String,
-        /// The node's cards.
-        cards: String,
-    },
+    AllDead { states: String, cards: String },
     /// Ranks on different rails could not reach each other.
     #[error(
         "the InfiniBand rails are on different subnets ({0}); choose one with the subnet or devices setting (NEARNIC_SUBNET, NEARNIC_DEVICES)"
     )]
     MixedSubnets(String),
-    /// `card_order` names a card that the node lacks.
     #[error(
         "card_order names {entry}, which is absent; the cards here are {cards}, and numbers count {numbered} from 0"
     )]
     AbsentCard {
-        /// The entry of `card_order`.
         entry: String,
-        /// The node's cards.
         cards: String,
-        /// The cards that its numbers count.
         numbered: String,
     },
 }

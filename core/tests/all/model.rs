@@ -7,47 +7,79 @@
 //! `host[` is a host bridge and `switch[` a PCI bridge. A socket without `numa[` is one NUMA node. A device is
 //! `KIND[:NAME][,OPTION]...` with the options `down`, `ports=2`, `speed=GB/s`, `subnet=PREFIX`, `id=VENDOR:DEVICE`,
 //! `at=ADDRESS`, `alias=NAME` and `uuid=UUID`. Addresses otherwise rise from left to right.
+//!
+//! `bare[` is a NUMA node without memory. `slow:N` and `reserved:N` are cores of a weaker kind, and cores that no job is
+//! allowed. `memory:N[,gpu][,empty]` is NUMA node N, which has no CPUs of its own.
+
+use std::ops::Range;
 
 #[derive(Default)]
 struct Writer {
     cpus: usize,
     numa_nodes: usize,
     sockets: usize,
+    socket_start: usize,
     devices: usize,
+    slow: Vec<usize>,
+    reserved: Vec<usize>,
+    /// The NUMA nodes without CPUs.
+    memories: Vec<usize>,
 }
 
 pub fn xml(model: &str) -> String {
     let mut writer = Writer::default();
     let body = writer.children(&mut model.split_whitespace());
-    let sets = sets(0..writer.cpus, 0..writer.numa_nodes);
-    let allowed = sets.replace("complete_", "allowed_");
-    let allowed = allowed
-        .split(' ')
-        .filter(|set| set.starts_with("allowed"))
-        .collect::<Vec<_>>()
-        .join(" ");
+    let nodes = (0..writer.numa_nodes).chain(writer.memories);
+    let all_but = |some: &[usize]| mask((0..writer.cpus).filter(|cpu| !some.contains(cpu)));
+    let (allowed_cpus, allowed_nodes) = (all_but(&writer.reserved), mask(nodes.clone()));
+    let sets = sets(0..writer.cpus, nodes);
+    let mut kinds = String::new();
+    if !writer.slow.is_empty() {
+        for (cpus, capacity) in [
+            (mask(writer.slow.clone()), 718),
+            (all_but(&writer.slow), 1024),
+        ] {
+            kinds += &format!("<cpukind cpuset=\"{cpus}\" forced_efficiency=\"{capacity}\"/>\n");
+        }
+    }
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n<topology version=\"2.0\">\n\
-         <object type=\"Machine\" os_index=\"0\" {sets} {allowed}>\n{body}</object>\n</topology>\n"
+         <object type=\"Machine\" os_index=\"0\" {sets} allowed_cpuset=\"{allowed_cpus}\" allowed_nodeset=\"{allowed_nodes}\">\n\
+         {body}</object>\n{kinds}</topology>\n"
     )
 }
 
-fn sets(cpus: std::ops::Range<usize>, numa_nodes: std::ops::Range<usize>) -> String {
-    let mask = |bits: std::ops::Range<usize>| {
-        let word = |word: usize| {
-            bits.clone()
-                .filter(|bit| bit / 32 == word)
-                .fold(0u32, |mask, bit| mask | (1 << (bit % 32)))
-        };
-        (0..bits.end.div_ceil(32))
-            .rev()
-            .map(|index| format!("0x{:08x}", word(index)))
-            .collect::<Vec<_>>()
-            .join(",")
-    };
+fn mask(bits: impl IntoIterator<Item = usize>) -> String {
+    let mut words = Vec::new();
+    for bit in bits {
+        words.resize(words.len().max(bit / 32 + 1), 0u32);
+        words[bit / 32] |= 1 << (bit % 32);
+    }
+    let words = words.iter().rev().map(|word| format!("0x{word:08x}"));
+    words.collect::<Vec<_>>().join(",")
+}
+
+fn sets(cpus: Range<usize>, numa_nodes: impl IntoIterator<Item = usize>) -> String {
     let (cpus, nodes) = (mask(cpus), mask(numa_nodes));
     format!(
         "cpuset=\"{cpus}\" complete_cpuset=\"{cpus}\" nodeset=\"{nodes}\" complete_nodeset=\"{nodes}\""
+    )
+}
+
+fn numa_node(number: usize, cpus: Range<usize>, options: &str) -> String {
+    let sets = sets(cpus, [number]);
+    let size = if options.contains("empty") {
+        0
+    } else {
+        1 << 30
+    };
+    let kind = if options.contains("gpu") {
+        " subtype=\"GPUMemory\""
+    } else {
+        ""
+    };
+    format!(
+        "<object type=\"NUMANode\" os_index=\"{number}\" {sets} local_memory=\"{size}\"{kind}/>\n"
     )
 }
 
@@ -56,7 +88,7 @@ impl Writer {
         let mut xml = String::new();
         while let Some(word) = words.next().filter(|&word| word != "]") {
             xml += &match word {
-                "socket[" | "numa[" => self.region(word == "socket[", words),
+                "socket[" | "numa[" | "bare[" => self.region(word, words),
                 "host[" => format!(
                     "<object type=\"Bridge\" bridge_type=\"0-1\" depth=\"0\" bridge_pci=\"0000:[00-ff]\">\n{}</object>\n",
                     self.children(words)
@@ -66,23 +98,34 @@ impl Writer {
                      pci_type=\"0604 [1000:c010] [0000:0000] 00\">\n{}</object>\n",
                     self.children(words)
                 ),
-                _ => match word.strip_prefix("cores:") {
-                    Some(count) => (0..count.parse().unwrap()).map(|_| self.core()).collect(),
-                    None => self.device(word),
+                _ => match word.split_once(':') {
+                    Some((kind @ ("cores" | "slow" | "reserved"), count)) => {
+                        (0..count.parse().unwrap())
+                            .map(|_| self.core(kind))
+                            .collect()
+                    }
+                    Some(("memory", options)) => {
+                        let number = options.split(',').next().unwrap().parse().unwrap();
+                        self.memories.push(number);
+                        numa_node(number, self.socket_start..self.cpus, options)
+                    }
+                    _ => self.device(word),
                 },
             };
         }
         xml
     }
 
-    fn region<'a>(&mut self, is_socket: bool, words: &mut impl Iterator<Item = &'a str>) -> String {
+    fn region<'a>(&mut self, word: &str, words: &mut impl Iterator<Item = &'a str>) -> String {
         let (first_cpu, first_node) = (self.cpus, self.numa_nodes);
+        let (is_socket, first_memory) = (word == "socket[", self.memories.len());
+        if is_socket {
+            self.socket_start = first_cpu;
+        }
         let mut body = self.children(words);
         if self.numa_nodes == first_node {
-            let sets = sets(first_cpu..self.cpus, first_node..first_node + 1);
-            body = format!(
-                "<object type=\"NUMANode\" os_index=\"{first_node}\" {sets} local_memory=\"1073741824\"/>\n{body}"
-            );
+            let options = if word == "bare[" { "empty" } else { "" };
+            body = numa_node(first_node, first_cpu..self.cpus, options) + &body;
             self.numa_nodes += 1;
         }
         let kind = if is_socket {
@@ -93,11 +136,17 @@ impl Writer {
         self.sockets += usize::from(is_socket);
         format!(
             "<object type={kind} {}>\n{body}</object>\n",
-            sets(first_cpu..self.cpus, first_node..self.numa_nodes)
+            sets(
+                first_cpu..self.cpus,
+                (first_node..self.numa_nodes).chain(self.memories[first_memory..].to_vec())
+            )
         )
     }
 
-    fn core(&mut self) -> String {
+    fn core(&mut self, kind: &str) -> String {
+        self.slow.extend((kind == "slow").then_some(self.cpus));
+        self.reserved
+            .extend((kind == "reserved").then_some(self.cpus));
         let (cpu, sets) = (
             self.cpus,
             sets(

@@ -14,8 +14,8 @@ pub struct Bench {
     pub tree: Tree,
 }
 
-/// A look and the rails that follow from it.
-pub struct Seen {
+/// A snapshot and the rails that follow from it.
+pub struct Probed {
     pub snapshot: Snapshot,
     pub settings: Settings,
     pub rails: Rails,
@@ -51,23 +51,23 @@ impl Bench {
         layers.resolve().unwrap()
     }
 
-    pub fn try_look(&self, settings: Settings, depth: Depth) -> Result<Seen, ProbeError> {
+    pub fn try_look(&self, settings: Settings, depth: Depth) -> Result<Probed, ProbeError> {
         let snapshot = probe::look(&self.hardware, &settings, depth)?;
-        Ok(Seen::of(snapshot, settings))
+        Ok(Probed::of(snapshot, settings))
     }
 
-    pub fn look(&self, words: &str) -> Seen {
+    pub fn look(&self, words: &str) -> Probed {
         let settings = self.settings(Layer::default(), words);
         self.try_look(settings, Depth::Launch).unwrap()
     }
 
-    pub fn look_fully(&self) -> Seen {
+    pub fn look_fully(&self) -> Probed {
         let settings = self.settings(Layer::default(), "");
         self.try_look(settings, Depth::Full).unwrap()
     }
 }
 
-impl Seen {
+impl Probed {
     pub fn of(snapshot: Snapshot, settings: Settings) -> Self {
         Self {
             rails: Rails::of(&snapshot, &settings),

@@ -1,6 +1,6 @@
 //! Saving a snapshot, and loading what is or is not one.
 
-use crate::bench::{Bench, Seen};
+use crate::bench::{Bench, Probed};
 use crate::families::{self, SERIAL, gb300};
 use nearnic_core::settings::Settings;
 use nearnic_core::snapshot::{MAX_CAPTURE_BYTES, Snapshot, SnapshotError};
@@ -32,10 +32,10 @@ fn a_capture_is_the_whole_snapshot_and_holds_no_serial_number() {
 #[test]
 fn a_version_1_capture_still_means_the_same() {
     let snapshot = Snapshot::from_json(VERSION_1.as_bytes()).unwrap();
-    let seen = Seen::of(snapshot, Settings::default());
-    assert_eq!(seen.gpu_cards(), "r1 | r0 | r2 | r2");
-    assert_eq!(seen.reason("r3"), "link is down");
-    let (snapshot, port) = (&seen.snapshot, seen.port("r0"));
+    let probed = Probed::of(snapshot, Settings::default());
+    assert_eq!(probed.gpu_cards(), "r1 | r0 | r2 | r2");
+    assert_eq!(probed.reason("r3"), "link is down");
+    let (snapshot, port) = (&probed.snapshot, probed.port("r0"));
     let (card, counters) = (snapshot.card(port.card), &snapshot.port(port).counters);
     assert_eq!(snapshot.host, "tray01");
     assert_eq!(card.firmware.as_deref(), Some("40.45.1000"));

@@ -1,6 +1,6 @@
 //! The rails of each family, the reasons for its other ports, and what is said to be a guess.
 
-use crate::bench::{Bench, Seen, hardware};
+use crate::bench::{Bench, Probed, hardware};
 use crate::families::{self, *};
 use crate::model::{ETH, Function, Gids, IB, Machine};
 use crate::tree::{Tree, port_file};
@@ -19,7 +19,7 @@ fn family(name: &str) -> Machine {
         .1
 }
 
-fn look(machine: &Machine) -> Seen {
+fn look(machine: &Machine) -> Probed {
     Bench::new(machine).look("")
 }
 
@@ -118,11 +118,12 @@ fn data_direct_pairs_crosswise_and_vpd_is_read_once() {
         let bench = Bench::new(&family(name));
         assert_eq!(bench.look("").gpu_cards(), "r1 | r0 | r3 | r2");
         bench.tree.remove("sys/devices/0000:03:00.0/vpd");
-        let seen = bench.look("");
-        assert_eq!(seen.gpu_cards(), "r1 | r0 | r3 | r2");
+        let probed = bench.look("");
+        assert_eq!(probed.gpu_cards(), "r1 | r0 | r3 | r2");
         assert_eq!(
-            seen.rails
-                .gpus_beside(&seen.snapshot.node, seen.port("r0").card),
+            probed
+                .rails
+                .gpus_beside(&probed.snapshot.node, probed.port("r0").card),
             [1]
         );
         bench.tree.port("r1", "state", "1: DOWN");
@@ -141,10 +142,10 @@ fn a_tie_that_may_be_crossed_is_not_split() {
         hardware: hardware(&gb300()),
         tree: Tree::empty(),
     };
-    for seen in [unprivileged.look(""), file_alone.look("")] {
-        assert_eq!(seen.gpu_cards(), "r0 r1 | r0 r1 | r2 r3 | r2 r3");
-        assert!((0..4).all(|gpu| !seen.rails.cards_for_gpu(gpu).may_split));
-        let lines = &seen.rails.doubts.last().unwrap().lines;
+    for probed in [unprivileged.look(""), file_alone.look("")] {
+        assert_eq!(probed.gpu_cards(), "r0 r1 | r0 r1 | r2 r3 | r2 r3");
+        assert!((0..4).all(|gpu| !probed.rails.cards_for_gpu(gpu).may_split));
+        let lines = &probed.rails.doubts.last().unwrap().lines;
         assert_eq!(lines.last().unwrap(), r#"card_order = "r1,r0,r3,r2""#);
     }
     assert!(look(&family("gb200")).rails.cards_for_gpu(0).may_split);
@@ -180,15 +181,15 @@ fn a_doubts_lines_settle_it() {
         (Bench::new(&pairs_unread), "which card is each GPU's"),
         (withheld, "r0 cannot be opened"),
     ] {
-        let seen = bench.look("");
-        let [doubt] = seen.rails.doubts.as_slice() else {
-            panic!("{about}: {:?}", seen.rails.doubts);
+        let probed = bench.look("");
+        let [doubt] = probed.rails.doubts.as_slice() else {
+            panic!("{about}: {:?}", probed.rails.doubts);
         };
         assert!(doubt.text.starts_with(about), "{}", doubt.text);
         let site = Layer::from_site_file(
             Path::new("site"),
             &doubt.lines.join("\n"),
-            &seen.snapshot.host,
+            &probed.snapshot.host,
         );
         let settled = bench
             .try_look(bench.settings(site.unwrap(), ""), Depth::Launch)
@@ -199,7 +200,7 @@ fn a_doubts_lines_settle_it() {
             "{about}"
         );
         assert!(
-            seen.refusal().is_some() || settled.live() == seen.live(),
+            probed.refusal().is_some() || settled.live() == probed.live(),
             "{about}"
         );
     }
@@ -207,9 +208,10 @@ fn a_doubts_lines_settle_it() {
 
 #[test]
 fn two_ports_with_one_lid_are_two_fabrics() {
-    let seen = look(&two_cards(IB).changed("r", |one| one.lid = Some(2)));
+    let probed = look(&two_cards(IB).changed("r", |one| one.lid = Some(2)));
     assert!(
-        seen.refusal()
+        probed
+            .refusal()
             .unwrap()
             .contains("different subnets (r0:1 and r1:1 have one LID)")
     );
@@ -221,10 +223,10 @@ fn a_card_that_left_the_bus_is_a_dead_rail_and_its_gpu_is_named() {
         hardware: hardware(&dgx_h100()),
         tree: Tree::of(&dgx_h100().without(&["r1"])),
     };
-    let seen = bench.look("");
-    assert_eq!(seen.rails.verdicts[&seen.port("r1")], Verdict::GONE);
-    assert!(seen.gpu_cards().starts_with("r0 | r0 r2 r3 | r2"));
-    assert_eq!(seen.rails.all().len(), 8);
+    let probed = bench.look("");
+    assert_eq!(probed.rails.verdicts[&probed.port("r1")], Verdict::GONE);
+    assert!(probed.gpu_cards().starts_with("r0 | r0 r2 r3 | r2"));
+    assert_eq!(probed.rails.all().len(), 8);
     assert_eq!(
         look(&dgx_h100().without(&["r1"])).rails.gpus_without_card(),
         [1]
@@ -246,11 +248,14 @@ fn what_no_runtime_counts_is_no_gpu() {
     let information = "proc/driver/nvidia/gpus/0000:20:00.0/information";
     bench.tree.put(information, "GPU Excluded:\t Yes");
     bench.tree.remove("sys/bus/pci/devices/0000:40:00.0");
-    let seen = bench.look("");
-    assert_eq!(seen.gpu_cards(), "r0 | r2 | r4 | r5 | r6 | r7");
-    let excluded = seen.snapshot.absent_gpus.iter().map(|gpu| gpu.excluded);
+    let probed = bench.look("");
+    assert_eq!(probed.gpu_cards(), "r0 | r2 | r4 | r5 | r6 | r7");
+    let excluded = probed.snapshot.absent_gpus.iter().map(|gpu| gpu.excluded);
     assert_eq!(Vec::from_iter(excluded), [true, false]);
-    assert_eq!((seen.live().as_str(), seen.rails.doubts.len()), (EIGHT, 0));
+    assert_eq!(
+        (probed.live().as_str(), probed.rails.doubts.len()),
+        (EIGHT, 0)
+    );
 }
 
 #[test]
@@ -268,16 +273,16 @@ fn a_rate_that_cannot_be_read_is_not_compared_with_a_pci_link() {
 
 #[test]
 fn an_uncabled_port_is_spare_and_a_dead_one_is_not() {
-    let seen = look(&spark());
-    assert!(seen.rails.is_spare(seen.port("r0b")) && seen.rails.is_spare(seen.port("r1b")));
+    let probed = look(&spark());
+    assert!(probed.rails.is_spare(probed.port("r0b")) && probed.rails.is_spare(probed.port("r1b")));
     let addressed = look(&spark().changed("r0b", |port| port.gids = Gids::Addressed));
     assert!(!addressed.rails.is_spare(addressed.port("r0b")));
     for (machine, card) in [(family("b300"), "r3b"), (plain(IB), "r3")] {
-        let seen = look(&machine.changed(card, |one| {
+        let probed = look(&machine.changed(card, |one| {
             (one.ports, one.gids) = (vec![false], Gids::LinkLocal)
         }));
-        assert_eq!(seen.reason(card), "link is down");
-        assert!(!seen.rails.is_spare(seen.port(card)));
+        assert_eq!(probed.reason(card), "link is down");
+        assert!(!probed.rails.is_spare(probed.port(card)));
     }
 }
 
@@ -285,9 +290,9 @@ fn an_uncabled_port_is_spare_and_a_dead_one_is_not() {
 fn a_port_needs_the_kind_of_address_that_the_others_have() {
     let one_bare = Bench::new(&plain(ETH).changed("r2", |card| card.gids = Gids::LinkLocal));
     for settings in ["", "devices=r*"] {
-        let seen = one_bare.look(settings);
-        assert_eq!(seen.live(), EIGHT.replace("r2 ", ""));
-        assert_eq!(seen.rails.verdicts[&seen.port("r2")], Verdict::NO_IPV4);
+        let probed = one_bare.look(settings);
+        assert_eq!(probed.live(), EIGHT.replace("r2 ", ""));
+        assert_eq!(probed.rails.verdicts[&probed.port("r2")], Verdict::NO_IPV4);
     }
     let direct_cables = plain(ETH).changed("r", |card| card.gids = Gids::LinkLocal);
     assert_eq!(look(&direct_cables).live(), EIGHT);

@@ -20,15 +20,15 @@ fn own(bench: &Bench, settings: &str, job: &str, whose: Whose) -> Result<Snapsho
         .split(' ')
         .map(|entry| entry.replace('@', &root))
         .collect();
-    let mut seen = bench.look(settings);
+    let mut probed = bench.look(settings);
     let added = probe::add_own(
-        &mut seen.snapshot,
-        &seen.settings,
+        &mut probed.snapshot,
+        &probed.settings,
         &Vars::from_entries(&job),
         whose,
     );
     added
-        .map(|()| seen.snapshot)
+        .map(|()| probed.snapshot)
         .map_err(|error| error.to_string())
 }
 

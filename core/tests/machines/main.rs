@@ -6,6 +6,7 @@ mod captures;
 mod families;
 mod field;
 mod files;
+mod generated;
 mod model;
 mod network;
 mod properties;

@@ -197,6 +197,11 @@ impl Machine {
         self
     }
 
+    /// Takes away a function and leaves its switch, which this model would otherwise fold away.
+    pub fn with_empty_slot(self, address: &str) -> Self {
+        self.changed(address, |one| *one = disk(one.at.0, one.at.1))
+    }
+
     pub fn xml(&self) -> String {
         let sets = |cpus: usize, nodes: usize| {
             format!(
@@ -225,6 +230,10 @@ impl Machine {
             object("Machine", &all, &sockets)
         )
     }
+}
+
+pub fn disk(domain: u16, bus: u8) -> Function {
+    Function::new(domain, bus, 0x0108, (0x144d, 0xa80a))
 }
 
 fn object(kind: &str, attributes: &str, inside: &str) -> String {

@@ -1,8 +1,8 @@
 //! Interfaces, subnets and routes, from the real kernel in a network namespace of the test's own.
 
 use crate::bench::{Bench, is_alone};
-use crate::families::two_cards;
-use crate::model::ETH;
+use crate::families::{CX6, card, two_cards};
+use crate::model::{ETH, Gids, Machine};
 use std::process::Command;
 
 const NAMESPACE: &[&str] = &["unshare", "--map-root-user", "--net", "--mount"];
@@ -26,7 +26,11 @@ fn interface(name: &str, address: &str) {
 
 /// Gives the cards `r0` and `r1` an interface each, and its address as their GID.
 fn rails(addresses: [&str; 2]) -> Bench {
-    let bench = Bench::new(&two_cards(ETH));
+    addressed(&two_cards(ETH), addresses)
+}
+
+fn addressed(machine: &Machine, addresses: [&str; 2]) -> Bench {
+    let bench = Bench::new(machine);
     for (n, address) in addresses.into_iter().enumerate() {
         interface(&format!("rail{n}"), address);
         let address = address.split('/').next().unwrap();
@@ -117,16 +121,20 @@ fn the_subnet_is_the_interfaces_and_the_setting_takes_it() {
         return;
     }
     let unknown = Bench::new(&two_cards(ETH));
-    let seen = unknown.look("");
+    let probed = unknown.look("");
     assert_eq!(
-        (seen.snapshot.subnet(seen.port("r0")), reach(&unknown)),
+        (probed.snapshot.subnet(probed.port("r0")), reach(&unknown)),
         (None, (true, true))
     );
 
     let bench = rails(["10.1.0.5/23", "10.1.1.5/23"]);
-    let seen = bench.look("");
+    let probed = bench.look("");
     assert_eq!(
-        seen.snapshot.subnet(seen.port("r1")).unwrap().to_string(),
+        probed
+            .snapshot
+            .subnet(probed.port("r1"))
+            .unwrap()
+            .to_string(),
         "10.1.0.0/23"
     );
     assert_eq!(reach(&bench), (true, true));
@@ -143,4 +151,60 @@ fn the_subnet_is_the_interfaces_and_the_setting_takes_it() {
             "{subnet}"
         );
     }
+}
+
+#[test]
+fn a_clouds_front_end_is_no_rail_and_is_never_advised() {
+    if !is_alone(NAMESPACE) {
+        return;
+    }
+    let uncabled = card(0, 1, "twin", ETH, CX6).with(|twin| {
+        (twin.at.2, twin.ports, twin.gids) = (1, vec![false], Gids::LinkLocal);
+    });
+    let mut cloud = two_cards(ETH).changed("r0", |front| (front.id, front.rate) = (CX6, 200));
+    cloud.roots[0].1.push(uncabled);
+    let bench = addressed(&cloud, ["10.0.65.0/23", "10.0.145.0/23"]);
+    assert_eq!(bench.look("").live(), "r0 r1");
+    run("ip route add default via 10.0.64.1 dev rail0");
+    let probed = bench.look("");
+    assert_eq!(probed.rails.all(), [probed.port("r1")]);
+    assert_eq!(
+        probed.reason("r0"),
+        "on the default route's card (front end)"
+    );
+    let advice = probed
+        .rails
+        .doubts
+        .iter()
+        .map(|it| it.lines.last().unwrap());
+    assert_eq!(Vec::from_iter(advice), [r#"devices = "r1""#]);
+    assert_eq!(bench.look("devices=r0").live(), "r0");
+
+    for (rate, live) in [("400", "r1"), ("800", "r0 r1")] {
+        bench.tree.port("r0", "rate", rate);
+        assert_eq!(bench.look("").live(), live, "at {rate} Gb/s");
+    }
+    bench.tree.port("r0", "rate", "200");
+    run("ip route add default via 10.0.64.1 dev rail0 table 1001");
+    assert_eq!(bench.look("").live(), "r0 r1");
+
+    run("ip route flush table 1001; ip link set dev rail1 down");
+    bench.tree.port("r1", "state", "1: DOWN");
+    assert_eq!(bench.look("").live(), "");
+}
+
+#[test]
+fn a_rail_like_the_others_may_have_the_default_route() {
+    if !is_alone(NAMESPACE) {
+        return;
+    }
+    let bench = rails(["10.0.65.0/23", "10.0.145.0/23"]);
+    run("ip route add default via 10.0.64.1 dev rail0");
+    let probed = bench.look("");
+    assert_eq!(probed.live(), "r0 r1");
+    let advice = probed.rails.doubts[0].lines.last().unwrap();
+    assert_eq!(advice, r#"subnet = "10.0.144.0/23""#);
+    run("ip route add default via 10.0.64.1 dev rail0 table 101
+         ip route add default via 10.0.144.1 dev rail1 table 102");
+    assert_eq!(bench.look("").live(), "r0 r1");
 }

@@ -1,6 +1,6 @@
 //! Whatever one or two things break, no other port becomes a rail and no healthy rail is dropped.
 
-use crate::bench::{Bench, Seen, hardware};
+use crate::bench::{Bench, Probed, hardware};
 use crate::families;
 use crate::model::{Function, Machine};
 use crate::tree::port_file;
@@ -20,7 +20,7 @@ enum Fault {
     File(Function, String, Option<&'static str>),
 }
 
-fn runner(cases: u32) -> TestRunner {
+pub fn runner(cases: u32) -> TestRunner {
     let config = Config {
         cases,
         failure_persistence: None,
@@ -100,7 +100,7 @@ impl Fault {
 }
 
 /// Looks at the broken machine as a daemon that started before the faults, and as one that started after.
-fn look_broken(bench: &mut Bench, machine: &Machine, faults: &[Fault]) -> [Seen; 2] {
+fn look_broken(bench: &mut Bench, machine: &Machine, faults: &[Fault]) -> [Probed; 2] {
     let mut moved = Vec::new();
     let mut set_aside = |path: std::path::PathBuf| {
         let aside = bench.tree.path(&format!("aside{}", moved.len()));
@@ -122,34 +122,35 @@ fn look_broken(bench: &mut Bench, machine: &Machine, faults: &[Fault]) -> [Seen;
             .iter()
             .for_each(|path| _ = set_aside(bench.tree.path(path)));
         if let Fault::Gone(functions) = fault {
-            rest = functions
-                .iter()
-                .fold(rest, |rest, one| rest.without(&[&one.address()]));
+            rest = functions.iter().fold(rest, |rest, one| match one.is_gpu() {
+                true => rest.with_empty_slot(&one.address()),
+                false => rest.without(&[&one.address()]),
+            });
         }
     }
-    let seen = [machine, &rest].map(|known| {
+    let probed = [machine, &rest].map(|known| {
         bench.hardware = hardware(known).replayed(false);
         bench.look("")
     });
     for (aside, path) in moved.into_iter().rev() {
         std::fs::rename(aside, path).unwrap();
     }
-    seen
+    probed
 }
 
 fn check(
     bench: &mut Bench,
     machine: &Machine,
-    healthy: &Seen,
+    healthy: &Probed,
     faults: &[Fault],
 ) -> Result<(), String> {
     let mut expected: BTreeSet<_> = healthy.names(&healthy.rails.cards).into_iter().collect();
     expected.retain(|card| !faults.iter().any(|fault| fault.victims().contains(card)));
-    for (seen, daemon) in look_broken(bench, machine, faults)
+    for (probed, daemon) in look_broken(bench, machine, faults)
         .iter()
         .zip(["an old", "a new"])
     {
-        let live: BTreeSet<_> = seen.names(&seen.rails.cards).into_iter().collect();
+        let live: BTreeSet<_> = probed.names(&probed.rails.cards).into_iter().collect();
         if live != expected {
             let paths = faults.iter().map(|fault| match fault {
                 Fault::Gone(_) => format!("{:?} gone", fault.paths()),
@@ -158,7 +159,7 @@ fn check(
             let faults: Vec<_> = paths.collect();
             return Err(format!(
                 "with {faults:?}, {daemon} daemon has {live:?}, not {expected:?}; doubts: {}",
-                seen.rails.doubts.len()
+                probed.rails.doubts.len()
             ));
         }
     }
@@ -189,21 +190,22 @@ fn one_or_two_faults_cost_only_their_own_cards() {
 #[test]
 fn renaming_the_cards_changes_nothing() {
     let by_address = |machine: &Machine| {
-        let seen = Bench::new(machine).look("");
-        let node = &seen.snapshot.node;
+        let probed = Bench::new(machine).look("");
+        let node = &probed.snapshot.node;
         let place = |card: usize| {
             (
                 node.cards[card].location.address,
                 node.cards[card].ports.len(),
             )
         };
-        let verdicts = seen.rails.verdicts.iter();
+        let verdicts = probed.rails.verdicts.iter();
         let verdicts: BTreeSet<_> = verdicts
             .map(|(port, why)| (place(port.card), port.port, why.to_string()))
             .collect();
         let own = |gpu| {
             Vec::from_iter(
-                seen.rails
+                probed
+                    .rails
                     .cards_for_gpu(gpu)
                     .cards
                     .iter()

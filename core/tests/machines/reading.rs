@@ -1,6 +1,6 @@
 //! What a look reads, what it leaves unread, and what it does when a read fails.
 
-use crate::bench::{Bench, Seen, hardware, is_alone};
+use crate::bench::{Bench, Probed, hardware, is_alone};
 use crate::families::*;
 use crate::model::{ETH, Function, IB, Machine};
 use crate::tree::{Tree, port_file};
@@ -16,8 +16,8 @@ pub fn spoil(tree: &Tree, file: &str) {
 }
 
 fn failure(bench: &Bench, words: &str) -> Option<String> {
-    let seen = bench.try_look(bench.settings(Layer::default(), words), Depth::Launch);
-    seen.err().map(|error| error.to_string())
+    let probed = bench.try_look(bench.settings(Layer::default(), words), Depth::Launch);
+    probed.err().map(|error| error.to_string())
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn a_task_adds_its_own_rights_and_reads_no_state() {
         let mut own = step.snapshot.clone();
         probe::add_own(&mut own, &step.settings, &Vars::default(), whose).unwrap();
         let first_gpu = own.node.gpus[0].openable;
-        (Seen::of(own, step.settings.clone()).live(), first_gpu)
+        (Probed::of(own, step.settings.clone()).live(), first_gpu)
     };
     assert_eq!(
         as_seen_by(Whose::Task),
@@ -120,7 +120,7 @@ fn soft_roce_is_where_its_interface_is_and_serves_when_named() {
         "soft-RoCE serves only if devices names it"
     );
     assert_eq!(named.gpu_cards(), "rxe1 | rxe0");
-    let opens = |seen: &Seen| probe::has_fabric(&bench.hardware, &seen.settings);
+    let opens = |probed: &Probed| probe::has_fabric(&bench.hardware, &probed.settings);
     assert_eq!((opens(&unnamed), opens(&named)), (false, true));
 }
 
@@ -163,7 +163,7 @@ fn counters_are_in_bytes_on_every_fabric() {
     let soft = soft_roce();
     soft.tree
         .put("sys/class/net/rxe0net/statistics/tx_bytes", 100);
-    let counters = |seen: Seen, card| seen.snapshot.port(seen.port(card)).counters.clone();
+    let counters = |probed: Probed, card| probed.snapshot.port(probed.port(card)).counters.clone();
     let infiniband = counters(bench.look_fully(), "r0");
     assert_eq!(
         (infiniband.sent_bytes, infiniband.received_bytes),
@@ -186,13 +186,13 @@ fn a_thousand_cards_are_read() {
         let more = (1..125).map(|n| virtual_function(&own, n, format!("vf{n}_{}", own.name)));
         [own.clone()].into_iter().chain(more).collect()
     };
-    let seen = Bench {
+    let probed = Bench {
         hardware: hardware(&plain(IB)),
         tree: Tree::of(&hgx(IB, CX7, with_functions)),
     }
     .look("");
     assert_eq!(
-        (seen.snapshot.node.cards.len(), seen.rails.live.len()),
+        (probed.snapshot.node.cards.len(), probed.rails.live.len()),
         (1000, 8)
     );
 }
@@ -210,13 +210,13 @@ fn ordinary_memory_is_neither_hbm_nor_a_gpus() {
             .replace(first, &(kind(own_kind) + &added))
             .replace(r#"nodeset="0x3""#, r#"nodeset="0x7""#);
         let hardware = probe::hwloc::replay_hardware(&xml).unwrap();
-        let seen = Bench {
+        let probed = Bench {
             hardware,
             tree: Tree::empty(),
         }
         .look("");
-        assert_eq!(seen.snapshot.node.numa_nodes.len(), 3);
-        Vec::from_iter(seen.snapshot.cpu_memories().map(|region| region.number))
+        assert_eq!(probed.snapshot.node.numa_nodes.len(), 3);
+        Vec::from_iter(probed.snapshot.cpu_memories().map(|region| region.number))
     };
     let (hbm, gpu) = (r#"subtype="HBM""#, r#"subtype="GPUMemory""#);
     assert_eq!(memories("", ""), [0, 1]);
