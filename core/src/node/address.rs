@@ -177,9 +177,9 @@ impl fmt::Display for Subnet {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RoceVersion {
-    /// It is plain Ethernet, which no router passes.
+    /// Plain Ethernet, which no router passes.
     V1,
-    /// It is UDP.
+    /// Over UDP.
     V2,
 }
 

@@ -7,9 +7,7 @@ use std::ops::RangeInclusive;
 /// What a PCI function says that it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PciId {
-    /// The vendor's number.
     pub vendor: u16,
-    /// The vendor's number for the product.
     pub device: u16,
     /// The class and subclass.
     pub class: u16,
@@ -19,19 +17,15 @@ pub struct PciId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Link {
-    /// It is InfiniBand.
     InfiniBand,
-    /// It is HPE's Slingshot.
     Slingshot,
-    /// It is Intel's or Cornelis's Omni-Path.
     OmniPath,
-    /// It is AWS's Elastic Fabric Adapter.
+    /// AWS's Elastic Fabric Adapter.
     Efa,
-    /// It is RDMA over Converged Ethernet.
+    /// RDMA over Converged Ethernet.
     Roce,
-    /// It is RDMA over TCP.
+    /// RDMA over TCP.
     Iwarp,
-    /// It is Cisco's usNIC.
     Usnic,
 }
 
@@ -49,7 +43,6 @@ impl fmt::Display for Link {
     }
 }
 
-/// One row of the catalogue of cards.
 pub struct CardKind {
     /// The vendors of one row count as one maker. Empty matches any, each a maker of its own.
     vendors: &'static [u16],
@@ -108,11 +101,8 @@ const CARDS: &[CardKind] = &[
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum GpuVendor {
-    /// Its runtime is CUDA.
     Nvidia,
-    /// Its runtime is ROCm.
     Amd,
-    /// Its runtime is Level Zero.
     Intel,
 }
 

@@ -51,7 +51,6 @@ impl CpuSet {
         Some(cpus.into_iter().collect())
     }
 
-    /// Adds the CPUs of `other`.
     pub fn add(&mut self, other: &Self) {
         self.0.resize(self.0.len().max(other.0.len()), 0);
         for (own, added) in self.0.iter_mut().zip(&other.0) {
@@ -59,12 +58,10 @@ impl CpuSet {
         }
     }
 
-    /// Tells whether it has no CPU.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Tells whether the two sets share a CPU.
     pub fn intersects(&self, other: &Self) -> bool {
         self.0.iter().zip(&other.0).any(|(a, b)| a & b != 0)
     }
@@ -74,7 +71,6 @@ impl CpuSet {
         self.0.len() >= other.0.len() && self.0.iter().zip(&other.0).all(|(a, b)| b & !a == 0)
     }
 
-    /// Tells whether it has this CPU.
     pub fn contains(&self, cpu: usize) -> bool {
         self.0
             .get(cpu / 64)

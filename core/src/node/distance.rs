@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// Where a device sits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Location {
-    /// Its PCI address. Without one, its place is unknown.
+    /// Without one, the device's place is unknown.
     pub address: Option<PciAddress>,
     /// The bridges above the device, host bridge first. The numbers mean nothing outside one node.
     pub bridges: Vec<u64>,
@@ -34,7 +34,6 @@ impl Location {
         self.regions.last()
     }
 
-    /// Returns how near another device is.
     pub fn nearness(&self, other: &Self) -> Nearness {
         let (Some(here), Some(there)) = (self.address, other.address) else {
             return Nearness::Unreadable;

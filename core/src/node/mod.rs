@@ -29,14 +29,12 @@ pub struct Node {
     pub cards: Vec<Card>,
     /// The GPUs, in PCI address order.
     pub gpus: Vec<Gpu>,
-    /// Every CPU of the machine.
     pub cpus: CpuSet,
-    /// The CPUs that the topology's owner is confined to.
+    /// The CPUs that are online and not reserved for the system.
     pub allowed_cpus: CpuSet,
     /// Each core's CPUs, in hwloc's order, which keeps neighbours together. They are shared, since
     /// each job copies the node.
     pub cores: Arc<Vec<CpuSet>>,
-    /// The sockets.
     pub packages: Vec<Region>,
     /// The NUMA nodes, including those of HBM and of GPUs.
     pub numa_nodes: Vec<Region>,
@@ -60,30 +58,26 @@ pub struct Card {
     pub aliases: Vec<String>,
     /// The id of its PCI function, which soft-RoCE lacks.
     pub id: Option<PciId>,
-    /// Where it sits.
     pub location: Location,
     /// What its PCI link can carry, in Mb/s.
     pub pci_mbps: Option<u32>,
-    /// Its ports, in order of their numbers.
+    /// In order of their numbers.
     pub ports: Vec<Port>,
     /// Whether it shares the link of a physical function.
     pub virtual_function: bool,
-    /// It is false only if this process is known to be unable to open the card.
+    /// False only if this process is known to be unable to open the card.
     pub openable: bool,
 }
 
 /// One link of a card.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Port {
-    /// Its number, from 1.
+    /// From 1.
     pub number: u32,
-    /// Whether it is up.
     pub state: PortState,
-    /// Its link layer.
     pub link: Link,
-    /// Its rate in Mb/s, which means nothing while it is down.
+    /// Means nothing while the port is down.
     pub rate_mbps: Option<u32>,
-    /// Its addresses.
     pub gids: Vec<Gid>,
 }
 
@@ -93,11 +87,9 @@ pub struct Port {
 pub enum PortState {
     /// Nothing recorded a state, so it counts as active.
     Unrecorded,
-    /// It can carry traffic.
     Active,
-    /// It has no link.
     Down,
-    /// It has a link, and waits for a subnet manager.
+    /// Has a link, and waits for a subnet manager.
     Init,
     /// A subnet manager has set it up, but not yet activated it.
     Armed,
@@ -110,9 +102,7 @@ pub enum PortState {
 pub struct Gpu {
     /// Whose runtime drives it.
     pub vendor: GpuVendor,
-    /// Its PCI id.
     pub id: PciId,
-    /// Where it sits.
     pub location: Location,
     /// hwloc's names for it, such as `cuda0`, `rsmi2` or `renderD128`.
     pub names: Vec<String>,
@@ -151,7 +141,6 @@ impl Node {
         cards.chain(self.gpus.iter_mut().map(|gpu| &mut gpu.location))
     }
 
-    /// Returns the ports of one card.
     pub fn ports_of(&self, card: usize) -> impl Iterator<Item = PortId> + use<> {
         (0..self.cards[card].ports.len()).map(move |port| PortId { card, port })
     }
@@ -161,7 +150,6 @@ impl Node {
         (0..self.cards.len()).flat_map(|card| self.ports_of(card))
     }
 
-    /// Returns one port.
     pub fn port(&self, id: PortId) -> &Port {
         &self.cards[id.card].ports[id.port]
     }
@@ -263,7 +251,6 @@ fn region_of(regions: &[Region], cpus: &CpuSet) -> Option<usize> {
 }
 
 impl Card {
-    /// Returns its name and its aliases.
     pub fn all_names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.name)
             .chain(&self.aliases)

@@ -45,27 +45,20 @@ pub fn replay_requested() -> Option<PathBuf> {
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum TopologyError {
-    /// Discovery failed.
     #[error("hwloc cannot read this machine")]
     Undiscovered,
-    /// The file has nothing in it.
     #[error("it is empty")]
     Empty,
-    /// The file is something else.
     #[error("it is not an hwloc file (make one with `lstopo --whole-io FILE.xml`)")]
     Foreign,
-    /// The file ends early.
     #[error("it is cut short")]
     Cut,
-    /// hwloc 3 wrote it.
     #[error("it is version 3 XML; export version 2 with `lstopo --export-xml-flags v2 FILE.xml`")]
     Newer,
-    /// hwloc refused it.
     #[error("hwloc cannot load it")]
     Refused,
 }
 
-/// Probes this machine.
 pub fn discover_hardware() -> Result<Hardware, TopologyError> {
     let mut builder = Topology::builder();
     for backend in UNWANTED_BACKENDS {
