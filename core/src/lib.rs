@@ -5,7 +5,7 @@
 //! ```text
 //! probe::look ------> Snapshot   the node
 //! Layers::resolve --> Settings   every place that gives one, folded once
-//! the front end ----> Request    the job's ranks on this node
+//! the front end ----> Request    what it saw of the job's ranks on this node
 //!
 //! plan(&Snapshot, &Settings, &Request) -> Plan
 //! render(&Plan, local_rank) -> Changes

@@ -159,7 +159,10 @@ impl Inputs {
 /// Every place that gives settings. Beside a `capture`, this machine's files have no say.
 pub fn layers(args: &SiteArgs, vars: &Vars, capture: Option<&Snapshot>) -> Result<Layers, Failure> {
     let wrong = |cause: &dyn Display| Failure::Usage(cause.to_string());
-    let named = vars.get(CONFIG).filter(|it| !it.is_empty()).map(Path::new);
+    let named = vars
+        .get_os(CONFIG)
+        .filter(|it| !it.is_empty())
+        .map(Path::new);
     let site = match (capture, named) {
         (None, _) => probe::site_file().map_err(|error| wrong(&error))?,
         (Some(_), None) => Layer::default(),
@@ -192,7 +195,7 @@ fn parameter_files(vars: &Vars) -> Vec<PathBuf> {
         .chain([&debian, "/etc/pmix", "/etc"].map(PathBuf::from));
     let mut files = folders.map(|folder| folder.join("pmix-mca-params.conf"));
     let user = vars
-        .get("HOME")
+        .get_os("HOME")
         .map(|it| Path::new(it).join(".pmix/mca-params.conf"));
     files
         .find(|path| path.exists())

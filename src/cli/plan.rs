@@ -14,7 +14,7 @@ use nearnic_core::probe::process::say;
 use nearnic_core::rails::Refusal;
 use nearnic_core::render::{render, render_share};
 use nearnic_core::request::visible::gpu_numbers;
-use nearnic_core::request::{Environment, MAX_LOCAL_RANKS, Rank, Ranks, Request};
+use nearnic_core::request::{Choice, Environment, MAX_LOCAL_RANKS, Rank, Ranks, Request};
 use nearnic_core::text::{joined, printable};
 use serde::Serialize;
 use serde_json::json;
@@ -133,16 +133,16 @@ fn request(args: &Args, view: &View) -> Result<Request, Failure> {
         cpus: args::entry_for(&places, local_rank).cloned(),
         assigned: Vec::new(),
     };
-    let is_chosen = match args.bind {
-        Some(Binding::None) => false,
-        Some(_) => true,
-        None => !cpus.is_empty() && job_cpus.is_none(),
+    let choice = match args.bind {
+        Some(Binding::None) => Choice::Unbound,
+        None if cpus.is_empty() || job_cpus.is_some() => Choice::Default,
+        _ => Choice::Bound,
     };
     Ok(Request {
         ranks: Ranks::All((0..count).map(rank).collect()),
         environment: environment(view, gpus)?,
         job_cpus,
-        binding_is_chosen: is_chosen,
+        binding_is_chosen: choice.stays(&view.inputs.layers),
         ..Request::default()
     })
 }
@@ -162,7 +162,13 @@ fn places(node: &Node, args: &Args) -> Result<Vec<CpuSet>, Failure> {
     let places = match &args.bind {
         _ if !args.per_rank.cpus.is_empty() => args.per_rank.cpus.clone(),
         Some(Binding::Lists(lists)) => lists.clone(),
-        None | Some(Binding::Core) => node.cores.to_vec(),
+        None | Some(Binding::Core) => {
+            let usable = node
+                .cores
+                .iter()
+                .filter(|core| core.intersects(&node.allowed_cpus));
+            usable.cloned().collect()
+        }
         Some(Binding::Numa) => regions(&node.numa_nodes),
         Some(Binding::Package) => regions(&node.packages),
         Some(Binding::None) => Vec::new(),

@@ -113,14 +113,13 @@ impl Edit {
             .ok()?;
         let changed = || set.iter().map(|entry| &entry.0).chain(&changes.unset);
         let names = || (changed().map(|name| &**name).chain(also_unset)).map(str::as_bytes);
-        let initials = names().fold(0, |initials, name| initials | initial(name));
         for (index, &entry) in merged.iter().enumerate() {
             let is_named = |name| {
                 entry
                     .strip_prefix(name)
                     .is_some_and(|rest: &[u8]| rest.starts_with(b"="))
             };
-            let is_overruled = initials & initial(entry) != 0 && names().any(is_named);
+            let is_overruled = names().any(is_named);
             let is_new = !before
                 .get(index)
                 .is_some_and(|&old| std::ptr::eq(old, entry));
@@ -137,11 +136,6 @@ impl Edit {
         }
         Some(edit)
     }
-}
-
-/// One bit for a name's first byte, which spares most comparisons.
-fn initial(name: &[u8]) -> u64 {
-    name.first().map_or(0, |byte| 1 << (byte % 64))
 }
 
 impl HostString {

@@ -5,15 +5,13 @@
 //! component's, so a slow read holds up only the ranks that need its answer.
 #![forbid(unsafe_code)]
 
-use super::app::App;
 use super::environ::{Edit, Environ};
-use super::planner::{GpuName, Planner, gpu_name};
-use super::recent::Recent;
+use super::planner::Planner;
 use crate::pmix::sys::pmix_rank_t;
 use nearnic_core::forward::{Forwarded, carrier};
-use nearnic_core::plan::Plan;
 use nearnic_core::probe::process;
-use nearnic_core::render::{observation, render_share, summary};
+use nearnic_core::render::{Changes, observation, render, render_share, summary};
+use nearnic_core::wrote::PLACED;
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -21,13 +19,10 @@ use std::sync::Arc;
 const MAX_MESSAGES: usize = 8;
 
 pub struct Launch {
-    /// The job's namespace.
-    name: String,
     planner: Planner,
     forwarded: Arc<Forwarded>,
     /// Whether the ranks' environments hold prun's carrier, once a fork has shown it.
     is_carried: Option<bool>,
-    apps: Recent<Box<App>>,
     said: Vec<String>,
     is_logged: bool,
 }
@@ -40,18 +35,14 @@ pub struct Forked {
     pub messages: Vec<String>,
     /// For the system log.
     pub observation: Option<String>,
-    /// The rank was given these, or is taken to use them.
-    pub gpus: Vec<GpuName>,
 }
 
 impl Launch {
-    pub fn new(name: String, planner: Planner, forwarded: Arc<Forwarded>) -> Self {
+    pub fn new(planner: Planner, forwarded: Arc<Forwarded>) -> Self {
         Self {
-            name,
             planner,
             forwarded,
             is_carried: None,
-            apps: Recent::default(),
             said: Vec::new(),
             is_logged: false,
         }
@@ -59,7 +50,6 @@ impl Launch {
 
     pub fn fork(&mut self, rank: pmix_rank_t, environ: &mut Environ) -> Forked {
         let mut forked = Forked::default();
-        let local_rank = self.planner.peers.local_rank(rank);
         let before = environ.entries();
         let is_carried = self.unpack_carrier(&before);
         let (forwarded, mut merged) = (self.forwarded.clone(), Cow::from(&before));
@@ -68,14 +58,7 @@ impl Launch {
                 .complain("there is not enough memory for the forwarded variables");
         }
 
-        let app = self.app(&merged);
-        let plan = app.as_ref().and_then(|app| app.plan.as_ref());
-        let changes = app.as_ref().map(|app| app.changes(local_rank));
-        let changes = changes.unwrap_or_default();
-        if let Some((plan, local_rank)) = plan.zip(local_rank) {
-            self.note(plan, rank, local_rank, &mut forked);
-        }
-        let forwards = plan.is_some_and(|plan| !plan.settings.observe);
+        let (changes, forwards) = self.changes(rank, &merged, &mut forked);
         let merged = if forwards { &merged[..] } else { &before };
         let also_unset = is_carried.then_some(carrier::VARIABLE);
         match Edit::new(&before, merged, &changes, also_unset) {
@@ -87,9 +70,6 @@ impl Launch {
 
         forked.messages = self.unsaid(rank, &changes.notes);
         forked.messages.extend(changes.report.clone());
-        if let Some(app) = app {
-            self.apps.push(app);
-        }
         forked
     }
 
@@ -110,40 +90,42 @@ impl Launch {
         })
     }
 
-    fn app(&mut self, environment: &[&[u8]]) -> Option<Box<App>> {
-        if let Some(app) = self.apps.take(|app| app.vars.is_of(environment)) {
-            return Some(app);
-        }
-        let planner = &mut self.planner;
-        let vars = planner.vars(environment)?;
-        let (plan, note) = (
-            planner.plan(&vars),
-            planner.note_for_agent(&self.name, &vars),
+    /// Also tells whether the rank may have the forwarded variables.
+    fn changes(
+        &mut self,
+        rank: pmix_rank_t,
+        environment: &[&[u8]],
+        forked: &mut Forked,
+    ) -> (Changes, bool) {
+        let Some(vars) = self.planner.vars(environment) else {
+            return Default::default();
+        };
+        let (local_rank, name) = (
+            self.planner.peers.local_rank(rank),
+            self.planner.name.clone(),
         );
-        let mut app = Box::new(App::new(vars, plan, note));
-        // Once two ranks have differed, more are likely to.
-        if planner.peers.has_one_app && !planner.in_task && self.apps.is_empty() {
-            app.render_ahead();
+        let (in_task, may_log) = (self.planner.in_task, self.speaks_for_job(rank));
+        let plan = self.planner.plan(local_rank.unwrap_or(0), &vars);
+        let forwards = plan.is_some_and(|plan| !plan.settings.observe);
+        let mut changes = Changes::default();
+        if let Some((plan, local_rank)) = plan.zip(local_rank) {
+            // Under Slurm the log also answers what a job got.
+            let logs = (plan.settings.observe || in_task) && !plan.settings.is_off();
+            if logs && may_log && !std::mem::replace(&mut self.is_logged, true) {
+                forked.observation = Some(observation(plan, &name));
+            }
+            let is_verbose = log::log_enabled!(log::Level::Debug);
+            if let Some(share) = is_verbose.then(|| plan.rank(local_rank)).flatten() {
+                let changes = render_share(plan, local_rank, &share);
+                log::debug!("rank {rank}: {}", summary(plan, &share, &changes));
+            }
+            changes = render(plan, local_rank);
+            changes.defer_binding();
         }
-        Some(app)
-    }
-
-    /// Gathers what the logs and later jobs need to know of a rank.
-    fn note(&mut self, plan: &Plan, rank: pmix_rank_t, local_rank: usize, forked: &mut Forked) {
-        let settings = &plan.settings;
-        if settings.observe && !settings.is_off() && !self.is_logged && self.speaks_for_job(rank) {
-            self.is_logged = true;
-            forked.observation = Some(observation(plan, &self.name));
+        if let Some(note) = self.planner.note_for_agent(&vars) {
+            changes.put(PLACED, note);
         }
-        let is_wanted = settings.assign.gpus || log::log_enabled!(log::Level::Debug);
-        if let Some(share) = is_wanted.then(|| plan.rank(local_rank)).flatten() {
-            let given = share.gpus.iter().map(|&gpu| &plan.node().gpus[gpu]);
-            forked.gpus = given.map(gpu_name).collect();
-            log::debug!(
-                "rank {rank}: {}",
-                summary(plan, &share, &render_share(plan, local_rank, &share))
-            );
-        }
+        (changes, forwards)
     }
 
     /// Slurm's tasks cannot tell each other what has been said, so only the first says what holds for all.
@@ -158,7 +140,7 @@ impl Launch {
     /// Returns the job's complaints and this rank's `notes`, without those that the user has had.
     fn unsaid(&mut self, rank: pmix_rank_t, notes: &[String]) -> Vec<String> {
         let mut messages = std::mem::take(&mut self.planner.complaints);
-        if !self.speaks_for_job(rank) {
+        if !self.speaks_for_job(rank) && !self.planner.failed_to_read {
             messages.clear();
         }
         messages.extend_from_slice(notes);

@@ -8,13 +8,13 @@ use super::daemon::Daemon;
 use super::fork::Launch;
 use super::lock::Lock;
 use super::peers::{Inquiry, Peers, PeersError, Query};
-use super::planner::{GpuName, Planner};
+use super::planner::Planner;
 use super::reader::ReadError;
 use super::view::View;
 use crate::pmix::Value;
 use nearnic_core::forward::Forwarded;
 use nearnic_core::snapshot::Snapshot;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::sync::Arc;
 
@@ -36,8 +36,6 @@ struct Job {
     inquiry: Option<Inquiry>,
     early_look: Option<EarlyLook>,
     launch: Option<Arc<Lock<Launch>>>,
-    /// Those of the ranks that have been forked.
-    gpus: BTreeSet<GpuName>,
 }
 
 /// How a fork goes on.
@@ -98,12 +96,6 @@ impl Jobs {
         self.jobs.remove(nspace);
     }
 
-    pub fn hold_gpus(&mut self, nspace: &CStr, gpus: Vec<GpuName>) {
-        if let Some(job) = self.jobs.get_mut(nspace) {
-            job.gpus.extend(gpus);
-        }
-    }
-
     /// Finds the job's launch, or starts it. It says to wait only to a caller that is still `patient`.
     pub fn launch(&mut self, daemon: &Arc<Daemon>, nspace: &CStr, patient: bool) -> Next {
         let Some(job) = self.jobs.get(nspace) else {
@@ -127,25 +119,16 @@ impl Jobs {
             (_, Some(Err(error))) => Some(error.to_string()),
             _ => None,
         };
-        let others = self
-            .jobs
-            .iter()
-            .filter(|(name, _)| name.as_c_str() != nspace);
-        let planner = Planner {
-            daemon: daemon.clone(),
-            view: View::new(
-                daemon.clone(),
-                in_task,
-                early_look.and_then(Result::ok).cloned(),
-            ),
+        let early_look = early_look.and_then(Result::ok).cloned();
+        let planner = Planner::new(
+            nspace.to_string_lossy().into_owned(),
+            daemon.clone(),
+            View::new(daemon.clone(), in_task, early_look),
             in_task,
-            peers: peers.unwrap_or_default(),
-            busy_gpus: others.flat_map(|(_, other)| &other.gpus).copied().collect(),
+            peers.unwrap_or_default(),
             failure,
-            complaints: Vec::new(),
-        };
-        let name = nspace.to_string_lossy().into_owned();
-        let launch = Arc::new(Lock::new(Launch::new(name, planner, job.forwarded.clone())));
+        );
+        let launch = Arc::new(Lock::new(Launch::new(planner, job.forwarded.clone())));
         if let Some(job) = self.jobs.get_mut(nspace).filter(|_| !in_task) {
             job.launch = Some(launch.clone());
         }

@@ -5,8 +5,9 @@
 
 use crate::pmix::sys::*;
 use crate::pmix::{ALL_RANKS, Value, c_str, fill};
-use nearnic_core::node::Node;
-use nearnic_core::request::{MAX_LOCAL_RANKS, Rank};
+use nearnic_core::node::{CpuSet, Node};
+use nearnic_core::request::{Choice, MAX_LOCAL_RANKS, Rank};
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 
 const JOB_KEYS: [&CStr; 4] = [
@@ -67,7 +68,8 @@ pub enum PeersError {
 pub struct Peers {
     /// In the order of their ranks.
     peers: Vec<Peer>,
-    pub has_one_app: bool,
+    /// 0 if it does not say.
+    pub apps: u32,
     /// The launcher's policy, such as `CORE:IF-SUPPORTED`.
     binding: String,
     /// The user gave a rank file, or a list of CPUs.
@@ -82,6 +84,7 @@ pub struct Peers {
 struct Peer {
     rank: pmix_rank_t,
     local_rank: usize,
+    app: Option<u32>,
     facts: Rank,
 }
 
@@ -126,13 +129,21 @@ impl Inquiry {
         }
         self.unanswered -= 1;
         self.known.learn(query, value);
-        let next = match value {
+        let mut next = match value {
             _ if query.key == PMIX_LOCAL_PEERS => self.learn_ranks(query, value),
             Value::Text(_) if query.key == PMIX_BINDTO => {
                 BINDING_KEYS.map(|key| Query { key, ..*query }).into()
             }
             _ => Vec::new(),
         };
+        // Whichever of these two answers comes last shows both the need and the ranks.
+        if [PMIX_LOCAL_PEERS, PMIX_JOB_NUM_APPS].contains(&query.key) && self.known.apps > 1 {
+            next.extend(self.known.peers.iter().map(|peer| Query {
+                rank: peer.rank,
+                key: PMIX_APPNUM,
+                ..*query
+            }));
+        }
         self.unanswered += next.len();
         next
     }
@@ -146,7 +157,7 @@ impl Inquiry {
         let peer = |(local_rank, &rank)| Peer {
             rank,
             local_rank,
-            facts: Rank::default(),
+            ..Peer::default()
         };
         self.known.peers = ranks.iter().enumerate().map(peer).collect();
         let queries = |&rank| {
@@ -189,12 +200,13 @@ impl Peers {
                 (key, &Value::Number(number)) if key == PMIX_LOCAL_RANK => {
                     peer.local_rank = number as usize
                 }
+                (key, &Value::Number(app)) if key == PMIX_APPNUM => peer.app = Some(app),
                 (key, Value::Text(_)) if key == PMIX_CPUSET => peer.facts.cpus = text.parse().ok(),
                 (key, _) if key == PMIX_DEVICE_ID => peer.facts.assigned = value.device_names(),
                 _ => {}
             }
-        } else if query.key == PMIX_JOB_NUM_APPS {
-            self.has_one_app = matches!(value, Value::Number(1));
+        } else if let (true, &Value::Number(apps)) = (query.key == PMIX_JOB_NUM_APPS, value) {
+            self.apps = apps;
         } else if query.key == PMIX_BINDTO {
             self.binding = text.into();
         } else if query.key == PMIX_MAPBY {
@@ -222,24 +234,36 @@ impl Peers {
             .ok()
     }
 
-    /// Tells whether the user asked the launcher for these CPUs, as against getting its default.
-    pub fn binding_is_chosen(&self, node: &Node) -> bool {
+    /// What the user asked for, as against getting the launcher's default, in the job `namespace`.
+    pub fn choice(&self, node: &Node, namespace: &str) -> Choice {
         let is_one_core = |cpus| node.cores.iter().any(|core| core.includes(cpus));
-        let mut bindings = self.peers.iter().flat_map(|peer| &peer.facts.cpus);
         match self.binding.split(':').next() {
-            _ if self.lists_cpus => true,
-            None | Some("" | "NONE") => false,
+            _ if self.lists_cpus => Choice::Bound,
+            // The launcher keeps its jobs apart, and only it knows what the others have.
+            _ if has_other_jobs(namespace) && self.bindings().next().is_some() => Choice::Bound,
+            // An oversubscribed node looks the same.
+            Some("NONE") if !self.is_unbound_by_default => Choice::Unbound,
+            None | Some("" | "NONE") => Choice::Default,
             // Both Open MPIs mark their default so.
-            _ if !self.binding.contains("IF-SUPPORTED") => true,
+            _ if !self.binding.contains("IF-SUPPORTED") => Choice::Bound,
             // `--map-by ...:PE=n` leaves that mark, and shows only in the masks.
-            Some("CORE" | "HWTHREAD") => !bindings.all(is_one_core),
-            _ => false,
+            Some("CORE" | "HWTHREAD") if !self.bindings().all(is_one_core) => Choice::Bound,
+            _ => Choice::Default,
         }
     }
 
-    /// Tells whether the user said `--bind-to none`, or oversubscribed the node, which looks the same.
-    pub fn is_unbound_by_choice(&self) -> bool {
-        self.binding.starts_with("NONE") && !self.is_unbound_by_default
+    pub fn bindings(&self) -> impl Iterator<Item = &CpuSet> {
+        self.peers.iter().flat_map(|peer| &peer.facts.cpus)
+    }
+
+    /// Returns each local rank's app, or nothing unless all are known.
+    pub fn app_numbers(&self) -> Vec<u32> {
+        let apps = self
+            .peers
+            .iter()
+            .map(|peer| Some((peer.local_rank, peer.app?)));
+        let apps: Option<BTreeMap<_, _>> = apps.collect();
+        apps.unwrap_or_default().into_values().collect()
     }
 
     pub fn count(&self) -> usize {
@@ -270,9 +294,22 @@ impl Peers {
     }
 }
 
+/// Tells whether a job runs in a DVM, or was spawned by another.
+fn has_other_jobs(namespace: &str) -> bool {
+    match (namespace.rsplit_once('@'), namespace.parse::<u32>()) {
+        // PRRTE names a job after the program that started the daemons, and counts from 1.
+        (Some((launcher, number)), _) => launcher.starts_with("prte-") || number != "1",
+        // Open MPI 4 counts in the low half.
+        (_, Ok(number)) => number & 0xffff > 1,
+        _ => false,
+    }
+}
+
 /// Tells whether a command is nearnic's. Open MPI 4 shows only an agent's first word.
-fn runs_nearnic(command: &str) -> bool {
+pub fn runs_nearnic(command: &str) -> bool {
     let mut words = command.split_whitespace();
-    let program = words.next().and_then(|path| path.rsplit('/').next());
-    program == Some("nearnic") && words.next().is_none_or(|verb| verb == "exec")
+    match words.next().and_then(|path| path.rsplit('/').next()) {
+        Some("nearnic") => words.next().is_none_or(|verb| verb == "exec"),
+        program => program == Some("nearnic-agent"),
+    }
 }

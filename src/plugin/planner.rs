@@ -1,46 +1,47 @@
-//! From what a daemon can gather of one app to its [`Plan`].
+//! From what a daemon can gather of one rank to its [`Plan`].
 //!
-//! The app's settings are laid over the daemon's, the node is read through the job's [`View`], and what the launcher
+//! The rank's settings are laid over the daemon's, the node is read through the job's [`View`], and what the launcher
 //! said becomes a [`Request`]. Where a step fails, the user is told once and the job runs without a card.
 #![forbid(unsafe_code)]
 
 use super::daemon::Daemon;
-use super::peers::Peers;
+use super::peers::{Peers, runs_nearnic};
 use super::reader::ReadError;
 use super::view::{Seen, View};
 use nearnic_core::forward::ensure_room;
-use nearnic_core::node::{Gpu, PciAddress};
-use nearnic_core::plan::Plan;
+use nearnic_core::node::CpuSet;
+use nearnic_core::plan::{Plan, Plans};
 use nearnic_core::probe::process::{hostname, is_root};
-use nearnic_core::request::{Environment, Rank, Ranks, Request};
-use nearnic_core::settings::{Kind, Layer, Policy, SettingError, Settings, TABLE};
+use nearnic_core::request::{Choice, Environment, Rank, Ranks, Request};
+use nearnic_core::settings::{Kind, Layer, Layers, Policy, SettingError, Settings, TABLE};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
-use std::collections::BTreeSet;
+use nearnic_core::wrote;
 use std::sync::Arc;
 
 /// A look and a plan of the largest nodes fit in this.
 const ROOM_TO_PLAN: usize = 4 << 20;
+/// A variable takes this beside its text, in all the copies of an environment.
+const ENTRY_BYTES: usize = 512;
 /// A parsed setting takes up to this many times its text.
 const SETTING_GROWTH: usize = 64;
 
-/// Names a GPU across looks, between which its index changes if another left the bus.
-pub type GpuName = (Option<PciAddress>, Option<u32>);
-
-pub fn gpu_name(gpu: &Gpu) -> GpuName {
-    (gpu.location.address, gpu.runtime_index)
-}
-
 pub struct Planner {
-    pub daemon: Arc<Daemon>,
-    pub view: View,
+    /// The job's namespace.
+    pub name: String,
+    daemon: Arc<Daemon>,
+    view: View,
     /// This process is a task of Slurm's, whose environment is elsewhere.
     pub in_task: bool,
     pub peers: Peers,
-    /// The daemon's other jobs use these.
-    pub busy_gpus: BTreeSet<GpuName>,
+    choice: Choice,
+    /// All that the launcher bound the ranks to.
+    bound_cpus: CpuSet,
+    plans: Option<Plans>,
     /// Once this is set, no more is read and no further app gets a card.
-    pub failure: Option<String>,
+    failure: Option<String>,
+    /// In this very process, so no other task can say so.
+    pub failed_to_read: bool,
     /// For the user, once for the job.
     pub complaints: Vec<String>,
 }
@@ -55,12 +56,35 @@ enum NoSettings {
 }
 
 impl Planner {
-    /// Returns what bears on a plan in `environment`, if there is the memory to plan for it.
+    pub fn new(
+        name: String,
+        daemon: Arc<Daemon>,
+        view: View,
+        in_task: bool,
+        peers: Peers,
+        failure: Option<String>,
+    ) -> Self {
+        Self {
+            choice: peers.choice(daemon.hardware.node(), &name),
+            bound_cpus: peers.bindings().flat_map(CpuSet::iter).collect(),
+            name,
+            daemon,
+            view,
+            in_task,
+            peers,
+            plans: None,
+            failure,
+            failed_to_read: false,
+            complaints: Vec::new(),
+        }
+    }
+
+    /// Reads `environment`, if there is the memory to plan for it.
     pub fn vars(&mut self, environment: &[&[u8]]) -> Option<Vars> {
         let room =
             |entry: &&[u8]| match entry.starts_with(b"NEARNIC_") || entry.starts_with(b"MPI_IB_") {
                 true => SETTING_GROWTH * entry.len(),
-                false => 4 * entry.len(),
+                false => 8 * entry.len() + ENTRY_BYTES,
             };
         if ensure_room(ROOM_TO_PLAN + environment.iter().map(room).sum::<usize>()).is_err() {
             self.decline("there is not enough memory");
@@ -69,19 +93,20 @@ impl Planner {
         Some(Vars::from_entries(environment))
     }
 
-    /// Returns `None` if the app is to be left wholly untouched.
-    pub fn plan(&mut self, vars: &Vars) -> Option<Plan> {
-        let mut settings = self
+    /// Returns `None` if the rank is to be left wholly untouched.
+    pub fn plan(&mut self, local_rank: usize, vars: &Vars) -> Option<&Plan> {
+        let (layers, mut settings) = self
             .settings(vars)
             .inspect_err(|error| self.decline(error))
             .ok()?;
         let seen = self.see(&mut settings, vars);
-        let mut request = self.request(&seen, vars);
+        let mut request = self.request(&seen, &layers, vars);
         if !settings.is_off() {
             self.complain_of_ignored_paths(vars, &seen.snapshot);
             self.fit_to_launcher(&mut settings, &mut request, vars);
         }
-        let plan = Plan::new(seen.snapshot, settings, request);
+        let plans = self.plans.take().unwrap_or_else(|| self.no_plans(&seen));
+        let plan = (self.plans.insert(plans)).get(local_rank, seen.snapshot, settings, request);
         if !plan.settings.observe || plan.settings.report {
             self.complaints.extend(plan.complaints.iter().cloned());
         }
@@ -96,15 +121,17 @@ impl Planner {
         self.complain(format_args!("{why}; no card is chosen for this job"));
     }
 
-    fn settings(&mut self, vars: &Vars) -> Result<Settings, NoSettings> {
+    fn settings(&mut self, vars: &Vars) -> Result<(Layers, Settings), NoSettings> {
         let mut layers = self.daemon.layers.clone();
         layers.job = Layer::from_vars(vars, !is_root());
-        let settings = layers.resolve()?;
-        if self.daemon.has_read_site_file || settings.is_off() {
-            return Ok(settings);
+        let mut settings = layers.resolve()?;
+        if !self.daemon.has_read_site_file && !settings.is_off() {
+            let site = self.view.site_file();
+            self.failed_to_read |= site.is_err() && !self.daemon.site_file_hangs;
+            layers.site = site?;
+            settings = layers.resolve()?;
         }
-        layers.site = self.view.site_file()?;
-        Ok(layers.resolve()?)
+        Ok((layers, settings))
     }
 
     /// Switches `settings` off if the node cannot be known. Such a plan still takes back an outer launch's variables.
@@ -116,7 +143,7 @@ impl Planner {
         {
             match self.view.see(settings, vars) {
                 Ok(seen) => return seen,
-                Err(error) => self.failure = Some(error.to_string()),
+                Err(error) => (self.failure, self.failed_to_read) = (Some(error.to_string()), true),
             }
         }
         if let Some(failure) = self.failure.clone().filter(|_| !settings.is_off()) {
@@ -134,57 +161,47 @@ impl Planner {
         }
     }
 
-    fn request(&self, seen: &Seen, vars: &Vars) -> Request {
-        let (peers, node) = (&self.peers, &seen.snapshot.node);
+    fn no_plans(&self, seen: &Seen) -> Plans {
+        let (peers, vars) = (&self.peers, self.daemon.vars.clone());
         if self.in_task {
             let rank = Rank {
                 cpus: seen.binding.clone(),
                 ..Rank::default()
             };
-            let ranks = Ranks::Own {
-                rank,
-                count: Some(peers.count()),
-            };
-            return Request {
-                ranks,
-                ..Request::default()
-            };
+            let count = Some(peers.count());
+            return Plans::new(Ranks::Own { rank, count }, Vec::new(), Vec::new(), vars);
         }
-        let ranks = peers.by_local_rank();
-        let is_busy = |&gpu: &usize| self.busy_gpus.contains(&gpu_name(&node.gpus[gpu]));
+        let ranks = Ranks::All(peers.by_local_rank());
+        Plans::new(ranks, peers.other_numbering(), peers.app_numbers(), vars)
+    }
+
+    /// All but the ranks, which are the same at every fork.
+    fn request(&self, seen: &Seen, layers: &Layers, vars: &Vars) -> Request {
+        if self.in_task {
+            return Request::default();
+        }
         Request {
-            environment: match peers.has_one_app {
-                true => Environment::Shared(vars.clone()),
-                false => Environment::Own(vars.clone()),
+            environment: match self.peers.apps {
+                1 => Environment::Shared(vars.clone()),
+                _ => Environment::Own(vars.clone()),
             },
-            // Ranks that the launcher does not bind inherit its own mask, as under taskset.
-            job_cpus: (seen.binding.clone())
-                .filter(|_| ranks.iter().all(|rank| rank.cpus.is_none())),
-            // A job that itself asks for `assign` says `--bind-to none` only to make room for it.
-            binding_is_chosen: peers.binding_is_chosen(node)
-                || (peers.is_unbound_by_choice() && vars.get("NEARNIC_ASSIGN").is_none()),
-            other_numbering: peers.other_numbering(),
-            busy_gpus: (0..node.gpus.len()).filter(is_busy).collect(),
-            ranks: Ranks::All(ranks),
+            // A launcher that keeps to its own mask was given no more, as under taskset or inside a rank.
+            job_cpus: (seen.binding.clone()).filter(|own| own.includes(&self.bound_cpus)),
+            binding_is_chosen: self.choice.stays(layers),
             ..Request::default()
         }
     }
 
-    /// Returns what tells the agent, if there is one, that it need not plan for job `name`, and whether it may rebind
-    /// if its own flags make it plan.
-    pub fn note_for_agent(&self, name: &str, vars: &Vars) -> Option<String> {
-        let is_chosen = || self.peers.binding_is_chosen(self.daemon.hardware.node());
-        (self.has_agent(vars))
-            .then(|| format!("{name}{}", if is_chosen() { "" } else { ";default" }))
+    /// Returns what tells the agent, if there is one, that it need not plan, and whether it may rebind if its own
+    /// flags make it plan.
+    pub fn note_for_agent(&self, vars: &Vars) -> Option<String> {
+        (self.has_agent(vars)).then(|| wrote::placed(&self.name, self.choice != Choice::Bound))
     }
 
-    /// Tells whether `nearnic exec` will start the ranks that have this environment.
+    /// Tells whether nearnic will start the ranks that have this environment.
     fn has_agent(&self, vars: &Vars) -> bool {
-        let runs_exec = || {
-            vars.get("OMPI_COMMAND") == Some("nearnic")
-                && (vars.get("OMPI_ARGV")).is_some_and(|words| words.starts_with("exec "))
-        };
-        !self.in_task && (self.peers.has_agent || runs_exec())
+        let words = ["OMPI_COMMAND", "OMPI_ARGV"].map(|name| vars.get(name).unwrap_or("-"));
+        !self.in_task && (self.peers.has_agent || runs_nearnic(&words.join(" ")))
     }
 
     /// Without the agent nothing can bind a rank, so the launcher's binding stays and the GPUs follow it.

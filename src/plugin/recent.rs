@@ -14,10 +14,6 @@ impl<T> Default for Recent<T> {
 }
 
 impl<T> Recent<T> {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// Adds `item`, and forgets the oldest if there are too many.
     pub fn push(&mut self, item: T) {
         if self.0.len() == KEPT {

@@ -19,8 +19,16 @@ pub fn near_cards(node: &Node, rails: &Rails, cpus: Option<&CpuSet>) -> Vec<usiz
 }
 
 /// Balances cards among takers, then each card's ports among the takers it got.
-pub fn divide(rails: &Rails, wants: &[&[usize]]) -> Vec<Vec<PortId>> {
-    let given = spread(wants);
+/// `order` has every card, in the order in which runs of them are dealt.
+pub fn divide(rails: &Rails, order: &[usize], wants: &[&[usize]]) -> Vec<Vec<PortId>> {
+    let places = |cards: &&[usize]| {
+        (0..order.len())
+            .filter(|&at| cards.contains(&order[at]))
+            .collect()
+    };
+    let wants: Vec<Vec<_>> = wants.iter().map(places).collect();
+    let mut given = spread(&wants.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    given.iter_mut().flatten().for_each(|at| *at = order[*at]);
     let card_count = rails.cards.last().map_or(0, |last| last + 1);
     let (mut takers, mut served) = (vec![0; card_count], vec![0; card_count]);
     given.iter().flatten().for_each(|&card| takers[card] += 1);
@@ -41,7 +49,12 @@ pub fn divide(rails: &Rails, wants: &[&[usize]]) -> Vec<Vec<PortId>> {
 }
 
 /// Every rank's ports, where every rank's binding is known.
-pub fn with_peers(node: &Node, rails: &Rails, bindings: &[Option<&CpuSet>]) -> Vec<Vec<PortId>> {
+pub fn with_peers(
+    node: &Node,
+    rails: &Rails,
+    order: &[usize],
+    bindings: &[Option<&CpuSet>],
+) -> Vec<Vec<PortId>> {
     // Cards with the same CPUs above them are equally near to any cores, so a rank is measured once against each
     // such place, and ranks with the same nearest places share one list of cards.
     let mut places: Vec<_> = rails
@@ -66,6 +79,7 @@ pub fn with_peers(node: &Node, rails: &Rails, bindings: &[Option<&CpuSet>]) -> V
     let chosen: Vec<_> = bindings.iter().map(&mut list_of).collect();
     divide(
         rails,
+        order,
         &chosen
             .iter()
             .map(|&list| lists[list].as_slice())
@@ -74,12 +88,17 @@ pub fn with_peers(node: &Node, rails: &Rails, bindings: &[Option<&CpuSet>]) -> V
 }
 
 /// A bound rank's ports where its peers are unknown: by where its cores lie among those that share its cards.
-pub fn by_own_cores(node: &Node, rails: &Rails, cpus: &CpuSet) -> Vec<PortId> {
-    let cards = near_cards(node, rails, Some(cpus));
+pub fn by_own_cores(node: &Node, rails: &Rails, order: &[usize], cpus: &CpuSet) -> Vec<PortId> {
+    let near = near_cards(node, rails, Some(cpus));
     let sharing: Vec<_> = node
         .cores
         .iter()
-        .filter(|core| near_cards(node, rails, Some(core)) == cards)
+        .filter(|core| near_cards(node, rails, Some(core)) == near)
+        .collect();
+    let cards: Vec<_> = order
+        .iter()
+        .copied()
+        .filter(|card| near.contains(card))
         .collect();
     let (slot, slots) = slot_among(&sharing, cpus).unwrap_or((0, 1));
     if slots <= cards.len() {

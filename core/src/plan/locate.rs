@@ -1,8 +1,9 @@
 //! Locating a rank: which evidence decides its cards. The first that applies counts: an order or
 //! a policy, what the launcher assigned, the GPUs that `assign` gave it, those it sees, its cores.
 
-use super::sight::distinct;
+use super::named::Assignment;
 use super::{Basis, GpuEvidence, Plan};
+use crate::request::app::distinct;
 use crate::request::visible::{Visibility, VisibleGpu};
 use crate::settings::Policy;
 
@@ -31,19 +32,22 @@ impl Plan {
             (_, _, Some(slot)) if slot.narrows => {
                 Basis::Gpus(distinct(&slot.gpus), GpuEvidence::HandedOut)
             }
-            (_, _, Some(slot)) if self.request.keeps_gpu_list => {
+            (_, _, Some(slot)) if self.job.keeps_gpu_list => {
                 Basis::Gpus(distinct(&slot.gpus), GpuEvidence::Assumed)
             }
             (_, Some(given), _) if !given.warnings.is_empty() => Basis::UnknownDevice,
-            _ => self
-                .by_visibility(local_rank, warnings)
-                .unwrap_or_else(by_cores),
+            _ => match self.by_visibility(local_rank, warnings) {
+                Some(basis) => basis,
+                // Its accelerator may be beside any card, wherever its cores are.
+                None if self.snapshot.has_unknown_accelerators() => Basis::UnknownDevice,
+                None => by_cores(),
+            },
         }
     }
 
     fn by_visibility(&self, local_rank: usize, warnings: &mut Vec<String>) -> Option<Basis> {
-        let sight = self.sight(local_rank);
-        let devices = match &sight.visibility {
+        let app = self.app(local_rank);
+        let devices = match &app.visibility {
             Visibility::Known { gpus, .. } => gpus,
             Visibility::Unsure { among, why, named } => {
                 if *named {
@@ -60,27 +64,26 @@ impl Plan {
         if self.settings.policy == Policy::Gpu {
             let gpu = devices[local_rank % count].index;
             Some(Basis::Gpus(vec![gpu], GpuEvidence::Policy))
-        } else if sight.names_no_gpu() {
+        } else if app.names_no_gpu() {
             None
         } else if devices.iter().all(|device| device.index == first) {
             Some(Basis::Gpus(vec![first], GpuEvidence::OnlyVisible))
-        } else if Some(count) == self.request.ranks.count() && self.shares_gpu_list(local_rank) {
+        } else if Some(count) == self.job.ranks.count() && self.job.shares_gpu_list(local_rank) {
             Some(self.by_local_rank(local_rank, devices))
         } else {
             Some(Basis::Gpus(distinct(devices), GpuEvidence::AllVisible))
         }
     }
 
-    /// Whether the rank's peers see the same GPUs, as far as can be told.
-    pub(super) fn shares_gpu_list(&self, local_rank: usize) -> bool {
-        let (own, next) = (self.sight(local_rank), self.sight(local_rank + 1));
-        !own.is_private && (self.sights.len() == 1 || own.gpus() == next.gpus())
+    pub(super) fn assignment(&self, local_rank: usize) -> Option<&Assignment> {
+        let position = self.job.ranks.position(local_rank);
+        self.named.assignments.get(position)
     }
 
     /// A program counts by the launcher's variable, or by its rank among those on its node.
     fn by_local_rank(&self, local_rank: usize, devices: &[VisibleGpu]) -> Basis {
         let gpu = |number: usize| devices[number % devices.len()].index;
-        let other = self.request.other_numbering.get(local_rank);
+        let other = self.job.other_numbering.get(local_rank);
         match other.filter(|&&other| gpu(other) != gpu(local_rank)) {
             None => Basis::Gpus(vec![gpu(local_rank)], GpuEvidence::Assumed),
             Some(&other) => Basis::Gpus(

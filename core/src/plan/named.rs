@@ -3,10 +3,62 @@
 //! A name is looked up among the cards, then among the GPUs. A card that cannot be used gives way to
 //! the nearest live rail, with a warning, so that the job still runs.
 
+use super::cards::sorted;
+use super::{NoCards, ordered};
 use crate::node::{Node, PciAddress, PortId};
 use crate::rails::Rails;
+use crate::request::Ranks;
 use crate::request::visible::by_uuid;
+use crate::settings::{Policy, Settings};
 use crate::text::quoted;
+
+#[derive(Clone, Default)]
+pub struct Named {
+    /// What each entry of `card_order` asks for.
+    pub order: Vec<Vec<PortId>>,
+    /// For each known rank; empty unless there are assignments to follow.
+    pub assignments: Vec<Assignment>,
+    pub node_ports: Vec<PortId>,
+    pub follows_launcher: bool,
+}
+
+impl Named {
+    pub fn resolve(
+        node: &Node,
+        rails: &Rails,
+        settings: &Settings,
+        ranks: &Ranks,
+    ) -> Result<Self, NoCards> {
+        match rails.refusal(node, settings) {
+            _ if settings.is_off() => return Err(NoCards::Off),
+            _ if settings.compat_nvd => return Err(NoCards::Nvd),
+            Some(refusal) => return Err(refusal.into()),
+            None => {}
+        }
+        let order = ordered::resolve(node, rails, &settings.card_order)?;
+        let mut assignments = Vec::new();
+        let has_assignments = ranks.known().iter().any(|rank| !rank.assigned.is_empty());
+        if settings.policy == Policy::Auto && order.is_empty() && has_assignments {
+            for (index, rank) in ranks.known().iter().enumerate() {
+                assignments.push(Assignment::resolve(node, rails, &rank.assigned, index));
+            }
+        }
+        let assigned = assignments.iter().map(|assignment| &assignment.ports);
+        let mut ports: Vec<_> = assigned.clone().flatten().copied().collect();
+        let follows_launcher = !ports.is_empty();
+        if Some(assigned.filter(|ports| !ports.is_empty()).count()) != ranks.count() {
+            ports.extend(&rails.live);
+        }
+        let ordered = order.iter().flatten();
+        ports.extend(ordered.filter(|&&port| rails.may_grant(node, port)));
+        Ok(Self {
+            order,
+            assignments,
+            node_ports: sorted(ports),
+            follows_launcher,
+        })
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Assignment {

@@ -20,7 +20,7 @@ pub enum Basis {
     Cores(CpuSet),
     /// It has no GPU and no binding.
     Unbound,
-    /// The launcher named something that is not here.
+    /// The launcher named something that is not here, or the node has accelerators of an unknown make.
     UnknownDevice,
 }
 

@@ -6,6 +6,7 @@ pub use crate::vars::{Vars, split_entry};
 pub use crate::wrote::PORTS;
 
 use super::place::{Placement, Plan};
+use super::vars::fixed;
 use crate::node::Node;
 use crate::render::{self, Changes, Name};
 use crate::request::Environment;
@@ -19,7 +20,7 @@ pub mod visible {
         gpu: &VisibleGpu,
         vars: &super::Vars,
     ) -> Vec<(&'static str, String)> {
-        crate::render::narrow_gpus(node, std::slice::from_ref(gpu), vars)
+        crate::request::narrowing::Narrowing::of(node, gpu.index, vars).variables(&[&gpu.token])
     }
 }
 
@@ -44,13 +45,6 @@ pub mod wrote {
         let names = names.iter().filter_map(|name| super::fixed(name));
         (before, names.collect())
     }
-}
-
-/// That release had only names that are known when it is compiled.
-fn fixed(name: &str) -> Option<&'static str> {
-    let own = [PORTS, wrote::WROTE, wrote::GPUS_WERE];
-    let mut names = crate::vars::DECIDING.iter().chain(&own);
-    names.find(|known| **known == name).copied()
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -11,3 +11,4 @@ pub mod job;
 pub mod machine;
 pub mod place;
 mod settings;
+mod vars;

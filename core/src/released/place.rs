@@ -5,9 +5,10 @@ pub use crate::rails::{Refusal, Verdict, Verdicts as Rails};
 pub use crate::request::{MAX_LOCAL_RANKS, Rank, Ranks};
 
 use crate::node::{Node, PortId};
-use crate::plan::{self, NoCards, Share, Sight};
+use crate::plan::{self, NoCards, Share};
+use crate::request::app::Scope;
 use crate::request::visible::{Visibility, VisibleGpu};
-use crate::request::{Environment, Request};
+use crate::request::{Environment, Job, Request};
 use crate::settings::{Assign, Policy, Settings};
 use crate::vars::Vars;
 use std::sync::Arc;
@@ -80,20 +81,15 @@ impl Plan {
     pub fn place(&self, local_rank: usize, seen: &Visibility, may_hand_out: bool) -> Placement {
         let (snapshot, mut request) = (&self.today.snapshot, self.today.request.clone());
         request.environment = Environment::Own(Vars::default());
-        let mut sight = Sight {
-            vars: may_hand_out.then(Vars::default),
-            outer: Vec::new(),
-            visibility: seen.clone(),
-            is_private: false,
-        };
-        let hands_out = may_hand_out && self.settings.assign.gpus;
-        sight.is_private = !hands_out && sight.looks_private(&self.node, request.ranks.count());
-        let today = plan::Plan::seeing(
-            snapshot.clone(),
-            self.settings.clone(),
-            request,
-            vec![sight],
-        );
+        let mut job = Job::interpret(snapshot, &self.settings, &request);
+        let app = &mut job.apps[0];
+        (app.visibility, app.is_hidden) = (seen.clone(), !may_hand_out);
+        (app.devices, app.tiles) = (app.gpus().to_vec(), app.gpus().to_vec());
+        app.scope = Scope::Job;
+        if !(may_hand_out && self.settings.assign.gpus) {
+            app.scope = app.likely_scope(&self.node, request.ranks.count());
+        }
+        let today = plan::Plan::of(snapshot.clone(), self.settings.clone(), request, job, None);
         today.rank(local_rank).map_or(NOWHERE, Placement::from)
     }
 

@@ -12,9 +12,7 @@ const VERSION: &str = "1";
 /// A CPU mask and a memory policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Binding {
-    /// The rank runs on these CPUs.
     pub cpus: Option<CpuSet>,
-    /// The rank has this memory policy.
     pub memory: Option<MemoryPolicy>,
 }
 

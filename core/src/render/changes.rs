@@ -2,7 +2,9 @@
 
 use super::Binding;
 use crate::node::CpuSet;
-use crate::plan::{MemoryPolicy, Sight};
+use crate::plan::MemoryPolicy;
+use crate::request::app::App;
+use crate::request::launcher::{GPU_LISTS, identity};
 use crate::settings::{Layers, TABLE};
 use crate::text::joined;
 use crate::vars::Vars;
@@ -10,7 +12,6 @@ use crate::wrote;
 use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 
-/// A variable's name.
 pub type Name = Cow<'static, str>;
 
 /// A task is told none of these: the first would report twice, and the second is the head's alone.
@@ -19,26 +20,21 @@ const NOT_HANDED_DOWN: [&str; 2] = ["report", "inventory_file"];
 /// What a front end changes in one rank.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Changes {
-    /// These variables are set.
     pub set: Vec<(Name, String)>,
-    /// These variables are removed.
     pub unset: Vec<Name>,
-    /// These variables are left alone, each for the reason given.
+    /// Left alone, each for the reason given.
     pub left: Vec<(Name, String)>,
-    /// The rank is bound to these CPUs.
     pub cpus: Option<CpuSet>,
-    /// The rank gets this memory policy.
     pub memory: Option<MemoryPolicy>,
-    /// The user is to be told these warnings, which other ranks may repeat.
+    /// Warnings, which other ranks may repeat.
     pub notes: Vec<String>,
-    /// The user asked to be told this line.
+    /// The line that `report` asks for.
     pub report: Option<String>,
     /// The job must run exactly as it would without nearnic.
     pub only_observes: bool,
 }
 
 impl Changes {
-    /// Returns the value that a variable is set to.
     pub fn get(&self, name: &str) -> Option<&str> {
         let found = self.set.iter().find(|entry| entry.0 == name);
         found.map(|entry| entry.1.as_str())
@@ -75,12 +71,12 @@ impl Changes {
         self.set.push((wrote::WROTE.into(), record));
     }
 
-    pub(super) fn take_back(&mut self, sight: &Sight) {
-        for name in &sight.outer {
-            match sight.get(name) {
-                _ if self.get(name).is_some() => {}
-                Some(value) => self.set.push((name.clone().into(), value.into())),
-                None => self.unset.push(name.clone().into()),
+    pub(super) fn take_back(&mut self, app: &App) {
+        for (name, earlier) in app.stale.iter().cloned() {
+            match earlier {
+                _ if self.get(&name).is_some() => {}
+                Some(value) => self.set.push((name.into(), value)),
+                None => self.unset.push(name.into()),
             }
         }
     }
@@ -101,9 +97,14 @@ impl Changes {
 
     /// Tells a task whose environment is `vars` the settings that it cannot see, so that `verify`
     /// and `exec` inside it agree. It may be in a container, so that includes the site file's.
+    /// A narrowed GPU list is also marked as this rank's.
     pub fn hand_down(&mut self, layers: &Layers, vars: &Vars) {
         if self.only_observes {
             return;
+        }
+        let narrows = GPU_LISTS.iter().any(|name| self.get(name).is_some());
+        if let Some(identity) = identity(vars).filter(|_| narrows) {
+            self.put(wrote::OWNER, wrote::owner(&identity));
         }
         let folded = layers.folded();
         let mut record = self.get(wrote::WROTE).unwrap_or_default().to_owned();

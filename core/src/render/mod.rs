@@ -16,10 +16,8 @@ pub use changes::{Changes, Name};
 pub use observe::observation;
 
 pub(crate) use libraries::nvd;
-pub(crate) use wrapper::narrow_gpus;
 
-use crate::node::CpuSet;
-use crate::plan::{Basis, NoCards, Plan, Share};
+use crate::plan::{NoCards, Plan, Share};
 use crate::text::joined;
 
 /// Returns what to change in a rank, which is nothing if the job has no such rank.
@@ -30,32 +28,9 @@ pub fn render(plan: &Plan, local_rank: usize) -> Changes {
     })
 }
 
-/// Gives what [`render`] would for each local rank in turn, at less cost where neighbours are alike.
+/// Gives what [`render`] would for each local rank in turn.
 pub fn render_all(plan: &Plan) -> impl Iterator<Item = Changes> {
-    let settings = &plan.settings;
-    // Otherwise a rank's number, environment or assignment shows beside its share.
-    let share_is_all = plan.no_cards.is_none()
-        && plan.has_one_environment()
-        && settings.env.is_empty()
-        && !settings.report;
-    let mut last: Option<(Share, Changes)> = None;
-    (0..).map_while(move |local_rank| {
-        let mut share = plan.rank(local_rank)?;
-        if share_is_all {
-            forget_launchers_cpus(&mut share);
-        }
-        let alike = last.take().filter(|last| share_is_all && last.0 == share);
-        let changes = alike.map_or_else(|| render_rank(plan, local_rank, &share), |last| last.1);
-        Some(last.insert((share, changes)).1.clone())
-    })
-}
-
-/// They differ for every bound rank, and show only in a report or a template.
-fn forget_launchers_cpus(share: &mut Share) {
-    share.cpus.take_if(|_| !share.rebinds);
-    if let Basis::Cores(cpus) = &mut share.basis {
-        *cpus = CpuSet::default();
-    }
+    (0..).map_while(|local_rank| Some(render_rank(plan, local_rank, &plan.rank(local_rank)?)))
 }
 
 fn render_rank(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
@@ -70,9 +45,9 @@ fn render_rank(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
         changes = Changes::default();
         changes.only_observes = true;
     } else {
-        let warnings = share.warnings.iter();
+        let warnings = share.warnings.iter().chain(&changes.notes);
         changes.notes = warnings.map(|note| format!("{host}: {note}")).collect();
-        changes.take_back(plan.sight(local_rank));
+        changes.take_back(plan.app(local_rank));
     }
     changes.report = report;
     changes
@@ -80,7 +55,7 @@ fn render_rank(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
 
 /// Returns what a rank with this share is given, whether or not the plan only observes.
 pub fn render_share(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
-    let sight = plan.sight(local_rank);
+    let is_hidden = plan.app(local_rank).is_hidden;
     let mut changes = Changes::default();
     match (&plan.no_cards, plan.request.ranks.get(local_rank)) {
         (Some(NoCards::Off), _) | (_, None) => return changes,
@@ -88,11 +63,11 @@ pub fn render_share(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
         (Some(NoCards::Refused(_)), _) => {}
         (None, _) => libraries::write(&mut changes, plan, local_rank, share),
     }
-    if let Some(vars) = &sight.vars {
-        wrapper::write(&mut changes, plan, local_rank, share, vars);
+    if !is_hidden {
+        wrapper::write(&mut changes, plan, local_rank, share);
     }
     // Unseen, an outer launch's record may be there, and is worth more than one that lists no library.
-    if changes.set.len() > usize::from(sight.vars.is_none()) {
+    if changes.set.len() > usize::from(is_hidden) {
         changes.record();
     }
     changes

@@ -17,6 +17,8 @@ struct Observation<'a> {
     version: u32,
     host: &'a str,
     job: &'a str,
+    /// Otherwise the ranks got what `would_get` says.
+    observe: bool,
     local_ranks: Option<usize>,
     /// A rank that plans alone can speak only for itself.
     judged: usize,
@@ -53,6 +55,7 @@ pub fn observation(plan: &Plan, job: &str) -> String {
         version: VERSION,
         host: &plan.snapshot.host,
         job,
+        observe: plan.settings.observe,
         local_ranks,
         judged: local_ranks.filter(|_| knows_all).unwrap_or(1),
         far: 0,
@@ -95,7 +98,7 @@ fn row(plan: &Plan, local_rank: usize, share: &Share, numbers: &[usize]) -> Row 
     let far = !near.is_empty()
         && (!used.iter().any(|port| near.contains(port)) || used.iter().all(is_far_from_cores));
     let mut seen: Vec<_> = plan
-        .sight(local_rank)
+        .app(local_rank)
         .gpus()
         .iter()
         .map(|it| it.index)

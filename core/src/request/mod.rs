@@ -1,14 +1,21 @@
 //! What a front end knows of a job on this node, and reading it from an environment.
 //!
 //! [`launcher`] tells who a process is, and [`visible`] which GPUs it can see. A front end puts
-//! what it has learnt into a [`Request`], and leaves the rest at its default, "not known".
+//! what it saw into a [`Request`], and leaves the rest at its default, "not known". The planner
+//! interprets that as a typed job.
 
+pub(crate) mod app;
+mod job;
 pub mod launcher;
 pub(crate) mod level_zero;
+pub(crate) mod narrowing;
 mod slurm_gpus;
 pub mod visible;
 
+pub(crate) use job::Job;
+
 use crate::node::CpuSet;
+use crate::settings::Layers;
 use crate::vars::Vars;
 
 /// PMIx counts local ranks in 16 bits.
@@ -17,9 +24,8 @@ pub const MAX_LOCAL_RANKS: usize = 65_535;
 /// One job's ranks on one node.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
-    /// These are the ranks, as far as they are known.
     pub ranks: Ranks,
-    /// This is what they start with.
+    /// What the ranks start with.
     pub environment: Environment,
     /// The job may use these CPUs here. `None` stands for all that the node allows.
     pub job_cpus: Option<CpuSet>,
@@ -29,13 +35,30 @@ pub struct Request {
     pub memory_is_chosen: bool,
     /// The program takes the GPU of its local rank, as under torchrun, so the list stays whole.
     pub keeps_gpu_list: bool,
-    /// This gives, by local rank, its place among the node's sorted ranks. It may be empty where
+    /// By local rank, its place among the node's sorted ranks. It may be empty where
     /// the two agree.
     pub other_numbering: Vec<usize>,
-    /// Another job of this user holds these of the node's GPUs.
+    /// Ignored: sharing a node is the scheduler's business.
     pub busy_gpus: Vec<usize>,
     /// The ranks are known to be in no cgroup of Slurm's.
     pub unconfined: bool,
+}
+
+/// What the user asked a launcher to do with the ranks' CPUs.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Choice {
+    Default,
+    Unbound,
+    Bound,
+}
+
+impl Choice {
+    /// Asking for no binding is how a job makes room for a wrapper, as well as how it refuses one.
+    /// So that gives way to the job's own `assign`, and not to the site's.
+    pub fn stays(self, layers: &Layers) -> bool {
+        self == Self::Bound || (self == Self::Unbound && !layers.job_gives_assign())
+    }
 }
 
 /// What is known of the ranks' variables.
@@ -53,24 +76,23 @@ pub enum Environment {
 }
 
 /// What the launcher says of one rank.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rank {
     /// It is bound to these CPUs.
     pub cpus: Option<CpuSet>,
-    /// These are the names in its `PMIX_DEVICE_ID`.
+    /// The names in its `PMIX_DEVICE_ID`.
     pub assigned: Vec<String>,
 }
 
 /// What is known of a job's ranks on this node.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ranks {
     /// All are known, by the launcher's local rank.
     All(Vec<Rank>),
     /// Only the rank that asks is known.
     Own {
-        /// This is that rank.
         rank: Rank,
-        /// This is how many there are, where the launcher says.
+        /// How many there are, where the launcher says.
         count: Option<usize>,
     },
 }

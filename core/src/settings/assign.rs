@@ -17,6 +17,8 @@ pub struct Assign {
     pub strict_memory: bool,
     /// OpenMP gets a thread for each core.
     pub threads: bool,
+    /// Each of those threads is held to its core.
+    pub(crate) pin_threads: bool,
     /// A flag of this very command asked, so even a node's lone rank is meant.
     pub by_flag: bool,
     /// The first release's Rust interface can name only one GPU for a rank.
@@ -32,7 +34,7 @@ impl Assign {
 
 pub fn parse(list: &str) -> Result<Assign, Invalid> {
     type Part = fn(&mut Assign);
-    let parts: [(&str, Part); 7] = [
+    let parts: [(&str, Part); 8] = [
         ("gpus", |it| it.gpus = true),
         ("cores", |it| it.cores = true),
         ("memory", |it| it.memory = true),
@@ -40,6 +42,9 @@ pub fn parse(list: &str) -> Result<Assign, Invalid> {
             (it.memory, it.strict_memory) = (true, true);
         }),
         ("threads", |it| it.threads = true),
+        ("pin-threads", |it| {
+            (it.threads, it.pin_threads) = (true, true)
+        }),
         ("all", |it| {
             (it.gpus, it.cores, it.memory, it.threads) = (true, true, true, true);
         }),
@@ -48,7 +53,7 @@ pub fn parse(list: &str) -> Result<Assign, Invalid> {
     let mut assign = Assign::default();
     for word in entries(list) {
         let part = choice(word, &parts).or_else(|_| choice(&format!("{word}s"), &parts));
-        let form = "all, none, or any of gpus, cores, memory, strict-memory, threads";
+        let form = "all, none, or any of gpus, cores, memory, strict-memory, threads, pin-threads";
         let add = part.map_err(|_| Invalid::form(form))?;
         add(&mut assign);
     }

@@ -57,7 +57,7 @@ pub fn card_order(text: &str) -> Result<Vec<CardEntry>, Invalid> {
 }
 
 /// The `devices` setting.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct DeviceFilter {
     /// This is the list for messages, with any line breaks spelled out.
     pub text: String,
@@ -66,14 +66,14 @@ pub struct DeviceFilter {
     entries: Vec<DeviceEntry>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 struct DeviceEntry {
     text: String,
     cards: Cards,
     port: Option<u32>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 enum Cards {
     Named(Pattern),
     At(PciAddress),

@@ -22,6 +22,10 @@ pub enum Invalid {
     NoVariable(String),
     #[error("{0} is nearnic's own")]
     OwnVariable(String),
+    #[error("it has bytes that are not UTF-8")]
+    NotUtf8,
+    #[error("it may name {0} variables at most")]
+    TooManyVariables(usize),
     #[error("a variable cannot hold a NUL")]
     Nul,
     #[error("a brace has no partner; double it to write one")]

@@ -9,14 +9,14 @@ use wildmatch::WildMatch;
 /// Each pair of brackets multiplies the ways in which a name can be cut.
 const MAX_BRACKETS: usize = 4;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pattern {
     /// Each glob, and the ranges of the number that follows it.
     numbered: Vec<(WildMatch, Vec<Range>)>,
     tail: WildMatch,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 struct Range {
     numbers: std::ops::RangeInclusive<u64>,
     /// Numbers are padded with zeros to the width of the first.

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 /// Every place where settings can be given, lowest first. Defaults lie under them all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Layers {
-    /// This is the site file: its top level, then its sections for this host.
+    /// The site file: its top level, then its sections for this host.
     pub site: Layer,
-    /// These are PMIx's parameters, or the words of the line in `plugstack.conf`.
+    /// PMIx's parameters, or the words of the line in `plugstack.conf`.
     pub launcher: Layer,
-    /// These are the job's `NEARNIC_*` variables.
+    /// The job's `NEARNIC_*` variables.
     pub job: Layer,
-    /// These are the flags of srun or of the command.
+    /// The flags of srun or of the command.
     pub flags: Layer,
 }
 
@@ -22,7 +22,6 @@ pub struct Layers {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{origin}={value} is not valid: {cause}")]
 pub struct SettingError {
-    /// This is the setting's name.
     pub setting: &'static str,
     origin: String,
     value: String,
@@ -32,11 +31,10 @@ pub struct SettingError {
 /// A setting as `nearnic settings` shows it.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Shown {
-    /// This is the setting's name.
     pub name: &'static str,
-    /// This is the text that counts.
+    /// The text that counts.
     pub value: String,
-    /// This is where that text was given, or `default`.
+    /// Where that text was given, or `default`.
     pub source: String,
 }
 
@@ -78,6 +76,11 @@ impl Layers {
         let is_flag = |name| self.flags.0.contains_key(name);
         settings.assign.by_flag = is_flag("assign") || is_flag("assign_gpus");
         (settings, first_error)
+    }
+
+    /// Whether the job itself gives `assign`, and not only its site.
+    pub(crate) fn job_gives_assign(&self) -> bool {
+        self.job.0.contains_key("assign") || self.flags.0.contains_key("assign")
     }
 
     /// Lists every setting with its value and its source.

@@ -9,29 +9,26 @@ use crate::text::{nearest_word, trimmed};
 /// What sort of value a setting takes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// It is on or off.
+    /// On or off.
     Switch,
-    /// It has a syntax of its own.
+    /// Has a syntax of its own.
     Text,
-    /// It is a list of patterns, which may be empty.
+    /// A list of patterns, which may be empty.
     Globs,
-    /// It is a path: never forwarded, and never taken from a job by a process that runs as root.
+    /// Never forwarded, and never taken from a job by a process that runs as root.
     Path,
 }
 
 /// One row of the table.
 pub struct Setting {
-    /// This is its key in the site file, and with dashes its flag.
+    /// Its key in the site file, and with dashes its flag.
     pub name: &'static str,
     /// A job gives it in this variable.
     pub variable: &'static str,
-    /// This is HP-MPI's variable for the same thing.
+    /// HP-MPI's variable for the same thing.
     pub alias: Option<&'static str>,
-    /// This is the sort of value that it takes.
     pub kind: Kind,
-    /// This value counts where none is given.
     pub default: &'static str,
-    /// This line explains it to a user.
     pub help: &'static str,
     apply: fn(&mut Settings, &str) -> Result<(), Invalid>,
 }
@@ -75,6 +72,10 @@ impl Setting {
     pub(super) fn read(&self, settings: &mut Settings, value: &str) -> Result<(), Invalid> {
         if value.len() > MAX_VALUE_BYTES {
             return Err(Invalid::TooLong);
+        }
+        // Every reader has put this in place of such bytes.
+        if value.contains(char::REPLACEMENT_CHARACTER) {
+            return Err(Invalid::NotUtf8);
         }
         (self.apply)(settings, trimmed(value))
     }
@@ -128,13 +129,13 @@ settings! {
         "Whose variables to write: auto (by fabric), none, or any of ucx, nccl, nvshmem, psm3, opx, psm2, cxi, efa, cray-mpich, mvapich",
         libraries: values::libraries;
     "assign" "NEARNIC_ASSIGN", Text = "none",
-        "What else each rank gets: all, none, or any of gpus, cores, memory, strict-memory, threads",
+        "What else each rank gets: all, none, or any of gpus, cores, memory, strict-memory, threads, pin-threads",
         assign: assign::parse;
     "assign_gpus" "NEARNIC_ASSIGN_GPUS", Switch = "0",
         "Another way to say assign=gpus",
         assign_gpus: values::switch;
     "env" "NEARNIC_ENV", Text = "",
-        "More variables to write, as NAME=TEMPLATE;... with {local_rank}, {gpus}, {cores}, {memory}, {cards} and {ports}",
+        "More variables to write, as NAME=TEMPLATE;... with {local_rank}, {gpus}, {cores}, {memory}, {cards}, {ports} and {rails}",
         env: template::parse;
     "observe" "NEARNIC_OBSERVE", Switch = "0",
         "Change nothing, and log to syslog what each job has and what it would get",

@@ -10,33 +10,32 @@ use crate::text::quoted;
 /// What a template can ask about a rank.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Field {
-    /// This is its number on the node.
     LocalRank,
-    /// These are its GPUs' numbers.
     Gpus,
-    /// These are its CPUs.
     Cores,
-    /// These are its NUMA nodes.
+    /// Its NUMA nodes.
     Memory,
-    /// These are its cards' names.
     Cards,
-    /// These are its ports, as `card:port`.
     Ports,
 }
 
-const FIELDS: [(&str, Field); 6] = [
-    ("local_rank", Field::LocalRank),
-    ("gpus", Field::Gpus),
-    ("cores", Field::Cores),
-    ("memory", Field::Memory),
-    ("cards", Field::Cards),
-    ("ports", Field::Ports),
+const FIELDS: [(&str, Option<Field>); 7] = [
+    ("local_rank", Some(Field::LocalRank)),
+    ("gpus", Some(Field::Gpus)),
+    ("cores", Some(Field::Cores)),
+    ("memory", Some(Field::Memory)),
+    ("cards", Some(Field::Cards)),
+    ("ports", Some(Field::Ports)),
+    ("rails", None),
 ];
+/// A rank's record of what was written must hold them all.
+const MAX_VARIABLES: usize = 500;
 
 #[derive(Clone, Debug, PartialEq)]
 enum Piece {
     Text(String),
     Field(Field),
+    Rails,
 }
 
 /// The variables of the `env` setting.
@@ -49,16 +48,29 @@ impl Templates {
         self.0.is_empty()
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(name, _)| name.as_str())
+    }
+
     /// Fills in each template. One that asks for an empty field has no value, since an empty list
-    /// means "nothing" or "abort" to many libraries.
+    /// means "nothing" or "abort" to many libraries. `{rails}` counts as empty.
     pub fn filled(
         &self,
+        value: impl Fn(Field) -> String,
+    ) -> impl Iterator<Item = (&str, Option<String>)> {
+        self.filled_with_rails(String::new(), value)
+    }
+
+    pub(crate) fn filled_with_rails(
+        &self,
+        rails: String,
         value: impl Fn(Field) -> String,
     ) -> impl Iterator<Item = (&str, Option<String>)> {
         self.0.iter().map(move |(name, pieces)| {
             let filled = pieces.iter().map(|piece| match piece {
                 Piece::Text(text) => Some(text.clone()),
                 Piece::Field(field) => Some(value(*field)).filter(|value| !value.is_empty()),
+                Piece::Rails => Some(rails.clone()).filter(|rails| !rails.is_empty()),
             });
             (name.as_str(), filled.collect())
         })
@@ -90,6 +102,9 @@ pub fn parse(text: &str) -> Result<Templates, Invalid> {
         }
         templates.0.retain(|earlier| earlier.0 != name);
         templates.0.push((name.into(), pieces(template)?));
+        if templates.0.len() > MAX_VARIABLES {
+            return Err(Invalid::TooManyVariables(MAX_VARIABLES));
+        }
     }
     Ok(templates)
 }
@@ -130,7 +145,7 @@ fn pieces(template: &str) -> Result<Vec<Piece>, Invalid> {
         let (name, after) = field.ok_or(Invalid::LoneBrace)?;
         let field = choice(name, &FIELDS);
         let field = field.map_err(|valid| Invalid::part(name, "field").with(valid))?;
-        pieces.push(Piece::Field(field));
+        pieces.push(field.map_or(Piece::Rails, Piece::Field));
         rest = after;
     }
     pieces.push(Piece::Text(rest.into()));

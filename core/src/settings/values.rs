@@ -73,7 +73,7 @@ pub fn ports_per_rank(text: &str) -> Result<Option<usize>, Invalid> {
 }
 
 /// Patterns with `*` and `?` for the names of variables.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Globs(Vec<WildMatch>);
 
 impl Globs {
@@ -89,7 +89,7 @@ impl Globs {
 }
 
 /// The `libraries` setting.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Libraries {
     by_fabric: bool,
     named: Vec<&'static str>,

@@ -29,7 +29,8 @@ fn a_ranks_gpu_cores_memory_threads_and_card_lie_together() {
         );
         assert_eq!(memory(&got), "0-1 | 0-1 | 2-3 | 2-3");
         assert_eq!(values(&got, "OMP_NUM_THREADS"), "4 | 4 | 4 | 4");
-        assert_eq!(values(&got[..1], "OMP_PLACES"), "cores");
+        assert_eq!(values(&got[..1], "OMP_PLACES"), "-");
+        assert_eq!(values(&got[..1], "OMP_PROC_BIND"), "-");
     }
     assert_eq!(cpus(&launch(&machine(NODE, ""), "|", Daemon)), "- | -");
 }
@@ -140,7 +141,7 @@ fn threads_are_pinned_only_to_cores_that_are_the_ranks_alone() {
             "- | -",
         ),
     ] {
-        let got = launch(&machine(NODE, "assign=threads"), ranks, planner);
+        let got = launch(&machine(NODE, "assign=pin-threads"), ranks, planner);
         assert_eq!(values(&got, "OMP_NUM_THREADS"), counts, "{ranks}");
         assert_eq!(values(&got, "OMP_PLACES"), places, "{ranks}");
     }
@@ -198,10 +199,10 @@ fn a_lone_rank_may_be_a_launcher_unless_its_own_command_asks() {
 }
 
 #[test]
-fn a_second_job_takes_the_gpus_that_the_first_left() {
-    let spawned = machine(NODE, "assign=gpus").with(|it| it.busy_gpus = vec![0, 1]);
-    for (ranks, expected) in [("", "2,3"), ("|", "2 | 3"), ("||", "2 | 3 | 0")] {
-        assert_eq!(values(&launch(&spawned, ranks, Daemon), CUDA), expected);
+fn other_jobs_have_no_say() {
+    let second = machine(NODE, "assign=gpus").with(|it| it.busy_gpus = vec![0, 1]);
+    for (ranks, expected) in [("", "-"), ("|", "0,1 | 2,3")] {
+        assert_eq!(values(&launch(&second, ranks, Daemon), CUDA), expected);
     }
 }
 
@@ -228,7 +229,7 @@ fn templates_write_any_variable_and_a_nested_launch_takes_it_back() {
     assert_eq!(values(&unbound, "ALL"), "- | -");
 
     let inner = launch(&machine(NODE, ""), &inherited(&got[1].changes), Daemon);
-    for name in ["ALL", "OMP_NUM_THREADS", CUDA] {
+    for name in ["ALL", "OMP_NUM_THREADS"] {
         assert!(inner[0].changes.unset.iter().any(|it| it == name), "{name}");
     }
 }
@@ -251,5 +252,35 @@ fn a_daemon_leaves_the_binding_in_a_variable() {
     );
     for text in ["", "2;cpus=0", "1;cpus=", "1;gpus=0", "1;cpus"] {
         assert!(Binding::from_variable(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn templates_that_fill_out_too_far_are_left_out_with_a_note() {
+    let long = "{rails}".repeat(4500);
+    let site = machine(NODE, &format!("env=A={long};B={long};RAILS={{rails}}"));
+    let got = launch(&site, "", Daemon);
+    assert_eq!(got[0].changes.get("A").unwrap().len(), 4500 * 15);
+    assert_eq!(
+        [values(&got, "B"), values(&got, "RAILS")],
+        ["-", "a:1,b:1,c:1,d:1"]
+    );
+    assert_eq!(
+        messages(&got),
+        "B is not set, since the templates fill out to over 120 KiB"
+    );
+}
+
+#[test]
+fn a_list_of_mig_instances_is_divided_though_their_gpus_are_unknown() {
+    let site = machine(NODE, "assign=gpus");
+    for (list, count, expected) in [
+        ("MIG-a,MIG-b,MIG-c", 4, "MIG-a | MIG-b | MIG-c | MIG-a"),
+        ("MIG-a,MIG-b,MIG-c", 2, "MIG-a | MIG-b"),
+        ("MIG-a,1", 2, "- | -"),
+    ] {
+        let got = launch(&site, &vec![format!("gpu={list}"); count].join("|"), Task);
+        assert_eq!(values(&got, CUDA), expected);
+        assert_eq!(values(&got[..1], "NEARNIC_PORTS"), "a:1,b:1,c:1,d:1");
     }
 }

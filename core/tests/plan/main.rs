@@ -3,10 +3,12 @@
 
 mod assign;
 mod assign_properties;
+mod forks;
 mod gpus;
 mod jobs;
 #[path = "../all/model.rs"]
 mod model;
+mod nested;
 mod observe;
 mod placement;
 mod properties;

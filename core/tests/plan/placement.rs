@@ -147,7 +147,7 @@ fn what_the_launcher_assigned() {
     let got = launch(&machine(&model, ""), "assigned=a | assigned=what", Daemon);
     assert_eq!(
         messages(&got),
-        "a:1 was asked for but is not used (link is down); b:1 stands in\nthe launcher assigned \"what\", which is no card or GPU here"
+        "this job runs without a:1 (link is down)\na:1 was asked for but is not used (link is down); b:1 stands in\nthe launcher assigned \"what\", which is no card or GPU here"
     );
 }
 

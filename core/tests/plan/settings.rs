@@ -177,3 +177,16 @@ fn a_bad_value_is_named_with_what_is_valid() {
         );
     }
 }
+
+#[test]
+fn bytes_that_are_not_utf8_are_kept_in_a_variable_and_refused_in_a_setting() {
+    use std::os::unix::ffi::OsStrExt;
+    let vars = Vars::from_entries(&[&b"MY=caf\xe9"[..], b"NEARNIC_ENV=A=caf\xe9"]);
+    assert!(vars.get("MY").is_some());
+    assert_eq!(vars.get_os("MY").unwrap().as_bytes(), b"caf\xe9");
+    let error = resolved(Layer::from_vars(&vars, true)).unwrap_err();
+    assert!(
+        error.ends_with("it has bytes that are not UTF-8"),
+        "{error}"
+    );
+}

@@ -4,23 +4,20 @@ use crate::node::{CpuSet, Location, Node};
 use crate::request::visible::VisibleGpu;
 use std::cmp::Reverse;
 
-/// The devices that no other job holds, and as many of the rest as give each rank one.
-pub fn free(devices: &[VisibleGpu], busy: &[usize], ranks: usize) -> Vec<VisibleGpu> {
-    let devices = devices.iter().cloned();
-    let (mut free, held): (Vec<_>, Vec<_>) = devices.partition(|it| !busy.contains(&it.index));
-    let missing = ranks.saturating_sub(free.len());
-    free.extend(held.into_iter().take(missing));
-    free
-}
-
 /// Several devices for a rank, or several neighbouring ranks on one.
-pub fn in_order(devices: &[VisibleGpu], ranks: usize) -> Vec<Vec<VisibleGpu>> {
+pub fn in_order<T: Clone>(devices: &[T], ranks: usize) -> Vec<Vec<T>> {
     let part = |rank: usize| {
         let first = rank * devices.len() / ranks;
         let end = ((rank + 1) * devices.len() / ranks).max(first + 1);
         devices.get(first..end).unwrap_or_default().to_vec()
     };
     (0..ranks).map(part).collect()
+}
+
+/// Local rank i gets device i, wrapping. Any run of ranks then spreads, whatever the others see.
+pub fn in_turn<T: Clone>(devices: &[T], ranks: usize) -> Vec<Vec<T>> {
+    let turn = |rank| crate::plan::spread::share(devices, rank, usize::MAX).to_vec();
+    (0..ranks).map(turn).collect()
 }
 
 /// Nearest pairs first, and no rank or device gets more than its even share.

@@ -6,19 +6,24 @@
 
 mod cores;
 mod gpus;
+mod part;
 
-use super::Plan;
-use super::sight::distinct;
-use crate::node::CpuSet;
+pub use part::Part;
+
+use super::named::Assignment;
+use crate::node::{CpuSet, Node};
+use crate::request::app::{App, Scope, distinct};
 use crate::request::visible::{self, VisibleGpu};
-use crate::request::{Ranks, level_zero};
+use crate::request::{Job, Ranks};
+use crate::settings::Assign;
+use crate::snapshot::Snapshot;
 use cores::Cores;
 use serde::{Deserialize, Serialize};
 
 /// Where a rank's memory comes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MemoryPolicy {
-    /// These are the NUMA nodes, by the kernel's numbers.
+    /// NUMA nodes, by the kernel's numbers.
     pub nodes: CpuSet,
     /// No other node may be used, even when these are full.
     pub strict: bool,
@@ -27,9 +32,8 @@ pub struct MemoryPolicy {
 /// A rank's OpenMP threads.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Threads {
-    /// It runs this many.
     pub count: usize,
-    /// Its cores are its alone, so each thread can be held to one.
+    /// Each is held to one core, since `pin-threads` asks and the cores are the rank's alone.
     pub pinned: bool,
 }
 
@@ -40,6 +44,8 @@ pub struct Slot {
     pub gpus: Vec<VisibleGpu>,
     /// Its list is narrowed to them.
     pub narrows: bool,
+    /// Or its list is narrowed to these of [`App::instances`].
+    pub instances: Vec<String>,
     /// `None` where its binding stays.
     pub cpus: Option<CpuSet>,
     pub threads: Option<Threads>,
@@ -52,49 +58,84 @@ pub struct Division {
     pub is_by_local_rank: bool,
 }
 
-/// The job as it is divided. A rank that asks alone imagines its peers, and finds its own place.
-struct Seating {
-    gpus: Vec<Vec<VisibleGpu>>,
+/// What every step of a division reads.
+struct Inputs<'a> {
+    snapshot: &'a Snapshot,
+    assign: Assign,
+    job: &'a Job,
+    part: Option<&'a Part>,
+    cores: Cores,
+    count: usize,
+    may_bind: bool,
+}
+
+/// Each local rank's GPUs. A rank that asks alone imagines its peers, and may find its own place
+/// among them by its GPUs or its cores.
+struct GpuShares {
+    by_rank: Vec<Vec<VisibleGpu>>,
     narrows: bool,
-    own: Option<usize>,
+    own_place: Option<usize>,
 }
 
 impl Division {
     /// `None` where nothing is assigned.
-    pub fn of(plan: &Plan) -> Option<Self> {
-        let (assign, request) = (plan.settings.assign, &plan.request);
+    pub fn of(
+        snapshot: &Snapshot,
+        assign: Assign,
+        job: &Job,
+        assignments: &[Assignment],
+        part: Option<&Part>,
+    ) -> Option<Self> {
+        let app = job.app(0);
+        // Without a count, local ranks take one GPU each, in turn.
+        let count = (job.ranks.count()).unwrap_or(app.gpus().len().max(app.instances.len()));
         // A node's lone task is often a launcher, whose children inherit what it is given.
-        let may_be_launcher =
-            request.ranks.count() == Some(1) && !assign.by_flag && request.busy_gpus.is_empty();
-        if !assign.any() || plan.sight(0).vars.is_none() || may_be_launcher {
+        let may_be_launcher = job.ranks.count() == Some(1) && !assign.by_flag;
+        if !assign.any() || app.is_hidden || may_be_launcher || count == 0 {
             return None;
         }
-        // Without a count, local ranks take one GPU each, in turn.
-        let count = request.ranks.count().unwrap_or(plan.sight(0).gpus().len());
-        let cores = Cores::of(plan.node(), request.job_cpus.as_ref());
-        let is_counted = request.ranks.count().is_some() && !cores.is_empty();
-        let may_bind = assign.cores && !request.binding_is_chosen && is_counted;
-        let seating = (count > 0).then(|| Seating::of(plan, &cores, count, may_bind))?;
-        let is_blind = plan.sight(0).is_private && seating.own.is_none();
-        let cpus = (may_bind && !(is_blind && is_bound(plan, &cores))).then(|| {
-            let gpus: Vec<_> = seating.gpus.iter().map(|gpus| distinct(gpus)).collect();
-            cores.divide(&plan.snapshot, &gpus)
-        });
-        let threads = (assign.threads && is_counted).then(|| match &cpus {
-            Some(cpus) => cores.threads(&cpus.iter().map(Some).collect::<Vec<_>>()),
-            None => threads_as_bound(plan, &cores, count),
-        });
-        let slot = |(index, gpus): (usize, Vec<VisibleGpu>)| Slot {
-            narrows: seating.narrows && !gpus.is_empty() && !is_given_gpus(plan, index),
-            gpus,
-            cpus: cpus.as_ref().map(|cpus| cpus[index].clone()),
-            threads: threads.as_ref().map(|threads| threads[index]),
+        let cores = Cores::of(&snapshot.node, job.cpus.as_ref());
+        let is_counted = job.ranks.count().is_some() && !cores.is_empty();
+        let inputs = Inputs {
+            snapshot,
+            assign,
+            job,
+            part,
+            cores,
+            count,
+            may_bind: assign.cores && !job.binding_is_chosen && is_counted,
         };
-        let slots = seating.gpus.into_iter().enumerate();
-        let slots = slots.filter(|(index, _)| seating.own.is_none_or(|own| own == *index));
+        let named_gpus = |rank| {
+            let given = assignments.get(job.ranks.position(rank));
+            given.map_or(&[][..], |given| &given.gpus)
+        };
+        let mut gpus = inputs.gpus();
+        for (rank, share) in gpus.by_rank.iter_mut().enumerate() {
+            if !named_gpus(rank).is_empty() && job.shares_gpu_list(rank) {
+                *share = app.gpus().to_vec();
+                share.retain(|device| named_gpus(rank).contains(&device.index));
+            } else if assign.one_gpu && gpus.narrows {
+                share.truncate(1);
+            }
+        }
+        let (cpus, instances) = (inputs.cpus(&gpus), inputs.instances());
+        let threads = (assign.threads && is_counted).then(|| inputs.threads(&cpus));
+        let slot = |rank: usize| Slot {
+            gpus: gpus.by_rank[rank].clone(),
+            narrows: gpus.narrows && !gpus.by_rank[rank].is_empty() && named_gpus(rank).is_empty(),
+            instances: instances[rank].clone(),
+            cpus: cpus[rank].clone(),
+            threads: threads.as_ref().map(|threads| Threads {
+                pinned: threads[rank].pinned && assign.pin_threads,
+                ..threads[rank]
+            }),
+        };
         Some(Self {
-            slots: slots.map(slot).collect(),
-            is_by_local_rank: seating.own.is_none(),
+            slots: match gpus.own_place {
+                Some(place) => vec![slot(place)],
+                None => (0..count).map(slot).collect(),
+            },
+            is_by_local_rank: gpus.own_place.is_none(),
         })
     }
 
@@ -103,109 +144,166 @@ impl Division {
     }
 }
 
-impl Seating {
-    fn of(plan: &Plan, cores: &Cores, count: usize, may_bind: bool) -> Self {
-        let (node, sight) = (plan.node(), plan.sight(0));
-        let fixed = |gpus, own| Self {
-            gpus,
+impl Inputs<'_> {
+    fn node(&self) -> &Node {
+        &self.snapshot.node
+    }
+
+    fn app(&self) -> &App {
+        self.job.app(0)
+    }
+
+    fn gpus(&self) -> GpuShares {
+        let (node, job, app, count) = (self.node(), self.job, self.app(), self.count);
+        let unchanged = |by_rank, own_place| GpuShares {
+            by_rank,
             narrows: false,
-            own,
+            own_place,
         };
-        if sight.is_private {
+        if app.scope == Scope::Rank && self.part.is_none() {
             // Its peers are taken to have the node's other GPUs, as many each.
-            let gpus = gpus::in_order(&visible::with_peers(node, sight.gpus()), count);
-            let is_own = |gpus: &Vec<_>| distinct(gpus) == distinct(sight.gpus());
-            let fills_node = distinct(sight.gpus()).len() * count == node.gpus.len();
-            return match gpus.iter().position(is_own) {
-                Some(own) if fills_node && may_bind => fixed(gpus, Some(own)),
-                _ => fixed(vec![Vec::new(); count], None),
+            let by_rank = gpus::in_order(&visible::with_peers(node, app.gpus()), count);
+            let own = distinct(app.gpus());
+            let fills_node = own.len() * count == node.gpus.len();
+            return match by_rank.iter().position(|gpus| distinct(gpus) == own) {
+                Some(place) if fills_node && self.may_bind => unchanged(by_rank, Some(place)),
+                _ => unchanged(vec![Vec::new(); count], None),
             };
         }
-        if (0..plan.sights.len()).any(|rank| !plan.shares_gpu_list(rank)) {
-            let own = (0..count).map(|rank| plan.sight(rank).gpus().to_vec());
-            return fixed(own.collect(), None);
+        if job.apps.iter().any(|other| other.gpus() != app.gpus()) {
+            let own = (0..count).map(|rank| job.app(rank).gpus().to_vec());
+            return unchanged(own.collect(), None);
         }
-        let vars = sight.vars.clone().unwrap_or_default();
-        let mut seating = if plan.request.keeps_gpu_list {
-            let in_turn = |rank| super::spread::share(sight.gpus(), rank, usize::MAX).to_vec();
-            fixed((0..count).map(in_turn).collect(), None)
-        } else {
-            let devices = gpus::free(sight.gpus(), &plan.request.busy_gpus, count);
-            let devices = level_zero::split(node, devices, count, &vars);
-            let follows_binding = !may_bind && plan.settings.assign.gpus;
-            let (bindings, own) = match follows_binding {
-                true => bindings(plan, cores, count),
-                false => (vec![None; count], None),
+        if job.keeps_gpu_list {
+            return unchanged(gpus::in_turn(app.gpus(), count), None);
+        }
+        let takers = match self.part {
+            Some(part) if part.has_own_list => part.ranks.len(),
+            _ => count,
+        };
+        let devices = match self.assign.gpus {
+            false => app.gpus(),
+            true if app.devices.len() < takers => &app.tiles,
+            true => &app.devices,
+        };
+        let (bindings, own_place) = match self.assign.gpus && !self.may_bind {
+            true => self.bindings(),
+            false => (vec![None; count], None),
+        };
+        let (by_rank, own_place) = match self.part {
+            Some(part) => {
+                let mut by_rank = vec![Vec::new(); count];
+                for (&rank, gpus) in part.ranks.iter().zip(part.gpus(node, devices, &bindings)) {
+                    by_rank[rank] = gpus;
+                }
+                (by_rank, None)
+            }
+            None if self.others_may_differ() && devices.len() < count => {
+                (gpus::in_turn(devices, count), None)
+            }
+            None => (gpus::deal(node, devices, &bindings), own_place),
+        };
+        GpuShares {
+            by_rank,
+            narrows: self.assign.gpus && (devices.len() > 1 || devices != app.gpus()),
+            own_place,
+        }
+    }
+
+    /// Whether the list hides GPUs that unseen apps may have been given.
+    fn others_may_differ(&self) -> bool {
+        let (app, gpus) = (self.app(), self.node().gpus.iter());
+        let usable = gpus.filter(|gpu| gpu.openable != Some(false)).count();
+        app.scope == Scope::App && app.has_gpu_list && distinct(app.gpus()).len() < usable
+    }
+
+    /// A process uses only one MIG instance, so even a list that may be its own is divided.
+    fn instances(&self) -> Vec<Vec<String>> {
+        let (app, count) = (self.app(), self.count);
+        let narrows = self.assign.gpus && !self.job.keeps_gpu_list && app.instances.len() > 1;
+        match narrows && self.job.apps.iter().all(|it| it.instances == app.instances) {
+            true => gpus::in_turn(&app.instances, count),
+            false => vec![Vec::new(); count],
+        }
+    }
+
+    /// Each rank's new CPUs, if it gets any.
+    fn cpus(&self, gpus: &GpuShares) -> Vec<Option<CpuSet>> {
+        let (node, app, count) = (self.node(), self.app(), self.count);
+        let mut cpus = vec![None; count];
+        let mut known = self.job.ranks.known().iter();
+        // A guess at its peers' GPUs could put two ranks on the same cores.
+        let is_blind = app.scope == Scope::Rank && gpus.own_place.is_none() && self.part.is_none();
+        if !self.may_bind || (is_blind && known.any(|rank| self.cores.binding(rank).is_some())) {
+            return cpus;
+        }
+        let beside = |rank: usize| distinct(&gpus.by_rank[rank]);
+        let Some(part) = self.part else {
+            let beside = match self.others_may_differ() {
+                // All apps must divide the cores alike, so their lists can have no say.
+                true => gpus::in_order(&Vec::from_iter(0..node.gpus.len()), count),
+                false => (0..count).map(beside).collect(),
             };
-            Self {
-                gpus: gpus::deal(node, &devices, &bindings),
-                narrows: plan.settings.assign.gpus && devices.len().max(sight.gpus().len()) > 1,
-                own,
-            }
+            let shares = self.cores.divide(self.snapshot, &beside);
+            return shares.into_iter().map(Some).collect();
         };
-        for (rank, gpus) in seating.gpus.iter_mut().enumerate() {
-            if plan.settings.assign.one_gpu {
-                gpus.truncate(1);
-            }
-            if let Some(given) = plan.assignment(rank).filter(|given| !given.gpus.is_empty()) {
-                let is_given = |device: &&VisibleGpu| given.gpus.contains(&device.index);
-                *gpus = sight.gpus().iter().filter(is_given).cloned().collect();
-            }
+        let own = part.ranks.iter().copied().map(beside);
+        let beside = own.chain(part.later_gpus(node, app.gpus(), &gpus.by_rank));
+        let free = part.free_cpus(self.job.cpus.as_ref().unwrap_or(&node.allowed_cpus));
+        let shares =
+            Cores::of(node, Some(&free)).divide(self.snapshot, &beside.collect::<Vec<_>>());
+        for (&rank, share) in part.ranks.iter().chain(&part.later).zip(shares) {
+            cpus[rank] = Some(share);
         }
-        seating
+        for (&rank, slot) in &part.earlier {
+            cpus[rank].clone_from(&slot.cpus);
+        }
+        cpus
     }
-}
 
-fn is_given_gpus(plan: &Plan, local_rank: usize) -> bool {
-    let given = plan.assignment(local_rank);
-    given.is_some_and(|given| !given.gpus.is_empty())
-}
-
-fn is_bound(plan: &Plan, cores: &Cores) -> bool {
-    let mut ranks = plan.request.ranks.known().iter();
-    ranks.any(|rank| cores.binding(rank).is_some())
-}
-
-/// Every rank's binding, and which of them is that of a rank that asks alone. Two ranks on one GPU
-/// are worse than one on a far GPU, so its own cores count only where they give its peers' away.
-fn bindings(plan: &Plan, cores: &Cores, count: usize) -> (Vec<Option<CpuSet>>, Option<usize>) {
-    let known = plan.request.ranks.known().iter();
-    let known: Vec<_> = known.map(|rank| cores.binding(rank).cloned()).collect();
-    if known.len() == count {
-        return (known, None);
-    }
-    let blocks = cores.equal_blocks(count).unwrap_or_default();
-    match blocks.iter().position(|it| Some(it) == known[0].as_ref()) {
-        Some(own) => (blocks.into_iter().map(Some).collect(), Some(own)),
-        None => (vec![None; count], None),
-    }
-}
-
-fn threads_as_bound(plan: &Plan, cores: &Cores, count: usize) -> Vec<Threads> {
-    let known = plan.request.ranks.known().iter();
-    let known: Vec<_> = known.map(|rank| cores.binding(rank)).collect();
-    let mut threads = cores.threads(&known);
-    if matches!(plan.request.ranks, Ranks::Own { .. }) && count > 1 {
-        // Unseen peers may have the same cores, unless these are exactly its part of the job's.
-        let part = (cores.len() / count).max(1);
-        let own = Threads {
-            count: threads[0].count.min(part),
-            pinned: bindings(plan, cores, count).1.is_some(),
+    fn threads(&self, new_cpus: &[Option<CpuSet>]) -> Vec<Threads> {
+        let ranks = &*self.job.ranks;
+        if let (Ranks::Own { rank, .. }, None, 2..) = (ranks, &new_cpus[0], self.count) {
+            // Unseen peers may have the same cores, unless these are exactly its part of the job's.
+            let alone = self.cores.threads(&[self.cores.binding(rank)])[0];
+            let own = Threads {
+                count: alone.count.min((self.cores.len() / self.count).max(1)),
+                pinned: self.bindings().1.is_some(),
+            };
+            return vec![own; self.count];
+        }
+        let binding = |rank: usize| {
+            let own = || self.cores.binding(ranks.get(rank)?);
+            new_cpus[rank].as_ref().or_else(own)
         };
-        threads = vec![own; count];
+        let bindings: Vec<_> = (0..self.count).map(binding).collect();
+        self.cores.threads(&bindings)
     }
-    threads
+
+    /// Every rank's binding, and which of them is that of a rank that asks alone. Two ranks on one GPU
+    /// are worse than one on a far GPU, so its own cores count only where they give its peers' away.
+    fn bindings(&self) -> (Vec<Option<CpuSet>>, Option<usize>) {
+        let known = self.job.ranks.known().iter();
+        let known: Vec<_> = known.map(|it| self.cores.binding(it).cloned()).collect();
+        if known.len() == self.count {
+            return (known, None);
+        }
+        let blocks = self.cores.equal_blocks(self.count).unwrap_or_default();
+        match blocks.iter().position(|it| Some(it) == known[0].as_ref()) {
+            Some(own) => (blocks.into_iter().map(Some).collect(), Some(own)),
+            None => (vec![None; self.count], None),
+        }
+    }
 }
 
-/// The ordinary memory of `cpus`, if `assign` asks for it and the user has chosen none.
-pub fn memory(plan: &Plan, cpus: &CpuSet) -> Option<MemoryPolicy> {
-    let assign = plan.settings.assign;
-    if !assign.memory || plan.request.memory_is_chosen {
-        return None;
-    }
-    let beside = plan.snapshot.cpu_memories();
-    let beside = beside.filter(|memory| memory.cpus.intersects(cpus));
-    let nodes: CpuSet = beside.map(|memory| memory.number).collect();
+/// The policy for a rank on `cpus`, if `assign` asks for one and the user has chosen none.
+pub fn memory(
+    snapshot: &Snapshot,
+    assign: Assign,
+    job: &Job,
+    cpus: &CpuSet,
+) -> Option<MemoryPolicy> {
+    let nodes = (assign.memory && !job.memory_is_chosen).then(|| snapshot.memory_beside(cpus))?;
     let strict = assign.strict_memory;
     (!nodes.is_empty()).then_some(MemoryPolicy { nodes, strict })
 }

@@ -13,7 +13,8 @@ pub(crate) use task::GPU_LISTS;
 pub use task::{Parent, Task};
 
 use super::MAX_LOCAL_RANKS;
-use crate::text::quoted;
+use crate::text::{joined, quoted};
+use crate::vars::Vars;
 
 /// A process's place on its node.
 #[derive(Debug, PartialEq)]
@@ -62,6 +63,38 @@ impl Kind {
             Self::Alone => return None,
         })
     }
+}
+
+/// What all its launchers call a process. It stays the same through wrappers, and any launch
+/// changes it. Hydra names no job, so two of its launches could not be told apart.
+pub(crate) fn identity(vars: &Vars) -> Option<String> {
+    const NAMES: [&str; 16] = [
+        "LOCAL_RANK",
+        "LOCAL_WORLD_SIZE",
+        "TORCHELASTIC_RUN_ID",
+        "RRUN_RANK",
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "OMPI_COMM_WORLD_LOCAL_SIZE",
+        "MPI_LOCALRANKID",
+        "MPI_LOCALNRANKS",
+        "PALS_APID",
+        "PALS_LOCAL_RANKID",
+        "PMI_LOCAL_RANK",
+        "FLUX_JOB_ID",
+        "FLUX_TASK_LOCAL_ID",
+        "SLURM_JOB_ID",
+        "SLURM_STEP_ID",
+        "SLURM_LOCALID",
+    ];
+    let get = |name| vars.get(name).unwrap_or("-");
+    let is_set = |name| vars.get(name).is_some();
+    if is_set("MPI_LOCALRANKID") && (is_set("PMI_FD") || is_set("PMI_PORT")) {
+        return None;
+    }
+    // Slurm's PMIx plugin may set these after the SPANK plugin has run.
+    let is_slurms = get("PMIX_NAMESPACE").starts_with("slurm");
+    let pmix = ["PMIX_NAMESPACE", "PMIX_RANK"].map(|name| if is_slurms { "-" } else { get(name) });
+    Some(joined(NAMES.map(get).into_iter().chain(pmix), ","))
 }
 
 /// A process as its innermost launcher counts it.

@@ -1,8 +1,8 @@
 //! What Slurm's variables say of a task and its siblings.
 
-use super::task::Choice;
 use super::{Found, Launcher};
 use crate::node::CpuSet;
+use crate::request::Choice;
 use crate::text::entries;
 use crate::vars::Vars;
 

@@ -7,8 +7,9 @@
 use super::slurm::{self, SrunChoices};
 use super::{Kind, Launched};
 use crate::node::CpuSet;
-use crate::request::{Environment, Rank, Ranks, Request};
-use crate::settings::{Layer, Layers, Setting};
+use crate::request::app::without_stale;
+use crate::request::{Choice, Environment, Rank, Ranks, Request};
+use crate::settings::Layers;
 use crate::text::entries;
 use crate::vars::Vars;
 use crate::wrote;
@@ -31,9 +32,9 @@ pub struct Task {
     pub has_memory_policy: bool,
     /// It is known to be in no cgroup of Slurm's.
     pub unconfined: bool,
-    /// This is the launcher's process, where it was found.
+    /// The launcher's process, where it was found.
     pub parent: Option<Parent>,
-    /// This is known only inside slurmstepd.
+    /// Known only inside slurmstepd.
     pub srun: Option<SrunChoices>,
 }
 
@@ -42,16 +43,8 @@ pub struct Task {
 pub struct Parent {
     /// It may run on these CPUs.
     pub cpus: CpuSet,
-    /// This is its environment, unless it is another user's.
+    /// Its environment, unless it is another user's.
     pub vars: Option<Vars>,
-}
-
-/// What the user asked a launcher to do with the ranks' CPUs.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Choice {
-    Default,
-    Unbound,
-    Bound,
 }
 
 /// What is known of the CPUs of a node's ranks.
@@ -73,12 +66,10 @@ impl Task {
             cpus: self.narrowed(cpus),
             assigned: Vec::new(),
         };
-        // Asking the launcher for no binding is how a job makes room for a wrapper, as well as how it
-        // refuses one. So it gives way to the job's own `assign`, and not to the site's.
-        let gives_assign = |layer: &Layer| {
-            Setting::named("assign").is_some_and(|assign| layer.get(assign).is_some())
-        };
-        let job_asks = gives_assign(&layers.job) || gives_assign(&layers.flags);
+        // Each app of an MPMD job may have a list of its own, or an empty one.
+        let has_one_app = vars.get("OMPI_NUM_APP_CTX").is_none_or(|apps| apps == "1");
+        let is_shared =
+            has_one_app && self.shares_gpu_list(launched, &without_stale(vars, false).0);
         Request {
             ranks: match masks.all {
                 Some(all) => Ranks::All(all.iter().map(rank).collect()),
@@ -87,17 +78,12 @@ impl Task {
                     count: launched.count,
                 },
             },
-            environment: match self.shares_gpu_list(launched, &wrote::take_back(vars, |_| false).0)
-            {
+            environment: match is_shared {
                 true => Environment::Shared(vars.clone()),
                 false => Environment::Own(vars.clone()),
             },
             job_cpus: masks.job.and_then(|cpus| self.narrowed(&cpus)),
-            binding_is_chosen: match masks.choice {
-                Choice::Default => false,
-                Choice::Unbound => !job_asks,
-                Choice::Bound => true,
-            },
+            binding_is_chosen: masks.choice.stays(layers),
             memory_is_chosen: self.has_memory_policy || vars.get("SLURM_MEM_BIND").is_some(),
             keeps_gpu_list: vars.get("LOCAL_RANK").is_some(),
             other_numbering: other_numbering(launched, vars).unwrap_or_default(),
@@ -176,7 +162,7 @@ impl Task {
         let parents = self.parent.as_ref().and_then(|parent| parent.vars.as_ref());
         // torchrun gives a worker the whole list, or with `--virtual-local-rank` one GPU.
         shortest.is_none_or(|listed| launched.by == Kind::Torchrun && listed > 1)
-            || parents.is_some_and(|parents| lists(&wrote::take_back(parents, |_| false).0) == own)
+            || parents.is_some_and(|parents| lists(parents) == own)
     }
 }
 
@@ -189,13 +175,7 @@ fn stated_choice(by: Kind, vars: &Vars) -> Option<Choice> {
     match by {
         Kind::Hydra if vars.get("HYDRA_USER_PROVIDED_BINDING") == Some("1") => Some(Choice::Bound),
         // The component has asked PMIx.
-        Kind::OpenMpi | Kind::Pmix
-            if vars
-                .get(wrote::PLACED)
-                .is_some_and(|it| it.ends_with(";default")) =>
-        {
-            Some(Choice::Default)
-        }
+        Kind::OpenMpi | Kind::Pmix if wrote::has_default_binding(vars) => Some(Choice::Default),
         Kind::OpenMpi => {
             let lists = [
                 "hwloc_base_cpu_set",

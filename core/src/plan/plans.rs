@@ -1,0 +1,96 @@
+//! The plans of a job whose ranks a daemon forks one by one, each with an environment of its own.
+
+use super::Plan;
+use super::assign::{Part, Slot};
+use crate::request::launcher::GPU_LISTS;
+use crate::request::{Environment, Job, Ranks, Request};
+use crate::settings::Settings;
+use crate::snapshot::Snapshot;
+use crate::vars::Vars;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// More than a node has GPU lists, and few enough that no job can swell its daemon.
+const MAX_PLANS: usize = 64;
+
+pub struct Plans {
+    ranks: Arc<Ranks>,
+    other_numbering: Arc<Vec<usize>>,
+    /// By local rank, where the job has several apps and the launcher says whose each rank is.
+    app_numbers: Vec<u32>,
+    launchers_vars: Vars,
+    /// By local rank, what the apps so far were given.
+    given: BTreeMap<usize, Slot>,
+    /// Each with the number of its app.
+    plans: Vec<(Option<u32>, Plan)>,
+}
+
+impl Plans {
+    pub fn new(
+        ranks: Ranks,
+        other_numbering: Vec<usize>,
+        app_numbers: Vec<u32>,
+        launchers_vars: Vars,
+    ) -> Self {
+        Self {
+            ranks: Arc::new(ranks),
+            other_numbering: Arc::new(other_numbering),
+            app_numbers,
+            launchers_vars,
+            given: BTreeMap::new(),
+            plans: Vec::new(),
+        }
+    }
+
+    /// Returns the plan for a rank. It is made only if no earlier rank's job was equal. The ranks of
+    /// `request` and their numbering are not read.
+    pub fn get(
+        &mut self,
+        local_rank: usize,
+        snapshot: Arc<Snapshot>,
+        settings: Settings,
+        mut request: Request,
+    ) -> &Plan {
+        let app = self.app_numbers.get(local_rank).copied();
+        let app = app.filter(|_| settings.assign.any());
+        let (ranks, numbering) = (self.ranks.clone(), self.other_numbering.clone());
+        let job = Job::of_ranks(ranks, numbering, &snapshot, &settings, &request);
+        let is_equal = |(its_app, plan): &(_, Plan)| {
+            (*its_app == app && plan.job == job && plan.settings == settings)
+                && (Arc::ptr_eq(&plan.snapshot, &snapshot) || plan.snapshot == snapshot)
+        };
+        if let Some(found) = self.plans.iter().position(is_equal) {
+            return &self.plans[found].1;
+        }
+        request.ranks = Ranks::clone(&self.ranks);
+        request.other_numbering = self.other_numbering.to_vec();
+        let part = app.map(|app| self.part(app, &request.environment));
+        let plan = Plan::of(snapshot, settings, request, job, part.as_ref());
+        for &rank in part.iter().flat_map(|part| &part.ranks) {
+            let slot = plan.slot(rank).cloned().unwrap_or_default();
+            self.given.insert(rank, slot);
+        }
+        // Ranks take their environments in turn, so the oldest plan is the next one needed.
+        self.plans.truncate(MAX_PLANS - 1);
+        self.plans.push((app, plan));
+        &self.plans[self.plans.len() - 1].1
+    }
+
+    fn part(&self, app: u32, environment: &Environment) -> Part {
+        let ranks = 0..self.app_numbers.len();
+        let (ranks, others) = ranks.partition(|&rank| self.app_numbers[rank] == app);
+        let mut earlier = self.given.clone();
+        earlier.retain(|&rank, _| self.app_numbers[rank] != app);
+        let mut later: Vec<_> = others;
+        later.retain(|rank| !earlier.contains_key(rank));
+        let differs = |vars: &Vars| {
+            (GPU_LISTS.iter()).any(|name| vars.get(name) != self.launchers_vars.get(name))
+        };
+        Part {
+            ranks,
+            earlier,
+            later,
+            has_own_list: matches!(environment, Environment::Own(vars) if differs(vars)),
+        }
+    }
+}
