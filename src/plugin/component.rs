@@ -195,9 +195,6 @@ pub fn setup_fork(proc: &pmix_proc_t, nspace: &CStr, environ: &mut Environ) -> O
         std::thread::sleep(POLL);
     };
     let forked = launch.with(|launch| launch.fork(proc.rank, environ));
-    if !forked.gpus.is_empty() {
-        if_open(|component| component.jobs.hold_gpus(nspace, forked.gpus));
-    }
     if let Some(Err(error)) = forked.observation.as_deref().map(nearnic_os::syslog) {
         log::info!("the system log did not take the observation: {error}");
     }

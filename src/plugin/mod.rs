@@ -2,7 +2,6 @@
 //!
 //! Every SAFETY note here rests on the boundary's rules in docs/hosts.md, which the caller keeps.
 
-mod app;
 mod component;
 mod daemon;
 mod environ;

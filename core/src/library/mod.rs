@@ -160,7 +160,6 @@ impl Dialect {
 }
 
 /// Every variable that bears on [`Choices`] or leads to a library's file. Some come twice.
-#[allow(dead_code)]
 pub(crate) fn variables() -> impl Iterator<Item = &'static str> {
     let paths = files::all().into_iter().flat_map(Files::path_variables);
     DIALECTS.iter().flat_map(Dialect::variables).chain(paths)

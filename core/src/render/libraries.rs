@@ -1,7 +1,7 @@
 //! Each library's list of devices, unless the user has chosen or the job rules it out.
 
 use super::{Changes, ucx};
-use crate::library::{CRAY_MAP, CRAY_POLICY, Choices, NCCL, PSM3, Sources, UCX, cxi_number};
+use crate::library::{CRAY_MAP, CRAY_POLICY, NCCL, PSM3, UCX, cxi_number};
 use crate::node::{Node, PortId};
 use crate::plan::{Basis, Plan, Share};
 use crate::text::joined;
@@ -12,7 +12,7 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
     let (node, settings) = (plan.node(), &plan.settings);
     changes.set.reserve(8);
     changes.put(PORTS, node.port_list(&share.ports));
-    let choices = choices(plan, local_rank);
+    let choices = &plan.app(local_rank).libraries;
     for (dialect, list) in choices.lists().filter(|it| settings.libraries.wants(it.0)) {
         let is_per_rank =
             !dialect.node_wide || (dialect.variable == NCCL && settings.nccl_per_rank);
@@ -30,7 +30,7 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
         let ports = match dialect.variable {
             UCX => {
                 let gpus = match share.handed_out.as_slice() {
-                    [] => plan.sight(local_rank).gpus(),
+                    [] => plan.app(local_rank).gpus(),
                     narrowed => narrowed,
                 };
                 let (snapshot, rails) = (&plan.snapshot, &plan.rails);
@@ -49,13 +49,6 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
             changes.put(dialect.variable, value);
         }
     }
-}
-
-fn choices(plan: &Plan, local_rank: usize) -> Choices {
-    Choices::read(&Sources {
-        vars: plan.vars(local_rank),
-        files: &plan.snapshot.library_variables,
-    })
 }
 
 /// Whoever names each rank's card has chosen for its libraries too.

@@ -136,7 +136,6 @@ pub fn visibility(node: &Node, vars: &Vars, unconfined: bool) -> Visibility {
 }
 
 /// Returns the devices to divide among ranks. A display GPU is one only if the user's list names it.
-#[allow(dead_code)]
 pub(crate) fn for_ranks(snapshot: &Snapshot, vars: &Vars, seen: &Visibility) -> Vec<VisibleGpu> {
     let node = &snapshot.node;
     let has_list = vendor_in_use(node, vars).is_some_and(|vendor| {
@@ -165,7 +164,6 @@ pub(crate) fn for_ranks(snapshot: &Snapshot, vars: &Vars, seen: &Visibility) -> 
 }
 
 /// Returns the entries of a list of MIG instances whose GPUs cannot be told, as only NVML can.
-#[allow(dead_code)]
 pub(crate) fn unplaced_instances(node: &Node, vars: &Vars) -> Vec<String> {
     let mut earlier = HashSet::new();
     let list = entries(vars.get(CUDA).unwrap_or_default());

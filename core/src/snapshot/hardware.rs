@@ -11,7 +11,6 @@ pub(crate) const NO_MEMORY: &str = "None";
 
 impl Snapshot {
     /// Returns one address for all the functions of a card's adapter, virtual ones included.
-    #[allow(dead_code)]
     pub(crate) fn adapter(&self, card: usize) -> Option<PciAddress> {
         let physical = self.card(card).physical_function;
         let own = self.node.cards[card].location.address;
@@ -19,7 +18,6 @@ impl Snapshot {
     }
 
     /// Tells whether a card shares its switch with an accelerator whose runtime nearnic does not know.
-    #[allow(dead_code)]
     pub(crate) fn has_unknown_accelerators(&self) -> bool {
         self.cards.values().any(|card| card.beside_accelerator)
     }
@@ -70,7 +68,6 @@ impl Snapshot {
     }
 
     /// Returns the NUMA nodes with the ordinary memory of `cpus`. A die without any has its socket's.
-    #[allow(dead_code)]
     pub(crate) fn memory_beside(&self, cpus: &CpuSet) -> CpuSet {
         let memories: Vec<_> = self.cpu_memories().collect();
         let is_bare = |&cpu: &usize| !memories.iter().any(|memory| memory.cpus.contains(cpu));

@@ -244,10 +244,7 @@ fn a_nested_launch_places_afresh() {
         "ROCR_VISIBLE_DEVICES=1,2 | ROCR_VISIBLE_DEVICES=1,2",
     );
     assert!(narrowed.contains("ROCR_VISIBLE_DEVICES=1 "));
-    assert_eq!(
-        inner(narrowed),
-        "UCX_NET_DEVICES=a:1,b:1,c:1,d:1 ROCR_VISIBLE_DEVICES=1,2"
-    );
+    assert_eq!(inner(narrowed), "UCX_NET_DEVICES=a:1,b:1");
 }
 
 /// The hashes are FNV-1a, as the first release wrote them.
