@@ -18,13 +18,10 @@ const MODE_BITS: c_int = 0xff;
 /// What the kernel refused. The other half of a binding is still applied, as it is useful alone.
 #[derive(Debug, thiserror::Error)]
 pub enum BindError {
-    /// The CPU mask was refused.
     #[error("the kernel refuses cores {0}: {1}")]
     Cpus(CpuSet, io::Error),
-    /// The memory policy was refused.
     #[error("the kernel refuses the memory of NUMA nodes {0}: {1}")]
     Memory(CpuSet, io::Error),
-    /// Both were refused.
     #[error("{0}, and {1}")]
     Both(Box<BindError>, Box<BindError>),
 }

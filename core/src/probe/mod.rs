@@ -47,23 +47,23 @@ const MAX_SITE_FILE_BYTES: u64 = 1 << 20;
 /// How much [`look`] reads.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Depth {
-    /// It reads only what places this job's ranks.
+    /// Only what places this job's ranks.
     Launch,
-    /// It reads every card whatever the settings, with counters, firmware and PCI links.
+    /// Every card whatever the settings, with counters, firmware and PCI links.
     Full,
 }
 
 /// Whose process calls [`add_own`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Whose {
-    /// It is the rank, with the rank's own rights, container and device cgroup.
+    /// The rank, with the rank's own rights, container and device cgroup.
     Task,
-    /// It will start the ranks, and may have more rights than they do. As root, it reads no file
+    /// What starts the ranks, perhaps with more rights than theirs. As root, it reads no file
     /// that only the job names.
     Daemon,
 }
 
-/// Why the node cannot be known well enough to place a job. It holds only text, so that a helper
+/// Why the node cannot be known well enough to place a job. It holds only text, so that a child
 /// process can send it back.
 #[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]

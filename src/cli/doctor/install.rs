@@ -9,11 +9,12 @@ use crate::child::{self, ChildError, Finished};
 use crate::libraries::{self, LAUNCHERS};
 use nearnic_core::audit::Finding;
 use nearnic_core::audit::install::{
-    Agent, Family, Installation, Launcher, Parameter, Pmix, SEARCH_PATH,
+    Agent, Family, Installation, Launcher, Parameter, Pmix, Rights, SEARCH_PATH, judge_site_file,
 };
 use nearnic_core::probe::files::read_text;
-use nearnic_core::settings::Settings;
+use nearnic_core::settings::{CONFIG, SITE_FILE, Settings};
 use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -23,10 +24,12 @@ const KNOWN_BY_NAME: [&str; 2] = ["torchrun", "flux"];
 const LARGEST_FILE: u64 = 1 << 20;
 
 pub fn check(args: &Args, settings: Option<&Settings>) -> Result<Vec<Finding>, Failure> {
+    let command = std::env::current_exe().map_err(ChildError::OwnPath)?;
+    let agent = Some(command.with_file_name("nearnic-agent")).filter(|it| it.is_file());
     let mut search = Search {
         timeout: args.timeout,
         found: Installation {
-            command: std::env::current_exe().map_err(ChildError::OwnPath)?,
+            command: agent.unwrap_or(command),
             slurm: slurm::read(args.timeout),
             has_search_path: std::env::var_os(SEARCH_PATH).is_some_and(|path| !path.is_empty()),
             parameters: from_environment("PMIX_MCA_").collect(),
@@ -43,7 +46,29 @@ pub fn check(args: &Args, settings: Option<&Settings>) -> Result<Vec<Finding>, F
     {
         search.found.library = Some(search.try_pmix(args.libpmix.as_deref())?);
     }
-    Ok(search.found.judge(settings))
+    let mut findings = search.found.judge(settings);
+    findings.extend(site_file_rights());
+    Ok(findings)
+}
+
+fn site_file_rights() -> Option<Finding> {
+    let named = std::env::var_os(CONFIG).filter(|path| !path.is_empty());
+    let path = std::path::absolute(named.as_deref().unwrap_or(SITE_FILE.as_ref())).ok()?;
+    let target = path.canonicalize().ok().filter(|it| it.is_file())?;
+    // Whoever may write a folder on the way to a link or to its target can replace the file.
+    let places = target.ancestors().chain(path.ancestors().skip(1));
+    let rights = places.filter_map(|place| {
+        let about = place.metadata().ok()?;
+        Some(Rights {
+            path: place.into(),
+            owner: about.uid(),
+            group: about.gid(),
+            mode: about.mode(),
+        })
+    });
+    // A file of one's own is for one's own jobs.
+    let reader = named.map_or(0, |_| rustix::process::geteuid().as_raw());
+    judge_site_file(&rights.collect::<Vec<_>>(), reader)
 }
 
 struct Search {

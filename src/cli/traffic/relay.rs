@@ -9,6 +9,7 @@ use crate::exec::inherited;
 use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGTSTP, SIGTTIN, SIGTTOU, c_int, signalfd_siginfo};
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, WaitId, WaitIdOptions};
 use std::io;
@@ -95,7 +96,7 @@ impl Relay {
         }
         // A terminal signals its whole foreground group, and a second Ctrl-C makes mpirun abort without cleaning up.
         // Only its hangup goes to the session's leader alone.
-        let is_leaders = signal == SIGHUP && process::getsid(None) == Ok(process::getpid());
+        let is_leaders = signal == SIGHUP && unistd::getsid(None) == Ok(unistd::getpid());
         let is_terminals = [SIGHUP, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU]
             .iter()
             .chain(&[libc::SIGINT, libc::SIGQUIT, libc::SIGWINCH])

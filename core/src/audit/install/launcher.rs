@@ -6,6 +6,9 @@ use crate::audit::Finding;
 use crate::text::quoted;
 use std::path::{Path, PathBuf};
 
+/// The static exec agent, which is installed beside the command.
+const AGENT: &str = "nearnic-agent";
+
 /// The kinds of launcher that differ in how they reach nearnic.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Family {
@@ -52,9 +55,7 @@ impl Family {
 /// A launcher on `PATH`.
 #[derive(Clone, Debug, Default)]
 pub struct Launcher {
-    /// Where it was found.
     pub path: PathBuf,
-    /// Its kind.
     pub family: Family,
     /// The shared PMIx library that it uses. One that is built in loads no component.
     pub pmix: Option<Pmix>,
@@ -64,7 +65,6 @@ pub struct Launcher {
     pub agent: Option<Agent>,
 }
 
-/// A launcher's exec agent.
 #[derive(Clone, Debug)]
 pub struct Agent {
     /// The parameter that names it.
@@ -75,10 +75,23 @@ pub struct Agent {
 
 impl Agent {
     fn is_nearnic(&self) -> bool {
+        let mut words = self.parameter.value.split_whitespace();
+        words.any(|word| Path::new(word).ends_with(AGENT)) || self.is_exec()
+    }
+
+    fn is_exec(&self) -> bool {
         let words: Vec<_> = self.parameter.value.split_whitespace().collect();
         words
             .windows(2)
             .any(|pair| Path::new(pair[0]).ends_with("nearnic") && pair[1] == "exec")
+    }
+}
+
+/// Cargo installs only the command, which then has to serve.
+fn agent_line(command: &Path) -> String {
+    match command.ends_with(AGENT) {
+        true => command.display().to_string(),
+        false => format!("{} exec --", command.display()),
     }
 }
 
@@ -185,26 +198,37 @@ impl Launcher {
                 format!("{named} has no full path, so PRRTE now and then fails to find it"),
                 "begin it with the program's full path",
             )
+        } else if agent.is_exec() {
+            Finding::note(
+                "agent",
+                format!(
+                    "{named} dies in a job whose LD_PRELOAD or LD_LIBRARY_PATH does not suit it"
+                ),
+                format!(
+                    "replace `nearnic exec --` with `{}`, once every node has it",
+                    command.with_file_name(AGENT).display()
+                ),
+            )
         } else if agent.is_nearnic() {
             Finding::ok("agent", format!("{named} starts the ranks"))
         } else {
             lacking(!binds)(
                 "agent",
                 format!("{named} is not nearnic's, {unbound}"),
-                format!("append `{} exec --` to it", command.display()),
+                format!("append `{}` to it", agent_line(command)),
             )
         })
     }
 
     fn how_to_add_agent(&self, command: &Path) -> String {
-        let command = command.display().to_string();
-        if command.contains(char::is_whitespace) {
+        if command.to_string_lossy().contains(char::is_whitespace) {
             return "install nearnic under a path without spaces, so that it can be the exec agent"
                 .into();
         }
         format!(
-            "add `{} = {command} exec --` to {}, once every node has that command",
+            "add `{} = {}` to {}, once every node has that program",
             self.family.agent_parameter(),
+            agent_line(command),
             self.parameter_file.display()
         )
     }

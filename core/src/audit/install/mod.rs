@@ -6,11 +6,14 @@
 mod launcher;
 mod parameters;
 mod plugstack;
+mod site_file;
 mod slurm;
 
 pub use launcher::{Agent, Family, Launcher};
 pub use parameters::Parameter;
 pub use plugstack::PlugstackLine;
+#[doc(hidden)]
+pub use site_file::{Rights, judge_site_file};
 pub use slurm::{Plugin, Slurm, Srun};
 
 use super::Finding;
@@ -25,7 +28,7 @@ const WITHOUT_PMIX: &str = "use the SPANK plugin under Slurm, or start ranks wit
 /// What this machine has, of all that may call nearnic.
 #[derive(Debug, Default)]
 pub struct Installation {
-    /// The path of the `nearnic` command, for the lines that an administrator is told to add.
+    /// The path of `nearnic-agent` or, without one, of `nearnic`, for the lines that an administrator is told to add.
     pub command: PathBuf,
     /// The launchers on `PATH`, without Slurm's.
     pub launchers: Vec<Launcher>,
@@ -42,13 +45,11 @@ pub struct Installation {
 /// A PMIx library, and what happened when a server of it was started.
 #[derive(Clone, Debug, Default)]
 pub struct Pmix {
-    /// The library's file.
     pub path: String,
     /// Its version, if it could be asked.
     pub version: Option<String>,
     /// The folder of its own components.
     pub folder: Option<String>,
-    /// Whether it loaded the component.
     pub loading: Loading,
     /// Whether the component then had `overwrite` on.
     pub overwrite: bool,
@@ -57,9 +58,8 @@ pub struct Pmix {
 /// Whether a PMIx library loads the component.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Loading {
-    /// It does.
     Loaded,
-    /// It does, but not without [`SEARCH_PATH`].
+    /// Only with [`SEARCH_PATH`].
     LoadedBySearchPath,
     /// It does not find it, or is told to leave it out.
     #[default]

@@ -18,9 +18,8 @@ const SLIPS: usize = 2;
 pub struct Parameter {
     /// The file and line that give it, or the variable.
     pub place: String,
-    /// Its name.
     pub name: String,
-    /// Its value, as the launcher gets it.
+    /// As the launcher gets it.
     pub value: String,
     /// Whether PMIx's components see it. They see nothing of Open MPI 4's own files.
     pub reaches_pmix: bool,

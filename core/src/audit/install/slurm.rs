@@ -13,7 +13,7 @@ const REBUILD: &str =
 pub struct Slurm {
     /// The path of `plugstack.conf`.
     pub plugstack: PathBuf,
-    /// Its plugins, those of included files too, in the order in which they run.
+    /// Those of included files too, in the order in which they run.
     pub plugins: Vec<Plugin>,
     /// What `srun` said, if there is one.
     pub srun: Option<Srun>,
@@ -22,7 +22,6 @@ pub struct Slurm {
 /// A plugin in `plugstack.conf`.
 #[derive(Debug)]
 pub struct Plugin {
-    /// Its line.
     pub line: PlugstackLine,
     /// Whether it is named by a whole path, and no file is there.
     pub is_missing: bool,

@@ -45,14 +45,16 @@ fn launchers_are_known_by_their_version() {
 
 #[test]
 fn an_agent_makes_up_for_the_component_only_where_it_is_told_the_local_rank() {
-    let ours = Some("/bin/env A=1 /opt/bin/nearnic exec --");
-    let bare = Some("nearnic exec --");
+    let ours = Some("/bin/env A=1 /opt/bin/nearnic-agent");
+    let bare = Some("nearnic-agent");
+    let exec = Some("/opt/bin/nearnic exec --");
     let fails = Loading::Fails("hangs".into());
     for (family, loading, agent, expected) in [
         (Family::OpenMpi4, Loading::TooOld, ours, [Ok, Ok]),
         (Family::OpenMpi5, Loading::Missing, ours, [Ok, Ok]),
         (Family::OpenMpi4, Loading::TooOld, bare, [Ok, Ok]),
         (Family::OpenMpi5, Loading::Missing, bare, [Ok, Problem]),
+        (Family::OpenMpi5, Loading::Missing, exec, [Ok, Note]),
         (Family::Prrte, Loading::Missing, ours, [Problem, Ok]),
         (Family::OpenMpi5, fails, ours, [Problem, Ok]),
         (
