@@ -1,5 +1,5 @@
 /* One measurement in one process; ci/bench runs each many times, with and without the component.
- *   measure TASK [MACHINE.xml] [SIZE], or measure command PROGRAM [ARGUMENT]...
+ *   measure TASK [MACHINE.xml] [SIZE]
  * Prints "NAME VALUE" lines, times in microseconds. */
 #define _GNU_SOURCE
 #include "../c/check.h"
@@ -7,8 +7,6 @@
 #include "nearnic.h"
 
 #include <malloc.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 enum { VARIABLES = 60 };
 static const char *typical[VARIABLES + 1];
@@ -20,25 +18,10 @@ static double fork_rank(const char *job, uint32_t rank)
     CHECK(server_fork(job, rank, &env) == PMIX_SUCCESS);
     double spent = seconds() - start;
     /* A run in which the component did nothing would make a fine figure. */
-    CHECK(env_has(env, "NEARNIC_PORTS", NULL) == (getenv("PMIX_MCA_pnet") || getenv("NEARNIC_POLICY")));
+    CHECK(env_has(env, "NEARNIC_PORTS", NULL) == !!getenv("PMIX_MCA_pnet"));
     if (checks_failed) exit(1);
     env_free(env);
     return spent * 1e6;
-}
-
-/* Every rank is forked once, as in a real launch. A job's first fork also makes its plan. */
-static void forks(uint32_t ranks)
-{
-    int jobs = 2048 / ranks;
-    double first = 0, later = 0;
-    for (int number = 0; number < jobs; number++) {
-        CHECK(server_launch((job_t) {.name = "job", .ranks = ranks, .cpus = 256, .apps = 1}) == PMIX_SUCCESS);
-        server_await_answers();
-        first += fork_rank("job", 0);
-        for (uint32_t rank = 1; rank < ranks; rank++) later += fork_rank("job", rank);
-        server_deregister("job");
-    }
-    printf("first %f\nlater %f\nall %f\n", first / jobs, later / jobs / (ranks - 1), (first + later) / jobs / ranks);
 }
 
 static void forward(int count)
@@ -102,22 +85,10 @@ static void inventory(int nodes)
     printf("inventory %f\nmemory %zu\n", (seconds() - start) * 1e6, (mallinfo2().uordblks - before) >> 10);
 }
 
-static int command(char **argv)
-{
-    double start = seconds();
-    int status = 1;
-    pid_t child = fork();
-    if (child == 0) _exit(execvp(argv[0], argv));
-    waitpid(child, &status, 0);
-    if (status == 0) printf("command %f\n", (seconds() - start) * 1e6);
-    return status != 0;
-}
-
 int main(int argc, char **argv)
 {
     if (argc < 2) return 2;
     const char *task = argv[1];
-    if (!strcmp(task, "command")) return command(argv + 2);
     static const char *const families[] = {"SLURM", "OMPI_MCA", "LC",     "MODULE", "XDG",
                                            "SSH",   "CONDA",    "PYTHON", "LMOD",   "HOST"};
     for (int i = 0; i < VARIABLES; i++)
@@ -128,13 +99,8 @@ int main(int argc, char **argv)
     if (argc > 2 && strstr(argv[2], ".xml")) setenv("PMIX_MCA_pmix_hwloc_topo_file", argv[2], 1);
     int size = atoi(argv[argc - 1]);
 
-    double start = seconds();
     server_start();
-    if (!strcmp(task, "init"))
-        printf("init %f\n", (seconds() - start) * 1e6);
-    else if (!strcmp(task, "forks"))
-        forks(size);
-    else if (!strcmp(task, "forward"))
+    if (!strcmp(task, "forward"))
         forward(size);
     else if (!strcmp(task, "place"))
         place(size);
