@@ -12,7 +12,7 @@ passes() { ends "$1" 0 '^all checks passed' "${@:2}"; }
 has() {
     local values
     values=$(sed -n "s/^[^ ]* [0-9]* $2=//p" <<<"$output" | paste -sd ' ')
-    if [[ $status == 0 && $values == "$3" ]]; then pass "$1"; else fail "$1" "expected $2: $3"; fi
+    if [[ $status == 0 && $values == "$3" ]] && spoke; then pass "$1"; else fail "$1" "expected $2: $3"; fi
 }
 
 # told NAME PATTERN...: the last command ran well, and nearnic's messages were these, one each, in order.
@@ -21,7 +21,7 @@ told() {
     shift
     mapfile -t lines < <(grep '^nearnic: ' <<<"$errors")
     for pattern; do [[ ${lines[index]:-} =~ $pattern ]] && index=$((index + 1)); done
-    if ((status == 0 && index == $# && ${#lines[@]} == $#)); then pass "$name"; else fail "$name" "expected: $*"; fi
+    if ((status == 0 && index == $# && ${#lines[@]} == $#)) && spoke; then pass "$name"; else fail "$name" "expected: $*"; fi
 }
 
 # live_cards SYSFS STATE_OF_mlx5_0: the two cards of the replayed machine, in a sysfs tree.

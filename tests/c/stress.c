@@ -25,7 +25,7 @@ enum { THREADS = 16 };
 static const char *const CARDS[] = {"mlx5_1:1", "mlx5_0:1"};
 static const nearnic_module_t *module;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static bool stopping, is_excluded;
+static bool stopping;
 
 static bool is_stopping(void)
 {
@@ -57,11 +57,11 @@ static void run_job(int number)
     reply_t prepared = server_prepare(name, true);
     CHECK(prepared.status == PMIX_SUCCESS);
     if (stage > 0) CHECK(server_register((job_t) {.name = name, .ranks = 2, .cpus = 2}) == PMIX_SUCCESS);
-    if (stage == 2) CHECK(server_give(name, &cut, 1) == (is_excluded ? PMIX_SUCCESS : PMIX_ERR_UNPACK_FAILURE));
+    if (stage == 2) CHECK(server_give(name, &cut, 1) == PMIX_ERR_UNPACK_FAILURE);
     if (stage > 2) CHECK(server_give(name, prepared.info, prepared.count) == PMIX_SUCCESS);
     for (uint32_t rank = 0; stage > 2 && rank < 2; rank++) {
         char **env = ENV(stage == 3 ? "NEARNIC_POLICY=wrong" : "NEARNIC_POLICY=cpu");
-        bool is_untouched = stage == 3 || is_excluded;
+        bool is_untouched = stage == 3;
         CHECK(server_fork(name, rank, &env) == PMIX_SUCCESS);
         CHECK(env_has(env, "NEARNIC_PORTS", is_untouched ? NULL : CARDS[rank]));
         CHECK(env_has(env, "UCX_TLS", is_untouched ? NULL : "rc"));
@@ -304,7 +304,6 @@ int main(int argc, char **argv)
     int count = argc > 2 ? atoi(argv[2]) : 1;
     setenv("UCX_TLS", "rc", 1);
     server_start();
-    is_excluded = getenv("PMIX_MCA_pnet") && strstr(getenv("PMIX_MCA_pnet"), "nearnic");
     module = dlsym(RTLD_DEFAULT, "nearnic_module");
     if (!strcmp(argv[1], "jobs"))
         jobs(count);
