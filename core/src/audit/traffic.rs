@@ -5,14 +5,14 @@ use super::{Finding, Severity, port_severity};
 use crate::node::PortId;
 use crate::rails::{Rails, Verdict};
 use crate::snapshot::{PortDetails, Snapshot};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// An idle port carries some management packets; less than this, in both directions together, is not judged.
 const NOISE_BYTES: u64 = 64 << 10;
 
 /// What one port counted.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PortTraffic {
     /// The port, as in `mlx5_0:1`.
     pub name: String,
@@ -36,7 +36,7 @@ pub struct Traffic {
 }
 
 impl PortTraffic {
-    fn bytes(&self) -> u64 {
+    pub(super) fn bytes(&self) -> u64 {
         let sent = self.sent_bytes.unwrap_or(0);
         sent.saturating_add(self.received_bytes.unwrap_or(0))
     }

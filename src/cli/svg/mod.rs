@@ -10,6 +10,7 @@ use crate::output::or_empty;
 use crate::view::View;
 use canvas::Canvas;
 use layout::{GAP, TITLE, gpu_anchor, lay_out, port_anchor};
+use nearnic_core::audit::ranks::rank_list;
 use nearnic_core::audit::{Severity, gigabits, port_severity};
 use nearnic_core::node::{CpuSet, Location, PortId};
 use nearnic_core::request::visible::gpu_numbers;
@@ -46,6 +47,10 @@ struct Chip<'a> {
 
 /// Draws the node with `ranks`. Without any, each GPU is joined to its nearest live rails.
 pub fn draw(view: &View, ranks: &[Placed]) -> String {
+    draw_numbered(view, ranks, &Vec::from_iter(0..ranks.len()))
+}
+
+pub fn draw_numbered(view: &View, ranks: &[Placed], numbers: &[usize]) -> String {
     let node = &view.snapshot.node;
     let (mut chips, mut lines) = (device_chips(view), BTreeSet::new());
     if ranks.is_empty() {
@@ -67,7 +72,7 @@ pub fn draw(view: &View, ranks: &[Placed]) -> String {
     for ((gpus, ports), members) in alike {
         let gpu = gpus.first().map(|&gpu| gpu_anchor(view, gpu));
         let card = ports.first().map(|&port| port_anchor(view, port));
-        let chip = rank_chip(&members, ranks, gpu.or(card).unwrap_or(&nowhere));
+        let chip = rank_chip(&members, ranks, numbers, gpu.or(card).unwrap_or(&nowhere));
         lines.extend(rank_lines(view, chip.id, gpus, ports));
         chips.push(chip);
     }
@@ -121,7 +126,12 @@ fn legend(canvas: &mut Canvas, top: usize, has_ranks: bool) -> usize {
     (keys.len() + 1) * KEY_WIDTH
 }
 
-fn rank_chip<'a>(members: &[usize], ranks: &[Placed], location: &'a Location) -> Chip<'a> {
+fn rank_chip<'a>(
+    members: &[usize],
+    ranks: &[Placed],
+    numbers: &[usize],
+    location: &'a Location,
+) -> Chip<'a> {
     let all = |part: fn(&Placed) -> &Option<CpuSet>, noun: &str| {
         let sets = members
             .iter()
@@ -129,12 +139,13 @@ fn rank_chip<'a>(members: &[usize], ranks: &[Placed], location: &'a Location) ->
         let set: CpuSet = sets.flat_map(CpuSet::iter).collect();
         (!set.is_empty()).then(|| format!("{noun} {set}"))
     };
-    let noun = if members.len() == 1 { "rank" } else { "ranks" };
+    let numbers: BTreeSet<_> = members.iter().map(|&member| numbers[member]).collect();
+    let noun = if numbers.len() == 1 { "rank" } else { "ranks" };
     Chip {
         id: Id::Ranks(members[0]),
         class: "rank",
         lines: [
-            format!("{noun} {}", members.iter().copied().collect::<CpuSet>()),
+            format!("{noun} {}", rank_list(&Vec::from_iter(numbers))),
             all(|rank| &rank.cpus, "cores").unwrap_or("not bound".into()),
             or_empty(all(|rank| &rank.memory, "memory")),
         ],

@@ -6,13 +6,15 @@
 mod rank;
 mod summary;
 
+use crate::Outcome;
 use crate::args::{Format, PerRank, seconds};
 use crate::exec::launcher;
 use crate::meet::Meeting;
 use crate::site::SiteArgs;
-use crate::{Failure, Outcome};
 use nearnic_core::audit::ranks::{JobFindings, RankReport, across_ranks, rank_list};
+use nearnic_core::audit::usage::{Start, before_start};
 use nearnic_core::probe::process::{self, say};
+use nearnic_core::request::launcher::Kind;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -45,20 +47,21 @@ pub fn run(args: &Args) -> Outcome {
     let meeting = Meeting::join(args.libpmix.as_deref(), args.timeout);
     let meeting = meeting.inspect_err(|cause| say(&format!("{cause}; this rank reports alone")));
     let Ok(Some(mut meeting)) = meeting else {
-        let report = rank::own_report(args, None)?;
+        let (report, _) = rank::own_report(args, None)?;
         return summary::show(&[report], &[], JobFindings::default(), args.format);
     };
     let client = meeting.pmix().copied();
     // A rank that cannot judge itself still takes part, so that the others need not wait for it.
-    let report = rank::own_report(args, client.as_ref()).unwrap_or_else(
-        |(Failure::Usage(cause) | Failure::Failed(cause))| RankReport {
+    let (report, start) = rank::own_report(args, client.as_ref()).unwrap_or_else(|failure| {
+        let report = RankReport {
             rank: rank::number(client.as_ref()),
             host: process::hostname(),
-            problems: vec![cause],
+            problems: vec![failure.into_cause()],
             ..RankReport::default()
-        },
-    );
-    let bytes = serde_json::to_vec(&report).unwrap_or_default();
+        };
+        (report, Start::default())
+    });
+    let bytes = serde_json::to_vec(&(&report, start)).unwrap_or_default();
     let outcome = match meeting.gather(&bytes, args.timeout) {
         // Only the rank that prints may fail: a launcher ends the job at the first failure.
         Ok(None) => Ok(true),
@@ -76,14 +79,19 @@ pub fn run(args: &Args) -> Outcome {
 }
 
 fn show_all(gathered: &[Option<Vec<u8>>], is_one_node: bool, args: &Args) -> Outcome {
-    let (mut reports, mut missing) = (Vec::<RankReport>::new(), Vec::new());
+    let (mut reports, mut missing) = (Vec::<(RankReport, Start)>::new(), Vec::new());
     for (rank, bytes) in gathered.iter().enumerate() {
         match bytes.as_deref().map(serde_json::from_slice) {
             Some(Ok(report)) => reports.push(report),
             _ => missing.push(rank),
         }
     }
+    let (mut reports, starts): (Vec<_>, Vec<_>) = reports.into_iter().unzip();
+    let by = launcher().launched().map_or(Kind::Alone, |it| it.by);
+    let fixes = before_start(&mut reports, &starts, by);
     let mut findings = across_ranks(&reports);
+    let advice = |fix: String| format!("try `{}`", fix.lines().next().unwrap_or_default());
+    findings.notes.extend(fixes.into_iter().map(advice));
     if !missing.is_empty() {
         let local = if is_one_node { "local " } else { "" };
         let ranks = if missing.len() == 1 { "rank" } else { "ranks" };

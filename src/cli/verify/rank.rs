@@ -9,7 +9,9 @@ use crate::meet::{Client, number_in};
 use crate::pmix::sys::*;
 use crate::pmix::{ALL_RANKS, Value};
 use crate::site::NO_FABRIC;
+use crate::watch::procfs;
 use nearnic_core::audit::ranks::{Facts, RankReport, Running};
+use nearnic_core::audit::usage::Start;
 use nearnic_core::node::CpuSet;
 use nearnic_core::probe::{self, Depth, hwloc};
 use nearnic_core::request::launcher::{Kind, Launched};
@@ -24,10 +26,12 @@ struct Peers {
     own: usize,
 }
 
-pub fn own_report(args: &Args, client: Option<&Client>) -> Result<RankReport, Failure> {
+pub fn own_report(args: &Args, client: Option<&Client>) -> Result<(RankReport, Start), Failure> {
     let inputs = inputs(args, client)?;
     let (snapshot, settings) = inputs.look(Depth::Launch)?;
-    if snapshot.node.cards.is_empty() && !settings.assign.any() {
+    // A launch's cores and GPUs are worth judging without a card too.
+    let is_alone = launcher().launched().is_ok_and(|it| it.by == Kind::Alone);
+    if snapshot.node.cards.is_empty() && !settings.assign.any() && is_alone {
         return Err(NO_FABRIC.to_owned().into());
     }
     let peers = client.and_then(Peers::of);
@@ -79,7 +83,13 @@ pub fn own_report(args: &Args, client: Option<&Client>) -> Result<RankReport, Fa
                 .transpose()?,
         },
     };
-    Ok(RankReport::of(&snapshot, &settings, request, &running))
+    let report = RankReport::of(&snapshot, &settings, request, &running);
+    let mut start = Start::of(vars, &report);
+    start.has_meant_cpus |= !args.expected.cpus.is_empty();
+    start.has_meant_gpus |= listed_gpus.is_some();
+    start.node =
+        (local_rank == 0).then(|| (snapshot.node, procfs::cgroup_cpus(std::process::id())));
+    Ok((report, start))
 }
 
 /// This rank's number in the whole job, or on its node where the launcher gives no other.

@@ -12,6 +12,7 @@ mod job;
 
 pub use job::{JobFindings, across_ranks, rank_list};
 
+use super::{Severity, variables};
 use crate::inventory::Record;
 use crate::node::CpuSet;
 use crate::plan::{MemoryPolicy, NoCards, Plan, Share, plan};
@@ -110,6 +111,9 @@ impl RankReport {
             Some(why) => report.notes.push(format!("cards not checked: {why}")),
         }
         report.check_devices(&plan, &share, &it.facts);
+        let detours = variables::detours(&plan.snapshot, &plan.rails, it.facts.vars).into_iter();
+        let detours = detours.filter(|finding| finding.severity == Severity::Problem);
+        report.problems.extend(detours.map(|it| it.message));
         if it.local_rank == 0 {
             report.node = Some(Record::of(&plan.snapshot, &plan.rails));
         }

@@ -1,0 +1,236 @@
+//! Reading `/proc`. A process can end or hide at any moment, so every answer is optional.
+
+use nearnic_core::node::CpuSet;
+use nearnic_core::vars::Vars;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawDir, openat, readlinkat, statat};
+use rustix::process::Pid;
+use std::collections::BTreeMap;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+/// What `stat` says of a process.
+pub struct Stat {
+    pub name: String,
+    pub parent: u32,
+    pub has_ended: bool,
+    pub threads: usize,
+    pub resident_pages: u64,
+    /// Its start time, and where its environment is. They tell another process or program under the same id.
+    pub image: (u64, u64),
+}
+
+/// Nanoseconds since a thread started.
+#[derive(Clone, Copy, Default)]
+pub struct Times {
+    pub running: u64,
+    pub waiting: u64,
+}
+
+/// A CPU's clock ticks since boot.
+#[derive(Clone, Copy)]
+pub struct Ticks {
+    pub idle: u64,
+    pub all: u64,
+}
+
+fn open_folder(path: &str) -> Option<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    openat(CWD, path, flags, Mode::empty()).ok()
+}
+
+/// The entries of a folder that are numbers.
+fn numbers_in(folder: &OwnedFd) -> Vec<u32> {
+    let mut buffer = [MaybeUninit::uninit(); 8192];
+    let (mut entries, mut numbers) = (RawDir::new(folder, &mut buffer), Vec::new());
+    while let Some(Ok(entry)) = entries.next() {
+        let name = entry.file_name().to_str().unwrap_or_default();
+        numbers.extend(name.parse::<u32>().ok());
+    }
+    numbers
+}
+
+/// For files of one line, which come in one read. There are thousands of them in each sample.
+fn with_line<T>(folder: impl AsFd, path: &str, parse: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
+    let file = openat(folder, path, OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let mut buffer = [MaybeUninit::uninit(); 2048];
+    parse(rustix::io::read(file, &mut buffer).ok()?.0)
+}
+
+/// The processes of one user, or of all.
+pub fn processes(user: Option<u32>) -> Vec<u32> {
+    let Some(folder) = open_folder("/proc") else {
+        return Vec::new();
+    };
+    let is_users = |pid: &u32| {
+        let owner = || statat(&folder, pid.to_string(), AtFlags::empty());
+        user.is_none_or(|user| owner().is_ok_and(|it| it.st_uid == user))
+    };
+    numbers_in(&folder).into_iter().filter(is_users).collect()
+}
+
+/// A process chooses its name, which may have spaces, brackets and line ends. The fields after it start at the third.
+fn split_stat(line: &[u8]) -> Option<(&[u8], Vec<&str>)> {
+    let start = line.iter().position(|&byte| byte == b'(')?;
+    let end = line.iter().rposition(|&byte| byte == b')')?;
+    let fields = std::str::from_utf8(&line[end + 1..]).ok()?;
+    Some((
+        line.get(start + 1..end)?,
+        fields.split_ascii_whitespace().collect(),
+    ))
+}
+
+fn parse_stat(line: &[u8]) -> Option<Stat> {
+    let (name, fields) = split_stat(line)?;
+    let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
+    let threads = number(20)? as usize;
+    Some(Stat {
+        name: String::from_utf8_lossy(name).into_owned(),
+        parent: number(4)? as u32,
+        // The first thread may end before the others.
+        has_ended: matches!(fields[0], "Z" | "X") && threads < 2,
+        threads,
+        resident_pages: number(24)?,
+        image: (number(22)?, number(50).unwrap_or(0)),
+    })
+}
+
+pub fn stat(pid: u32) -> Option<Stat> {
+    with_line(CWD, &format!("/proc/{pid}/stat"), parse_stat)
+}
+
+fn words(pid: u32, file: &str) -> Option<Vec<Vec<u8>>> {
+    let bytes = std::fs::read(format!("/proc/{pid}/{file}")).ok()?;
+    Some(bytes.split(|&byte| byte == 0).map(Vec::from).collect())
+}
+
+/// The variables that its program started with.
+pub fn environment(pid: u32) -> Option<Vars> {
+    Some(Vars::from_entries(&words(pid, "environ")?))
+}
+
+pub fn has_argument(pid: u32, argument: &str) -> bool {
+    words(pid, "cmdline").is_some_and(|words| words.iter().any(|it| it == argument.as_bytes()))
+}
+
+/// Its resident memory that no file backs.
+pub fn anonymous_bytes(pid: u32) -> Option<u64> {
+    with_line(CWD, &format!("/proc/{pid}/statm"), |line| {
+        let mut pages = numbers(line).skip(1);
+        let own = pages.next()?.saturating_sub(pages.next()?);
+        Some(own * rustix::param::page_size() as u64)
+    })
+}
+
+fn numbers(line: &[u8]) -> impl Iterator<Item = u64> {
+    let words = std::str::from_utf8(line).unwrap_or_default();
+    words
+        .split_ascii_whitespace()
+        .map_while(|it| it.parse().ok())
+}
+
+pub struct Threads {
+    folder: OwnedFd,
+    pub ids: Vec<u32>,
+}
+
+impl Threads {
+    pub fn of(pid: u32, stat: &Stat) -> Option<Self> {
+        let folder = open_folder(&format!("/proc/{pid}/task"))?;
+        let ids = match stat.threads {
+            1 => vec![pid],
+            _ => numbers_in(&folder),
+        };
+        Some(Self { folder, ids })
+    }
+
+    pub fn times(&self, thread: u32) -> Option<Times> {
+        with_line(&self.folder, &format!("{thread}/schedstat"), |line| {
+            let mut numbers = numbers(line);
+            let (running, waiting) = (numbers.next()?, numbers.next()?);
+            Some(Times { running, waiting })
+        })
+    }
+
+    pub fn last_cpu(&self, thread: u32) -> Option<usize> {
+        with_line(&self.folder, &format!("{thread}/stat"), |line| {
+            split_stat(line)?.1.get(39 - 3)?.parse().ok()
+        })
+    }
+}
+
+pub fn lacks_schedstat() -> bool {
+    !Path::new("/proc/self/schedstat").exists()
+}
+
+pub fn affinity(thread: u32) -> Option<CpuSet> {
+    let mask = rustix::thread::sched_getaffinity(Some(Pid::from_raw(thread as i32)?)).ok()?;
+    let cpus = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu));
+    Some(cpus.take(mask.count() as usize).collect())
+}
+
+/// Each open descriptor, and what it leads to.
+pub fn descriptors(pid: u32) -> Vec<(u32, String)> {
+    let Some(folder) = open_folder(&format!("/proc/{pid}/fd")) else {
+        return Vec::new();
+    };
+    let target = |descriptor: u32| {
+        let target = readlinkat(&folder, descriptor.to_string(), Vec::new()).ok()?;
+        Some((descriptor, target.into_string().ok()?))
+    };
+    numbers_in(&folder).into_iter().filter_map(target).collect()
+}
+
+pub fn cpu_ticks() -> BTreeMap<usize, Ticks> {
+    let parse = |line: &str| {
+        let (cpu, rest) = line.strip_prefix("cpu")?.split_once(' ')?;
+        // Guests' time is counted again after the first eight.
+        let ticks: Vec<_> = numbers(rest.as_bytes()).take(8).collect();
+        let (idle, all) = (ticks.get(3)? + ticks.get(4)?, ticks.iter().sum());
+        Some((cpu.parse().ok()?, Ticks { idle, all }))
+    };
+    let text = std::fs::read_to_string("/proc/stat").unwrap_or_default();
+    text.lines().filter_map(parse).collect()
+}
+
+pub fn read_list(path: impl AsRef<Path>) -> Option<CpuSet> {
+    std::fs::read_to_string(path).ok()?.parse().ok()
+}
+
+pub fn online_cpus() -> CpuSet {
+    read_list("/sys/devices/system/cpu/online").unwrap_or_default()
+}
+
+/// The CPUs to which a process could be bound: those of its cgroup, or of its whole job's under Slurm.
+pub fn cgroup_cpus(pid: u32) -> CpuSet {
+    let text = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+    let hierarchy = |controller: &str, folder: &str, file: &str| {
+        let lines = text
+            .lines()
+            .filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        let (_, path) = lines
+            .into_iter()
+            .find(|it| it.0.split(',').any(|name| name == controller))?;
+        let job = Path::new(path.split("/step_").next()?.trim_start_matches('/'));
+        let mut ancestors = job.ancestors();
+        ancestors.find_map(|cgroup| read_list(Path::new(folder).join(cgroup).join(file)))
+    };
+    hierarchy("cpuset", "/sys/fs/cgroup/cpuset", "cpuset.effective_cpus")
+        .or_else(|| hierarchy("", "/sys/fs/cgroup", "cpuset.cpus.effective"))
+        .unwrap_or_else(online_cpus)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_forge_the_fields_after_it() {
+        let fields: Vec<_> = (4..=52).map(|field| field.to_string()).collect();
+        let line = [b"7 (a) Z 1 (\n\xff) R ", fields.join(" ").as_bytes()].concat();
+        let stat = parse_stat(&line).unwrap();
+        assert_eq!(stat.name, "a) Z 1 (\n\u{fffd}");
+        assert_eq!((stat.parent, stat.threads, stat.image), (4, 20, (22, 50)));
+        assert!(!stat.has_ended);
+    }
+}

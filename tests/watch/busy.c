@@ -1,0 +1,65 @@
+// busy [threads=N] [sleepers=N] [seconds=N] [name=TEXT] [hidden] [forks]: a rank for `nearnic watch` to look at. It
+// spins in N threads, beside N that sleep. At its end it prints how many millions of rounds they made.
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static atomic_long millions;
+
+static void *spin(void *unused)
+{
+    for (;; millions++)
+        for (volatile int round = 0; round < 1000000; round++) {}
+    return unused;
+}
+
+static void *rest(void *unused)
+{
+    for (;;) pause();
+    return unused;
+}
+
+static void *fork_often(void *unused)
+{
+    for (;;) {
+        pid_t child = fork();
+        if (child == 0) _exit(usleep(3000));
+        waitpid(child, NULL, 0);
+    }
+    return unused;
+}
+
+static void start(int count, void *(*work)(void *) )
+{
+    pthread_t thread;
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 256 << 10);
+    while (count--)
+        if (pthread_create(&thread, &small, work, NULL)) exit(1);
+}
+
+int main(int argc, char **argv)
+{
+    int count;
+    double seconds = 100;
+    for (char **word = argv + 1; word < argv + argc; word++) {
+        if (sscanf(*word, "threads=%d", &count) == 1) start(count, spin);
+        if (sscanf(*word, "sleepers=%d", &count) == 1) start(count, rest);
+        if (!strncmp(*word, "name=", 5)) prctl(PR_SET_NAME, *word + 5);
+        if (!strcmp(*word, "hidden")) prctl(PR_SET_DUMPABLE, 0);
+        if (!strcmp(*word, "forks")) start(1, fork_often);
+        sscanf(*word, "seconds=%lf", &seconds);
+    }
+    puts("started");
+    fflush(stdout);
+    usleep(seconds * 1e6);
+    printf("%ld\n", millions);
+    return 0;
+}
