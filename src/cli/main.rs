@@ -22,6 +22,7 @@ mod topo;
 mod traffic;
 mod verify;
 mod view;
+mod watch;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -43,6 +44,7 @@ use std::process::ExitCode;
   nearnic topo --sample
   nearnic plan --ranks 8
   prterun -n 8 nearnic verify
+  nearnic watch
   nearnic doctor"
 )]
 struct Cli {
@@ -56,6 +58,7 @@ enum Command {
     Plan(plan::Args),
     Exec(exec::Args),
     Verify(verify::Args),
+    Watch(watch::Args),
     Doctor(doctor::Args),
     Settings(settings::Args),
     Capture(capture::Args),
@@ -137,6 +140,7 @@ fn run(command: Command) -> Outcome {
         Command::Plan(args) => plan::run(&args),
         Command::Exec(args) => exec::run(&args),
         Command::Verify(args) => verify::run(&args),
+        Command::Watch(args) => watch::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Settings(args) => settings::run(&args),
         Command::Capture(args) => capture::run(&args),

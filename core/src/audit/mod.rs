@@ -14,6 +14,8 @@ mod profile;
 pub(crate) mod rails;
 pub mod ranks;
 mod traffic;
+#[doc(hidden)]
+pub mod usage;
 pub(crate) mod variables;
 
 pub use counters::counted_since;

@@ -24,16 +24,6 @@ pub struct Relay {
     stop: Option<c_int>,
 }
 
-/// Runs `command` to its end, and passes on the signals that are sent to this process meanwhile.
-pub fn run(command: &mut Command) -> io::Result<ExitStatus> {
-    let mut relay = Relay::start(command)?;
-    loop {
-        if let Some(status) = relay.wait(None)? {
-            return Ok(status);
-        }
-    }
-}
-
 impl Relay {
     /// A thread that was started earlier would take signals that are meant for the command.
     pub fn start(command: &mut Command) -> io::Result<Self> {
@@ -61,10 +51,6 @@ impl Relay {
             signals,
             stop: None,
         })
-    }
-
-    pub fn id(&self) -> u32 {
-        self.child.id()
     }
 
     /// Passes signals on until the command ends, or gives `None` after `timeout`.
