@@ -14,8 +14,13 @@ old_hwloc=$hosts/old-hwloc
 wheel_hwloc=$hosts/wheel-hwloc
 oldest_rust=$hosts/oldest-rust
 deny=$hosts/deny
+# Debian's arm64 packages, unpacked: Debian 12's to build against, and Debian 13's for its prterun.
+arm64=$hosts/arm64
+on_arm64=(qemu-aarch64 -L "$arm64/bookworm")
 
-portable_sysroot() { echo "$portable"/*-conda-linux-gnu/sysroot; }
+# portable_sysroot [MACHINE]: glibc 2.28.
+portable_sysroot() { echo "$portable/${1:-$(uname -m)}-conda-linux-gnu/sysroot"; }
+can_cross_build() { [[ $(uname -m) == x86_64 && -d $arm64/bookworm && -d $oldest_rust/lib/rustlib/aarch64-unknown-linux-gnu ]]; }
 manifest_field() { sed -n "s/^$1 = \"\(.*\)\"/\1/p" "$root/Cargo.toml"; }
 
 # debian PACKAGE...: installs those that are missing.
@@ -33,6 +38,33 @@ debian() {
     echo "Installing ${absent[*]}"
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${absent[@]}" >/dev/null
+}
+
+# unpack_debian FOLDER SUITE ARCHITECTURE PACKAGE... [-- PACKAGE...]: unpacks those, once, and all that the ones before
+# the -- need. It has package lists of its own, so this machine's packages stay as they are.
+unpack_debian() {
+    local folder=$1 suite=$2 architecture=$3 whole=() scratch mirror package
+    [[ ! -d $folder ]] || return 0
+    shift 3
+    while (($#)) && [[ $1 != -- ]]; do whole+=("$1") && shift; done
+    # shellcheck disable=SC2016 # apt fills it in
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 2>/dev/null | head -n 1)
+    mkdir -p "${folder%/*}"
+    scratch=$(mktemp -d -p "$hosts")
+    local apt=(apt-get -qq -o Dir::Etc::SourceList="$scratch/sources.list" -o Dir::Etc::SourceParts=/dev/null
+        -o Dir::State::Lists="$scratch/lists" -o Dir::State::status="$scratch/status" -o Dir::Cache="$scratch"
+        -o APT::Architecture="$architecture" -o APT::Architectures="$architecture"
+        -o Acquire::Languages=none -o APT::Sandbox::User="$(id -un)" -o Debug::NoLocking=1)
+    mkdir -p "$scratch"/{lists,archives}/partial "$scratch/tree"
+    : >"$scratch/status"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite main" >"$scratch/sources.list"
+    (
+        "${apt[@]}" update && "${apt[@]}" install -y --download-only --no-install-recommends "${whole[@]}" >/dev/null || exit
+        cd "$scratch/archives" && { (($# < 2)) || "${apt[@]}" download "${@:2}"; } || exit
+        for package in *.deb; do dpkg-deb -x "$package" "$scratch/tree" || exit; done
+        mv "$scratch/tree" "$folder"
+    ) || echo "Debian $suite's ${whole[*]} for $architecture could not be unpacked."
+    rm -rf "$scratch"
 }
 
 # conda PREFIX PACKAGE...: installs from conda-forge, once. Where that fails, the tests that need it say so.
