@@ -237,6 +237,10 @@ impl Client {
     fn share(&self, step: usize, message: &[u8], collect: bool, limit: Duration) -> bool {
         let (client, message) = (*self, message.to_vec());
         let shared = within(limit, move || {
+            // A fence carries all that was ever stored, and every rank has read this by now.
+            if let Some(read) = step.checked_sub(2).filter(|&read| read > 0) {
+                client.store(&key(read), &[0]);
+            }
             let directives = collect.then(|| flag(PMIX_COLLECT_DATA));
             client.store(&key(step), &message) && client.fence(directives.as_slice())
         });

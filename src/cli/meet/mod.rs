@@ -3,9 +3,6 @@
 //! Every call has a deadline. [`Meeting::exchange`] and [`Meeting::barrier`] can be repeated, and all ranks must make the
 //! same calls in the same order. A rank reads only the ranks that it names, so it does no more work in a larger job.
 
-// Until `links` calls them.
-#![allow(dead_code)]
-
 mod client;
 mod neighbours;
 mod pmi;

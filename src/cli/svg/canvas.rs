@@ -1,4 +1,4 @@
-//! The shapes that a picture of a node is made of, written as SVG.
+//! The shapes that pictures are made of, written as SVG.
 //!
 //! Shapes are collected in three layers, so that lines run over the frames and under the chips whatever the order in
 //! which they are drawn.
@@ -80,14 +80,17 @@ impl Canvas {
         self.chips += &text("small", (x + 22, y + 11), meaning);
     }
 
-    pub fn finish(self, (width, height): Point) -> String {
-        format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
-             viewBox=\"0 0 {width} {height}\">\n<style>{STYLE}</style>\n\
-             <rect width=\"{width}\" height=\"{height}\" fill=\"#fff\"/>\n{}{}{}</svg>\n",
-            self.frames, self.lines, self.chips
-        )
+    pub fn finish(self, size: Point) -> String {
+        document(size, &[self.frames, self.lines, self.chips].concat())
     }
+}
+
+pub fn document((width, height): Point, shapes: &str) -> String {
+    format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
+             viewBox=\"0 0 {width} {height}\">\n<style>{STYLE}</style>\n\
+             <rect width=\"{width}\" height=\"{height}\" fill=\"#fff\"/>\n{shapes}</svg>\n"
+    )
 }
 
 fn rectangle(class: &str, (x, y): Point, (width, height): Point) -> String {
@@ -96,9 +99,13 @@ fn rectangle(class: &str, (x, y): Point, (width, height): Point) -> String {
     )
 }
 
-fn text(class: &str, (x, y): Point, text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     // XML has no way to write these two characters.
     let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "?");
-    let text = quick_xml::escape::escape(text);
+    quick_xml::escape::escape(text).into_owned()
+}
+
+pub fn text(class: &str, (x, y): Point, text: &str) -> String {
+    let text = escaped(text);
     format!("<text class=\"{class}\" x=\"{x}\" y=\"{y}\">{text}</text>\n")
 }
