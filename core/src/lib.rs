@@ -39,6 +39,8 @@ pub mod forward;
 pub mod inventory;
 
 pub mod audit;
+#[doc(hidden)]
+pub mod links;
 
 mod released;
 

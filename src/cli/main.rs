@@ -9,6 +9,7 @@ mod doctor;
 mod exec;
 mod inputs;
 mod libraries;
+mod links;
 mod man;
 mod meet;
 mod output;
@@ -59,6 +60,7 @@ enum Command {
     Exec(exec::Args),
     Verify(verify::Args),
     Watch(watch::Args),
+    Links(links::Args),
     Doctor(doctor::Args),
     Settings(settings::Args),
     Capture(capture::Args),
@@ -141,6 +143,7 @@ fn run(command: Command) -> Outcome {
         Command::Exec(args) => exec::run(&args),
         Command::Verify(args) => verify::run(&args),
         Command::Watch(args) => watch::run(&args),
+        Command::Links(args) => links::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Settings(args) => settings::run(&args),
         Command::Capture(args) => capture::run(&args),

@@ -56,7 +56,7 @@ fn the_man_page_has_every_setting_and_a_site_file_that_works() {
 #[test]
 fn every_setting_is_a_flag_and_every_command_has_examples() {
     for command in [
-        "topo", "plan", "exec", "verify", "doctor", "capture", "traffic", "card",
+        "topo", "plan", "exec", "verify", "doctor", "capture", "traffic", "card", "links",
     ] {
         let help = out(&format!("nearnic {command} --help"));
         assert!(help.contains("Examples:"));

@@ -3,7 +3,7 @@
 //! A frame has a row of ranks, one of GPUs and one of ports. The chips are first sorted into frames, then laid out, and
 //! last joined by lines: each rank to its GPUs, and each GPU to its ports.
 
-mod canvas;
+pub mod canvas;
 mod layout;
 
 use crate::output::or_empty;
