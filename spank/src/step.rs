@@ -125,24 +125,32 @@ impl Step {
             // It reads nothing, but takes back what an outer launch wrote.
             return Placement::of(&rank, &Task::default(), Snapshot::default(), false);
         };
+        let found = &node.snapshot.node;
+        if found.cards.is_empty() && found.gpus.is_empty() && node.hardware.is_none() {
+            // No file or device of the task's matters here, so it needs no reader.
+            return Placement::of(&rank, &self.task(vars), node.snapshot.clone(), false);
+        }
         let placed = in_grandchild(Instant::now() + self.time_left, || {
             (self.siblings).reading(local_rank, || self.read_and_plan(&rank, node))
         });
         placed.map_err(|error| Declined::unfinished(error, None))?
     }
 
-    fn read_and_plan(&self, rank: &OwnRank, node: &Node) -> Result<Placement, Declined> {
-        let task = Task {
+    fn task(&self, vars: &Vars) -> Task {
+        Task {
             // A policy that slurmd was started with is not the user's.
             has_memory_policy: false,
             srun: Some(self.choices),
-            ..own_task(rank.vars)
-        };
+            ..own_task(vars)
+        }
+    }
+
+    fn read_and_plan(&self, rank: &OwnRank, node: &Node) -> Result<Placement, Declined> {
         let snapshot = match &node.hardware {
             Some(hardware) => probe::look(hardware, rank.settings, Depth::Launch)?,
             None => node.snapshot.clone(),
         };
-        Placement::of(rank, &task, snapshot, true)
+        Placement::of(rank, &self.task(rank.vars), snapshot, true)
     }
 }
 

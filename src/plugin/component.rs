@@ -136,7 +136,7 @@ fn unpack(info: &[Info], job: &str) -> Result<Option<Forwarded>, ForwardError> {
 
 pub fn register(nspace: &CStr) -> Option<()> {
     let daemon = if_open(|component| component.daemon.clone())?;
-    // Its tasks cannot share a look unless they inherit it.
+    // Its tasks cannot share what is read unless they inherit it.
     let shares_look = is_slurmstepd() && !daemon.settings.compat_nvd;
     let early_look = shares_look.then(|| daemon.look()).flatten();
     let early_look = early_look.map(|look| look.map(Arc::new));

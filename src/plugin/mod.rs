@@ -13,8 +13,7 @@ mod lock;
 mod peers;
 mod planner;
 mod reader;
-mod recent;
-mod view;
+mod snapshots;
 
 use crate::pmix::sys::*;
 use crate::pmix::{SUCCESS, Value, c_str, slice};

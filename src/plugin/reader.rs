@@ -6,9 +6,8 @@
 #![forbid(unsafe_code)]
 
 use super::lock::Lock;
-use nearnic_core::probe::{self, ProbeError};
+use nearnic_core::probe::{self, PathVariables, ProbeError};
 use nearnic_core::settings::Settings;
-use nearnic_core::vars::Vars;
 use nearnic_os::{Reader, Unfinished, in_grandchild, reading_limit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -45,7 +44,7 @@ pub enum Files {
     Site,
     Node(Box<Settings>),
     /// Those that these variables of a job lead to.
-    Job(Vars),
+    Job(PathVariables),
 }
 
 impl Files {

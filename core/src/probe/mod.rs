@@ -33,6 +33,7 @@ pub use hardware::Hardware;
 #[doc(hidden)]
 pub use {released::refresh, sysfs::Sysfs};
 
+use crate::library;
 use crate::settings::{CONFIG, Layer, SITE_FILE, Settings, SiteFileError};
 use crate::snapshot::Snapshot;
 use crate::text::quoted;
@@ -174,6 +175,20 @@ pub fn add_own(
     // A task may be in a container, whose /etc is the one that its libraries read.
     library_files::read(snapshot, settings, whose == Whose::Task, Some(&paths))?;
     layout::apply(snapshot, settings, Some(&paths))
+}
+
+/// All that [`add_own`] takes from a job's environment.
+#[doc(hidden)]
+#[derive(Clone, PartialEq)]
+pub struct PathVariables(Vec<Option<std::ffi::OsString>>);
+
+impl PathVariables {
+    pub fn of(job: &Vars) -> Self {
+        let files = library::files::all().into_iter();
+        let names = files.flat_map(library::files::Files::path_variables);
+        let names = names.chain([library::NCCL_TOPO_FILE]);
+        Self(names.map(|name| job.get_os(name).map(Into::into)).collect())
+    }
 }
 
 /// Tells whether [`look`] and [`add_own`] read the same under both settings, so that one look serves

@@ -1,62 +1,61 @@
-//! One job's view of the node, which all of its ranks share.
+//! What has been read of the node for one job.
 //!
-//! The node is looked at once, so that a flapping link cannot give two ranks different lists. Only an app whose settings
-//! change what is read gets a look of its own. To that look each app adds the files that its environment leads to.
+//! The node is read once, so that a flapping link cannot give two ranks different lists. Only an app whose settings
+//! change what is read has it read again. To that each app adds the files that its environment leads to.
 #![forbid(unsafe_code)]
 
 use super::daemon::Daemon;
 use super::reader::{Budget, Files, Process, ReadError, Readers};
-use super::recent::Recent;
 use nearnic_core::node::CpuSet;
-use nearnic_core::probe::{self, Depth, Whose, process};
+use nearnic_core::probe::{self, Depth, PathVariables, Whose, process};
 use nearnic_core::settings::{Layer, Settings};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
 use nearnic_os::Unfinished;
 use std::sync::Arc;
 
-pub struct View {
+/// A launcher forks a job's apps in turn, so more than a few are never needed at once.
+const KEPT: usize = 4;
+
+pub struct Snapshots {
     daemon: Arc<Daemon>,
     /// A forked task has its own, since the daemon's may have been locked at the fork.
     task_readers: Option<Readers>,
     budget: Budget,
     site: Option<Layer>,
-    looks: Recent<Look>,
+    /// Newest last.
+    nodes: Vec<NodeRead>,
 }
 
-struct Look {
+struct NodeRead {
     settings: Settings,
     shared: Arc<Snapshot>,
-    /// The last app's, with the variables that led to its files.
-    last: Option<(Vars, Seen)>,
+    /// The last app's, with its paths and whether it assigns.
+    last: Option<((PathVariables, bool), AppNode)>,
 }
 
-/// The node as one app sees it.
+/// The node, with one app's own files.
 #[derive(Clone, Default)]
-pub struct Seen {
+pub struct AppNode {
     pub snapshot: Arc<Snapshot>,
     /// The CPUs that this process is held to, where that matters.
     pub binding: Option<CpuSet>,
 }
 
-impl View {
-    /// Starts from `early`, if the daemon took that look for this job.
+impl Snapshots {
+    /// `early` is what slurmstepd read for this job's tasks.
     pub fn new(daemon: Arc<Daemon>, in_task: bool, early: Option<Arc<Snapshot>>) -> Self {
-        let mut looks = Recent::default();
-        if let Some(shared) = early {
-            let settings = daemon.settings.clone();
-            looks.push(Look {
-                settings,
-                shared,
-                last: None,
-            });
-        }
+        let early = early.map(|shared| NodeRead {
+            settings: daemon.settings.clone(),
+            shared,
+            last: None,
+        });
         Self {
             daemon,
             task_readers: in_task.then(|| Readers::new(Process::Task)),
             budget: Budget::default(),
             site: None,
-            looks,
+            nodes: Vec::from_iter(early),
         }
     }
 
@@ -73,26 +72,25 @@ impl View {
         Ok(self.site.insert(site).clone())
     }
 
-    /// Returns the node for an app with these settings and this environment.
-    pub fn see(&mut self, settings: &Settings, vars: &Vars) -> Result<Seen, ReadError> {
-        let earlier = self
-            .looks
-            .take(|look| probe::same_look(&look.settings, settings));
-        let paths = vars.only(may_name_a_file);
-        let look = match earlier {
-            Some(look) if look.last.as_ref().is_some_and(|last| last.0 == paths) => look,
-            _ => {
-                let (shared, seen) = self.read(earlier.map(|look| look.shared), settings, vars)?;
-                Look {
-                    settings: settings.clone(),
-                    shared,
-                    last: Some((paths, seen)),
-                }
-            }
-        };
-        let seen = look.last.as_ref().map(|last| last.1.clone());
-        self.looks.push(look);
-        Ok(seen.unwrap_or_default())
+    pub fn for_app(&mut self, settings: &Settings, vars: &Vars) -> Result<AppNode, ReadError> {
+        let key = (PathVariables::of(vars), settings.assign.any());
+        let mut nodes = self.nodes.iter();
+        let index = nodes.position(|node| probe::same_look(&node.settings, settings));
+        let earlier = index.map(|index| &self.nodes[index]);
+        let last = earlier.and_then(|node| node.last.as_ref());
+        if let Some((_, app)) = last.filter(|last| last.0 == key) {
+            return Ok(app.clone());
+        }
+        let (shared, app) = self.read(earlier.map(|node| node.shared.clone()), settings, vars)?;
+        if let Some(index) = index.or((self.nodes.len() == KEPT).then_some(0)) {
+            self.nodes.remove(index);
+        }
+        self.nodes.push(NodeRead {
+            settings: settings.clone(),
+            shared,
+            last: Some((key, app.clone())),
+        });
+        Ok(app)
     }
 
     fn read(
@@ -100,7 +98,7 @@ impl View {
         earlier: Option<Arc<Snapshot>>,
         settings: &Settings,
         vars: &Vars,
-    ) -> Result<(Arc<Snapshot>, Seen), ReadError> {
+    ) -> Result<(Arc<Snapshot>, AppNode), ReadError> {
         let (readers, whose) = match &self.task_readers {
             Some(readers) => (readers, Whose::Task),
             None => (&self.daemon.readers, Whose::Daemon),
@@ -108,7 +106,7 @@ impl View {
         let hardware = &self.daemon.hardware;
         let stages = [
             Files::Node(settings.clone().into()),
-            Files::Job(vars.only(may_name_a_file)),
+            Files::Job(PathVariables::of(vars)),
         ];
         let (shared, own, binding, product_data) =
             readers.read(&stages, &mut self.budget, |next_stage| {
@@ -126,14 +124,6 @@ impl View {
             })?;
         hardware.product_data().absorb(product_data);
         let snapshot = own.unwrap_or_else(|| shared.clone());
-        Ok((shared, Seen { snapshot, binding }))
+        Ok((shared, AppNode { snapshot, binding }))
     }
-}
-
-/// Leaves out what commonly differs from rank to rank. A setting that names a file changes the look itself, and one
-/// that assigns makes the binding matter.
-fn may_name_a_file(name: &str) -> bool {
-    let is_gpu_list = name.ends_with("_VISIBLE_DEVICES") || name == "ZE_AFFINITY_MASK";
-    let is_setting = name.starts_with("NEARNIC_") && !name.starts_with("NEARNIC_ASSIGN");
-    !is_gpu_list && !is_setting
 }
