@@ -10,7 +10,7 @@ use super::lock::Lock;
 use super::peers::{Inquiry, Peers, PeersError, Query};
 use super::planner::Planner;
 use super::reader::ReadError;
-use super::view::View;
+use super::snapshots::Snapshots;
 use crate::pmix::Value;
 use nearnic_core::forward::Forwarded;
 use nearnic_core::snapshot::Snapshot;
@@ -123,7 +123,7 @@ impl Jobs {
         let planner = Planner::new(
             nspace.to_string_lossy().into_owned(),
             daemon.clone(),
-            View::new(daemon.clone(), in_task, early_look),
+            Snapshots::new(daemon.clone(), in_task, early_look),
             in_task,
             peers.unwrap_or_default(),
             failure,

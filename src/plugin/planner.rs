@@ -1,13 +1,13 @@
 //! From what a daemon can gather of one rank to its [`Plan`].
 //!
-//! The rank's settings are laid over the daemon's, the node is read through the job's [`View`], and what the launcher
+//! The rank's settings are laid over the daemon's, the node is read through the job's [`Snapshots`], and what the launcher
 //! said becomes a [`Request`]. Where a step fails, the user is told once and the job runs without a card.
 #![forbid(unsafe_code)]
 
 use super::daemon::Daemon;
 use super::peers::{Peers, runs_nearnic};
 use super::reader::ReadError;
-use super::view::{Seen, View};
+use super::snapshots::{AppNode, Snapshots};
 use nearnic_core::forward::ensure_room;
 use nearnic_core::node::CpuSet;
 use nearnic_core::plan::{Plan, Plans};
@@ -30,7 +30,7 @@ pub struct Planner {
     /// The job's namespace.
     pub name: String,
     daemon: Arc<Daemon>,
-    view: View,
+    snapshots: Snapshots,
     /// This process is a task of Slurm's, whose environment is elsewhere.
     pub in_task: bool,
     pub peers: Peers,
@@ -59,7 +59,7 @@ impl Planner {
     pub fn new(
         name: String,
         daemon: Arc<Daemon>,
-        view: View,
+        snapshots: Snapshots,
         in_task: bool,
         peers: Peers,
         failure: Option<String>,
@@ -69,7 +69,7 @@ impl Planner {
             bound_cpus: peers.bindings().flat_map(CpuSet::iter).collect(),
             name,
             daemon,
-            view,
+            snapshots,
             in_task,
             peers,
             plans: None,
@@ -99,14 +99,17 @@ impl Planner {
             .settings(vars)
             .inspect_err(|error| self.decline(error))
             .ok()?;
-        let seen = self.see(&mut settings, vars);
-        let mut request = self.request(&seen, &layers, vars);
+        let app_node = self.read_node(&mut settings, vars);
+        let mut request = self.request(&app_node, &layers, vars);
         if !settings.is_off() {
-            self.complain_of_ignored_paths(vars, &seen.snapshot);
+            self.complain_of_ignored_paths(vars, &app_node.snapshot);
             self.fit_to_launcher(&mut settings, &mut request, vars);
         }
-        let plans = self.plans.take().unwrap_or_else(|| self.no_plans(&seen));
-        let plan = (self.plans.insert(plans)).get(local_rank, seen.snapshot, settings, request);
+        let plans = self
+            .plans
+            .take()
+            .unwrap_or_else(|| self.no_plans(&app_node));
+        let plan = (self.plans.insert(plans)).get(local_rank, app_node.snapshot, settings, request);
         if !plan.settings.observe || plan.settings.report {
             self.complaints.extend(plan.complaints.iter().cloned());
         }
@@ -126,7 +129,7 @@ impl Planner {
         layers.job = Layer::from_vars(vars, !is_root());
         let mut settings = layers.resolve()?;
         if !self.daemon.has_read_site_file && !settings.is_off() {
-            let site = self.view.site_file();
+            let site = self.snapshots.site_file();
             self.failed_to_read |= site.is_err() && !self.daemon.site_file_hangs;
             layers.site = site?;
             settings = layers.resolve()?;
@@ -135,14 +138,14 @@ impl Planner {
     }
 
     /// Switches `settings` off if the node cannot be known. Such a plan still takes back an outer launch's variables.
-    fn see(&mut self, settings: &mut Settings, vars: &Vars) -> Seen {
+    fn read_node(&mut self, settings: &mut Settings, vars: &Vars) -> AppNode {
         if self.failure.is_none()
             && !settings.is_off()
             && !settings.compat_nvd
             && self.peers.count() > 0
         {
-            match self.view.see(settings, vars) {
-                Ok(seen) => return seen,
+            match self.snapshots.for_app(settings, vars) {
+                Ok(app_node) => return app_node,
                 Err(error) => (self.failure, self.failed_to_read) = (Some(error.to_string()), true),
             }
         }
@@ -155,17 +158,17 @@ impl Planner {
             snapshot.node = self.daemon.hardware.node().clone();
         }
         snapshot.host = hostname();
-        Seen {
+        AppNode {
             snapshot: Arc::new(snapshot),
             binding: None,
         }
     }
 
-    fn no_plans(&self, seen: &Seen) -> Plans {
+    fn no_plans(&self, app_node: &AppNode) -> Plans {
         let (peers, vars) = (&self.peers, self.daemon.vars.clone());
         if self.in_task {
             let rank = Rank {
-                cpus: seen.binding.clone(),
+                cpus: app_node.binding.clone(),
                 ..Rank::default()
             };
             let count = Some(peers.count());
@@ -176,7 +179,7 @@ impl Planner {
     }
 
     /// All but the ranks, which are the same at every fork.
-    fn request(&self, seen: &Seen, layers: &Layers, vars: &Vars) -> Request {
+    fn request(&self, app_node: &AppNode, layers: &Layers, vars: &Vars) -> Request {
         if self.in_task {
             return Request::default();
         }
@@ -186,7 +189,7 @@ impl Planner {
                 _ => Environment::Own(vars.clone()),
             },
             // A launcher that keeps to its own mask was given no more, as under taskset or inside a rank.
-            job_cpus: (seen.binding.clone()).filter(|own| own.includes(&self.bound_cpus)),
+            job_cpus: (app_node.binding.clone()).filter(|own| own.includes(&self.bound_cpus)),
             binding_is_chosen: self.choice.stays(layers),
             ..Request::default()
         }

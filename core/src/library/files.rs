@@ -78,7 +78,7 @@ impl Files {
         self.dialects().flat_map(Dialect::variables)
     }
 
-    pub(super) fn path_variables(&self) -> Vec<&'static str> {
+    pub(crate) fn path_variables(&self) -> Vec<&'static str> {
         self.own.iter().flat_map(Place::variables).collect()
     }
 }
