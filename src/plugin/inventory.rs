@@ -2,6 +2,7 @@
 //!
 //! When the head launches a job, and when it closes, it warns once of nodes that disagree and writes `inventory_file`.
 //! A child writes that file while the job starts, and only closing waits for it.
+//! Where their rails do not reach each other, it has the job leave out a rail that is dead on some.
 #![forbid(unsafe_code)]
 
 use super::component::Info;
@@ -9,11 +10,13 @@ use super::daemon::Daemon;
 use super::host::List;
 use super::lock::Lock;
 use crate::pmix::Value;
-use crate::pmix::sys::NEARNIC_INVENTORY_KEY;
-use nearnic_core::inventory::{Archive, Record, RecordError};
+use crate::pmix::sys::{NEARNIC_INVENTORY_KEY, PMIX_NODE_MAP};
+use nearnic_core::forward::Entry;
+use nearnic_core::inventory::{Archive, Delivery, RecordError, hosts_in, short_name};
 use nearnic_core::probe::files::write_atomically;
 use nearnic_core::probe::process::hostname;
 use nearnic_core::rails::Rails;
+use nearnic_core::settings::{Setting, Settings};
 use nearnic_core::text::quoted;
 use nearnic_os::{Answers, Reader, Unfinished, reading_limit, say};
 use std::fmt::Display;
@@ -29,6 +32,9 @@ pub struct Inventory {
 #[derive(Default)]
 struct State {
     archive: Archive,
+    /// The hosts of the job that was launched last, if the launcher said.
+    job_hosts: Option<Vec<String>>,
+    has_launched: bool,
     includes_head: bool,
     /// Reviewing at each delivery would take time quadratic in the nodes.
     is_unreviewed: bool,
@@ -36,6 +42,20 @@ struct State {
     has_warned: bool,
     has_skipped: bool,
     writer: Option<Reader>,
+}
+
+impl State {
+    fn disagreements(&self) -> String {
+        let hosts = self.job_hosts.as_ref();
+        let of_job = hosts.and_then(|hosts| self.archive.of_hosts(hosts));
+        let nodes = of_job.unwrap_or_else(|| self.archive.of_all_hosts());
+        nodes.disagreements().join("\n")
+    }
+}
+
+/// `card_order` counts the rails, so its numbers would shift.
+fn leaves_cards_to_nearnic(settings: &Settings) -> bool {
+    !settings.observe && !settings.compat_nvd && settings.card_order.is_empty()
 }
 
 impl Inventory {
@@ -47,13 +67,13 @@ impl Inventory {
     }
 
     /// This node as it is now. Without a card, or when it cannot be read, there is no record; a job says why.
-    fn own_record(&self) -> Option<Record> {
+    fn own_record(&self) -> Option<Delivery> {
         let look = self.daemon.look()?;
         let snapshot = look
             .inspect_err(|error| log::info!("no inventory: {error}"))
             .ok()?;
         let rails = Rails::of(&snapshot, &self.daemon.settings);
-        (!snapshot.node.cards.is_empty()).then(|| Record::of(&snapshot, &rails))
+        (!snapshot.node.cards.is_empty()).then(|| Delivery::of(&snapshot, &rails))
     }
 
     pub fn collect(&self, list: &List) {
@@ -76,7 +96,7 @@ impl Inventory {
             else {
                 continue;
             };
-            match Record::decode(bytes) {
+            match Delivery::decode(bytes) {
                 Ok(record) => self.insert(record),
                 Err(error) => self.skip(&error),
             }
@@ -95,19 +115,58 @@ impl Inventory {
         }
     }
 
-    fn insert(&self, mut record: Record) {
-        if let Some(subnet) = self.daemon.settings.subnet {
+    fn insert(&self, mut delivery: Delivery) {
+        let (record, settings) = (&mut delivery.record, &self.daemon.settings);
+        if let Some(subnet) = settings.subnet {
             record.confine_to(subnet);
+        }
+        if let Some(devices) = settings.devices.as_ref().filter(|_| self.job_has_devices()) {
+            record.confine_to_devices(devices);
         }
         log::debug!("keeping the inventory of {}", quoted(&record.host));
         self.state.with(|state| {
-            state.archive.insert(record);
+            state.archive.deliver(delivery);
             (state.is_unreviewed, state.is_unwritten) = (true, true);
         });
     }
 
-    /// No one delivers the head's own record, so it is added here if the head `runs_ranks`.
-    pub fn review(&self, runs_ranks: bool) {
+    /// The site file's `devices` is no job's choice, and each node's record already follows its own.
+    fn job_has_devices(&self) -> bool {
+        let launcher = &self.daemon.layers.launcher;
+        Setting::named("devices").is_some_and(|devices| launcher.get(devices).is_some())
+    }
+
+    /// Notes the hosts of the job in `info`, and adds to its `forwarded` variables what makes them agree.
+    ///
+    /// Records are as old as the daemons, and a link may have come back since. So only the job that prterun started
+    /// them for is changed, which is the first and has the head's own environment.
+    pub fn prepare(&self, info: &[Info], forwarded: Option<&mut Vec<Entry>>) {
+        let Some((_, map)) = info.iter().find(|info| info.0 == PMIX_NODE_MAP) else {
+            return;
+        };
+        let hosts = match *map {
+            Value::Regex(bytes) => hosts_in(bytes),
+            _ => None,
+        };
+        let head = hostname();
+        self.add_head((hosts.iter().flatten()).any(|host| short_name(host) == short_name(&head)));
+        let may_agree = !self.job_has_devices() && leaves_cards_to_nearnic(&self.daemon.settings);
+        let agreed = self.state.with(|state| {
+            let is_first = !std::mem::replace(&mut state.has_launched, true);
+            (state.job_hosts, state.is_unreviewed) = (hosts, true);
+            let forwarded = forwarded.filter(|_| is_first && may_agree)?;
+            let nodes = state.archive.of_hosts(state.job_hosts.as_ref()?)?;
+            let (devices, explanation) = nodes.needed_devices()?;
+            forwarded.retain(|entry| !entry.starts_with(b"NEARNIC_DEVICES="));
+            forwarded.push(format!("NEARNIC_DEVICES={devices}").into_bytes());
+            state.has_warned = true;
+            Some(explanation)
+        });
+        agreed.inspect(|explanation| say(explanation));
+    }
+
+    /// No one delivers the head's own record.
+    fn add_head(&self, runs_ranks: bool) {
         // Alone and with no file, it would serve no purpose.
         let has_file = self.daemon.settings.inventory_file.is_some();
         let adds_head = self.state.with(|state| {
@@ -117,9 +176,13 @@ impl Inventory {
         if let Some(record) = adds_head.then(|| self.own_record()).flatten() {
             self.insert(record);
         }
+    }
+
+    pub fn review(&self, runs_ranks: bool) {
+        self.add_head(runs_ranks);
         let disagreements = self.state.with(|state| {
             let is_due = std::mem::take(&mut state.is_unreviewed) && !state.has_warned;
-            let found = is_due.then(|| state.archive.disagreements().join("\n"));
+            let found = is_due.then(|| state.disagreements());
             found
                 .filter(|text| !text.is_empty())
                 .inspect(|_| state.has_warned = true)

@@ -28,6 +28,8 @@ pub enum Value<'a> {
         compressed: bool,
         bytes: &'a [u8],
     },
+    /// What `PMIx_generate_regex` made of a list.
+    Regex(&'a [u8]),
     /// Each device's name, or else its UUID.
     Devices(Vec<&'a CStr>),
     Other,
@@ -53,6 +55,7 @@ impl<'a> Value<'a> {
                         bytes,
                     }
                 }
+                PMIX_REGEX => Self::Regex(slice(value.data.bo.bytes.cast(), value.data.bo.size)),
                 PMIX_DATA_ARRAY => match value.data.darray.as_ref() {
                     Some(array) if u32::from(array.type_) == NEARNIC_PMIX_DEVICE => {
                         let devices =

@@ -8,11 +8,11 @@ use crate::node::PciAddress;
 use crate::text::{is_plain_name, joined};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A node, and those of its rails that work.
 #[derive(Clone, Debug)]
 pub struct NodeRails<'a> {
     pub host: &'a str,
     pub working: Vec<Rail<'a>>,
+    pub dead: Vec<Rail<'a>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,25 +41,31 @@ enum Key<'a> {
     Address(Option<PciAddress>, u32),
 }
 
+type KeyOf<'a> = fn(&Rail<'a>) -> Key<'a>;
 type Keyed<'a> = BTreeMap<Key<'a>, Rail<'a>>;
 
 /// A job gives up one rail, or a quarter of the usual node's, before it gives up a node.
 pub fn agree(nodes: &[NodeRails]) -> Agreement {
-    let keyed = keyed(nodes);
-    let usual = usual_rails(&keyed);
+    let key = best_key(nodes);
+    let working: Vec<_> = nodes.iter().map(|it| keyed(&it.working, key)).collect();
+    let usual = usual_rails(&working);
     let mut common = usual.clone();
-    common.retain(|key| keyed.iter().all(|rails| rails.contains_key(key)));
-    if common.is_empty() || usual.len() - common.len() > (usual.len() / 4).max(1) {
-        let lacking = nodes.iter().zip(&keyed).filter(|(_, rails)| {
+    common.retain(|key| working.iter().all(|rails| rails.contains_key(key)));
+    let mut dropped = all_keys(&working);
+    dropped.retain(|key| !common.contains(key));
+
+    // Healthy nodes of two kinds each have a rail that the other lacks, and need lose neither.
+    let dead: BTreeSet<_> = nodes.iter().flat_map(|it| &it.dead).map(key).collect();
+    let are_alike = dropped.is_subset(&dead) || working.iter().any(|it| it.len() == common.len());
+    if common.is_empty() || !are_alike || usual.len() - common.len() > (usual.len() / 4).max(1) {
+        let lacking = nodes.iter().zip(&working).filter(|(_, rails)| {
             rails.is_empty() || usual.iter().any(|key| !rails.contains_key(key))
         });
         return Agreement::LeaveOut(lacking.map(|(node, _)| node.host.into()).collect());
     }
-    let all: BTreeSet<_> = keyed.iter().flat_map(BTreeMap::keys).collect();
-    let dropped = all.into_iter().filter(|key| !common.contains(key));
     Agreement::Devices {
-        value: joined(common.iter().map(|key| entry(key, &keyed)), ","),
-        dropped: dropped.map(|key| entry(key, &keyed)).collect(),
+        value: joined(common.iter().map(|key| entry(key, &working)), ","),
+        dropped: dropped.iter().map(|key| entry(key, &working)).collect(),
     }
 }
 
@@ -76,29 +82,26 @@ impl Agreement {
 
 /// A card that is missing at boot shifts the names after it, and virtual machines differ in their
 /// addresses. So rails go by whichever of the two the nodes differ less in.
-fn keyed<'a>(nodes: &[NodeRails<'a>]) -> Vec<Keyed<'a>> {
-    let by_name = keyed_by(nodes, |rail| Key::Name(rail.card, rail.port));
-    let by_address = keyed_by(nodes, |rail| Key::Address(rail.pci, rail.port));
+fn best_key<'a>(nodes: &[NodeRails<'a>]) -> KeyOf<'a> {
+    let keys: [KeyOf; 2] = [
+        |rail| Key::Name(rail.card, rail.port),
+        |rail| Key::Address(rail.pci, rail.port),
+    ];
+    let [by_name, by_address] =
+        keys.map(|key| Vec::from_iter(nodes.iter().map(|it| keyed(&it.working, key))));
     let tells_all_apart = by_name.iter().zip(&by_address).all(|(named, placed)| {
         named.len() == placed.len() && placed.values().all(|rail| rail.pci.is_some())
     });
-    match tells_all_apart && distinct_keys(&by_address) <= distinct_keys(&by_name) {
-        true => by_address,
-        false => by_name,
-    }
+    keys[usize::from(tells_all_apart && all_keys(&by_address).len() <= all_keys(&by_name).len())]
 }
 
-fn keyed_by<'a>(nodes: &[NodeRails<'a>], key: fn(&Rail<'a>) -> Key<'a>) -> Vec<Keyed<'a>> {
-    let keyed = nodes.iter().map(|node| {
-        let rails = node.working.iter().filter(|rail| is_plain_name(rail.card));
-        rails.map(|rail| (key(rail), *rail)).collect()
-    });
-    keyed.collect()
+fn keyed<'a>(rails: &[Rail<'a>], key: KeyOf<'a>) -> Keyed<'a> {
+    let rails = rails.iter().filter(|rail| is_plain_name(rail.card));
+    rails.map(|rail| (key(rail), *rail)).collect()
 }
 
-fn distinct_keys(nodes: &[Keyed]) -> usize {
-    let keys: BTreeSet<_> = nodes.iter().flat_map(BTreeMap::keys).collect();
-    keys.len()
+fn all_keys<'a>(nodes: &[Keyed<'a>]) -> BTreeSet<Key<'a>> {
+    nodes.iter().flat_map(BTreeMap::keys).copied().collect()
 }
 
 /// The commonest set of working rails, and of those the largest.

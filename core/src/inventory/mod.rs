@@ -5,11 +5,19 @@
 
 mod agreement;
 mod archive;
+mod comparison;
 mod hostlist;
+mod node_map;
 mod record;
 
-#[doc(hidden)]
-pub use agreement::{Agreement, NodeRails, Rail, agree};
 pub use archive::{Archive, read_file};
 pub use hostlist::{hostlist, whole_hostlist};
 pub use record::{CardRecord, PortRecord, Record, RecordError};
+#[doc(hidden)]
+pub use {
+    agreement::{Agreement, NodeRails, Rail, agree},
+    archive::short_name,
+    comparison::Comparison,
+    node_map::hosts_in,
+    record::Delivery,
+};

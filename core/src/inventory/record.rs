@@ -1,7 +1,9 @@
 //! One node's record, as it travels to the head. docs/formats.md describes it.
 
-use crate::node::{Link, Node, PortState, Subnet};
+use super::{NodeRails, Rail};
+use crate::node::{Card, Link, Location, Node, PciAddress, Port, PortState, Subnet};
 use crate::rails::{Rails, Verdict, Verdicts};
+use crate::settings::DeviceFilter;
 use crate::snapshot::Snapshot;
 use crate::text::printable;
 use serde::{Deserialize, Serialize};
@@ -13,57 +15,89 @@ pub const MAX_RECORD_BYTES: usize = 1 << 20;
 /// The cards of one node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    /// This is the format's version.
+    /// Of the format.
     pub version: u32,
-    /// This is the node's name.
     pub host: String,
-    /// These are all of its cards, rails or not.
+    /// Rails or not.
     pub cards: Vec<CardRecord>,
 }
 
-/// One card of a node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CardRecord {
-    /// This is the kernel's name for it.
+    /// The kernel's.
     pub name: String,
-    /// This is its PCI address, if it has one.
     pub pci: Option<String>,
-    /// These are the addresses of the GPUs to which no live rail is nearer.
+    /// The addresses of the GPUs to which no live rail is nearer.
     pub nearest_gpus: Vec<String>,
-    /// These are its ports, in order.
     pub ports: Vec<PortRecord>,
 }
 
-/// One port of a card.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PortRecord {
     /// Ports count from 1.
     pub number: u32,
-    /// This is `active`, `down` or another word of docs/formats.md.
+    /// `active`, `down` or another word of docs/formats.md.
     pub state: String,
-    /// This is its kind of fabric.
     pub link_layer: Link,
-    /// This is the prefix of its GID, if it has one.
+    /// Of its GID.
     pub subnet_prefix: Option<String>,
-    /// Tells whether jobs use it now.
+    /// Jobs use it now.
     pub rail: bool,
+}
+
+/// A record as it travels, with what only the head needs. A released [`Record`] cannot gain a field.
+#[derive(Serialize, Deserialize)]
+pub struct Delivery {
+    #[serde(flatten)]
+    pub record: Record,
+    /// The node's rails do not reach each other.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rails_apart: bool,
 }
 
 /// Why a record, or a file of them, cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
-    /// The record is over its limit.
     #[error("it is larger than {} MiB", MAX_RECORD_BYTES >> 20)]
     TooLarge,
-    /// It is not the JSON of a record.
     #[error("it is damaged: {}", printable(&.0.to_string()))]
     Damaged(#[from] serde_json::Error),
-    /// It has this version, which is not read.
     #[error("its version is {0}, not {VERSION}")]
     Version(u32),
-    /// Its host is empty.
     #[error("it names no host")]
     NoHost,
+}
+
+impl Delivery {
+    pub fn of(snapshot: &Snapshot, rails: &Rails) -> Self {
+        Self {
+            record: Record::of(snapshot, rails),
+            rails_apart: !rails.reach_each_other(),
+        }
+    }
+
+    pub fn encode_within_limit(&self) -> Result<Vec<u8>, RecordError> {
+        within_limit(serde_json::to_vec(self)?)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
+        let delivery: Self = serde_json::from_slice(within_limit(bytes)?)?;
+        Ok(Self {
+            record: delivery.record.checked()?,
+            ..delivery
+        })
+    }
+}
+
+fn within_limit<Bytes: AsRef<[u8]>>(bytes: Bytes) -> Result<Bytes, RecordError> {
+    let fits = bytes.as_ref().len() <= MAX_RECORD_BYTES;
+    fits.then_some(bytes).ok_or(RecordError::TooLarge)
+}
+
+impl PortRecord {
+    fn is_active(&self) -> bool {
+        self.state == PortState::Active.to_string()
+    }
 }
 
 impl Record {
@@ -118,8 +152,7 @@ impl Record {
 
     /// Returns the bytes that travel, unless the head would refuse that many.
     pub fn encode_within_limit(&self) -> Result<Vec<u8>, RecordError> {
-        let bytes = Some(self.encode()).filter(|bytes| bytes.len() <= MAX_RECORD_BYTES);
-        bytes.ok_or(RecordError::TooLarge)
+        within_limit(self.encode())
     }
 
     /// Returns the record as JSON.
@@ -130,10 +163,7 @@ impl Record {
 
     /// Reads a record of this release or any earlier one.
     pub fn decode(bytes: &[u8]) -> Result<Self, RecordError> {
-        if bytes.len() > MAX_RECORD_BYTES {
-            return Err(RecordError::TooLarge);
-        }
-        serde_json::from_slice::<Self>(bytes)?.checked()
+        serde_json::from_slice::<Self>(within_limit(bytes)?)?.checked()
     }
 
     pub(super) fn checked(self) -> Result<Self, RecordError> {
@@ -156,9 +186,57 @@ impl Record {
                 && if has_rail {
                     port.rail
                 } else {
-                    port.state == PortState::Active.to_string()
+                    port.is_active()
                 };
         }
+    }
+
+    /// Makes the record that of a job with these `devices`, which the node's daemon was not told.
+    #[doc(hidden)]
+    pub fn confine_to_devices(&mut self, devices: &DeviceFilter) {
+        for record in &mut self.cards {
+            let card = Card {
+                name: record.name.clone(),
+                aliases: Vec::new(),
+                id: None,
+                location: Location {
+                    address: record.pci.as_deref().and_then(PciAddress::parse),
+                    ..Location::default()
+                },
+                pci_mbps: None,
+                ports: Vec::new(),
+                virtual_function: false,
+                openable: true,
+            };
+            for port in &mut record.ports {
+                let is_fit = port.rail || (!devices.excluding && port.is_active());
+                let listed = Port::unread(port.number, port.link_layer);
+                port.rail = is_fit && devices.admits(&card, &listed);
+            }
+        }
+    }
+
+    /// A record does not say which of its inactive ports are rails, so all count as dead ones.
+    pub(super) fn node_rails(&self) -> NodeRails<'_> {
+        NodeRails {
+            host: &self.host,
+            working: self.ports_where(|port| port.rail),
+            dead: self.ports_where(|port| !port.is_active()),
+        }
+    }
+
+    fn ports_where(&self, keep: fn(&PortRecord) -> bool) -> Vec<Rail<'_>> {
+        let mut rails = Vec::new();
+        for card in &self.cards {
+            let pci = card.pci.as_deref().and_then(PciAddress::parse);
+            let ports = card.ports.iter().filter(|port| keep(port));
+            rails.extend(ports.map(|port| Rail {
+                card: &card.name,
+                port: port.number,
+                pci,
+            }));
+        }
+        rails
     }
 
     /// Lists the ports that jobs use now.

@@ -1,7 +1,9 @@
 //! Records, and the checks across nodes.
 
 use crate::rig::*;
-use nearnic_core::inventory::{Agreement, Archive, NodeRails, Rail, Record, agree, read_file};
+use nearnic_core::inventory::{
+    Agreement, Archive, Delivery, NodeRails, Rail, Record, agree, hosts_in, read_file,
+};
 use nearnic_core::node::PciAddress;
 use nearnic_core::rails::Rails;
 use nearnic_core::settings::Layers;
@@ -109,12 +111,22 @@ fn the_warning_about_ten_thousand_unlike_nodes_fits_a_screen() {
     );
 }
 
-/// Nodes are split by `|` and named n0, n1 and so on. A rail is a name, perhaps with `@` and its PCI bus.
+/// Nodes are split by `|` and named n0, n1 and so on. A rail is a name, perhaps with `@` and its PCI bus;
+/// `!` marks a dead one.
 fn agreed(nodes: &str) -> String {
     let hosts: Vec<_> = (0..nodes.len()).map(|it| format!("n{it}")).collect();
     let nodes = nodes.split('|').zip(&hosts).map(|(rails, host)| NodeRails {
         host,
-        working: rails.split_whitespace().map(rail).collect(),
+        working: (rails
+            .split_whitespace()
+            .filter(|it| !it.starts_with('!'))
+            .map(rail))
+        .collect(),
+        dead: (rails
+            .split_whitespace()
+            .flat_map(|it| it.strip_prefix('!'))
+            .map(rail))
+        .collect(),
     });
     let agreement = agree(&nodes.collect::<Vec<_>>());
     match (&agreement, agreement.shell_line()) {
@@ -139,7 +151,7 @@ fn nodes_agree_on_the_rails_that_work_on_all() {
         ("a b | a", "a:1 -b:1"),
         ("a b c d | a b c | a b c", "a:1,b:1,c:1 -d:1"),
         (
-            "a b c d e f g h | b c d e f g h | a b c d e f g",
+            "a b c d e f g h | !a b c d e f g h | a b c d e f g !h",
             "b:1,c:1,d:1,e:1,f:1,g:1 -a:1,h:1",
         ),
         // The second card was missing at boot, and the third has its name.
@@ -157,11 +169,83 @@ fn nodes_agree_on_the_rails_that_work_on_all() {
 fn nodes_are_left_out_before_many_rails_are() {
     for (nodes, expected) in [
         ("a b c d | a b", "without n1"),
-        ("a b c d | a b c d | b c d | a b c", "without n[2-3]"),
+        ("a b c d | a b c d | !a b c d | a b c !d", "without n[2-3]"),
         ("a b | a b | x y", "without n2"),
+        ("a b | a b | a x", "without n2"),
         ("a | ", "without n1"),
         (" | ", "without n[0-1]"),
     ] {
         assert_eq!(agreed(nodes), expected, "{nodes}");
+    }
+}
+
+/// Hosts n0.site, n1.site and so on, as their daemons deliver them.
+fn delivered(nodes: &[&str], rails_apart: bool) -> Archive {
+    let mut archive = Archive::default();
+    for (index, cards) in nodes.iter().enumerate() {
+        let record = record(&format!("n{index}.site"), cards);
+        let delivery = Delivery {
+            record: record.clone(),
+            rails_apart,
+        };
+        let bytes = delivery.encode_within_limit().unwrap();
+        assert_eq!(Record::decode(&bytes).unwrap(), record);
+        archive.deliver(Delivery::decode(&bytes).unwrap());
+    }
+    archive
+}
+
+#[test]
+fn the_head_chooses_only_for_a_job_whose_rails_are_apart_and_unequal() {
+    let (whole, broken) = ("roce:a roce:b", "roce:a roce:b,down");
+    let needed = |nodes: &[&str], rails_apart, hosts: &str| {
+        let hosts: Vec<_> = hosts.split(' ').map(String::from).collect();
+        let archive = delivered(nodes, rails_apart);
+        Some(archive.of_hosts(&hosts)?.needed_devices()?.0)
+    };
+    let nodes = [whole, whole, broken, "ib:a"];
+    assert_eq!(needed(&nodes, true, "n0 n2").as_deref(), Some("a:1"));
+    assert_eq!(needed(&nodes, false, "n0 n2"), None);
+    for hosts in ["n0 n1.site", "n2", "n0 n2 unknown", "n0 n3"] {
+        assert_eq!(needed(&nodes, true, hosts), None, "{hosts}");
+    }
+}
+
+#[test]
+fn the_warning_says_what_would_make_the_nodes_agree() {
+    let remedy = |nodes: &[&str]| {
+        let warning = delivered(nodes, false).disagreements().concat();
+        warning.lines().last().unwrap_or("none").trim().to_owned()
+    };
+    let line = "to use the rails that work on all of them: export NEARNIC_DEVICES=";
+    assert_eq!(
+        remedy(&["ib:a ib:b", "ib:a ib:b,down"]),
+        format!("{line}'a:1'")
+    );
+    assert_eq!(
+        remedy(&["ib:a,down ib:b ib:c", "ib:a ib:b,down ib:c"]),
+        format!("{line}'c:1'")
+    );
+    assert_eq!(
+        remedy(&["ib:a ib:b ib:c", "ib:a ib:b,down ib:c,down"]),
+        "to have nodes that agree, leave out n1.site"
+    );
+    assert_eq!(remedy(&["ib:a ib:b", "ib:x ib:y"]), "none");
+}
+
+#[test]
+fn a_jobs_hosts_are_read_in_both_forms_that_pmix_makes() {
+    use std::io::Write;
+    let hosts = Some(vec!["n1".to_owned(), "n2.site".to_owned()]);
+    assert_eq!(hosts_in(b"raw:n1,n2.site\0"), hosts);
+    let mut stream =
+        flate2::write::ZlibEncoder::new(10u32.to_ne_bytes().to_vec(), Default::default());
+    stream.write_all(b"n1,n2.site").unwrap();
+    let stream = stream.finish().unwrap();
+    let heading = format!("blob:\0component=zlib:\0size={}:\0", stream.len());
+    let blob = [heading.as_bytes(), &stream, b"\0"].concat();
+    assert_eq!(hosts_in(&blob), hosts);
+    for map in [&blob[..blob.len() - 3], b"pmix[n[1:1-2]]", b""] {
+        assert_eq!(hosts_in(map), None);
     }
 }
