@@ -7,7 +7,7 @@ use super::Finding;
 use crate::library::{self, DIALECTS, Detour, Dialect, Effect, lists};
 use crate::node::{GpuVendor, PortId};
 use crate::rails::Verdicts;
-use crate::settings::{CONFIG, Setting};
+use crate::settings::{CONFIG, Setting, Settings};
 use crate::snapshot::Snapshot;
 use crate::text::quoted;
 use crate::vars::Vars;
@@ -155,6 +155,16 @@ fn misspelt(variable: &str) -> Option<Finding> {
             fix,
         )
     })
+}
+
+pub(super) fn nccl_scope(
+    snapshot: &Snapshot,
+    settings: &Settings,
+    rails: &Verdicts,
+) -> Option<Finding> {
+    let warning = library::rank_scope_warning(&snapshot.node, rails.cards.len())?;
+    let fix = "remove nccl_scope (NEARNIC_NCCL_SCOPE); NCCL finds each GPU's card itself";
+    (settings.nccl_per_rank).then(|| Finding::note("variables", warning, fix))
 }
 
 pub(super) fn locked_memory(snapshot: &Snapshot) -> Finding {

@@ -17,7 +17,7 @@ pub(crate) mod ucx;
 pub(crate) use choices::{Choices, Sources};
 pub(crate) use libfabric::cxi_number;
 pub(crate) use mpich::{CRAY_MAP, CRAY_POLICY};
-pub(crate) use nccl::{FILES as NCCL_FILES, TOPO_FILE as NCCL_TOPO_FILE};
+pub(crate) use nccl::{FILES as NCCL_FILES, TOPO_FILE as NCCL_TOPO_FILE, rank_scope_warning};
 pub(crate) use psm::PSM3;
 
 use crate::node::{Card, Link, Node, PortId};

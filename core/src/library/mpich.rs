@@ -27,6 +27,7 @@ pub(super) const CRAY_DIALECT: Dialect = Dialect {
     ..VERBS
 };
 
+/// Only MVAPICH2 reads this. MVAPICH 4 runs on UCX, and follows its list.
 pub(super) const MVAPICH_DIALECT: Dialect = Dialect {
     library: "mvapich",
     variable: "MV2_IBA_HCA",

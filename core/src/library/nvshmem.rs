@@ -1,10 +1,12 @@
-//! NVSHMEM.
+//! NVSHMEM. Its list silently beats a mapping that the job's script sets later, so it is written only
+//! on request.
 
 use super::{Conflict, Dialect, VERBS, first_conflict};
 
 pub(super) const DIALECT: Dialect = Dialect {
     library: "nvshmem",
     variable: "NVSHMEM_HCA_LIST",
+    by_default: false,
     node_wide: true,
     limit: 48,
     conflicts: CONFLICTS,
@@ -12,7 +14,6 @@ pub(super) const DIALECT: Dialect = Dialect {
     ..VERBS
 };
 
-/// A list would disable the mapping.
 const CONFLICTS: &[Conflict] = &[Conflict {
     variable: "NVSHMEM_HCA_PE_MAPPING",
     with: |_| true,

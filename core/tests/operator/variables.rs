@@ -3,6 +3,7 @@
 use crate::nodes::*;
 use nearnic_core::audit;
 use nearnic_core::node::Link;
+use nearnic_core::settings::Layers;
 use nearnic_core::snapshot::{Configured, Snapshot};
 use nearnic_core::vars::Vars;
 
@@ -33,6 +34,10 @@ fn the_slow_ways_are_named() {
             "NCCL_IB_HCA=^=mlx5_4,mlx5_5",
             "admits mlx5_10:1,mlx5_11:1 beside the rails",
         ),
+        (
+            "NCCL_IB_HCA==mlx5_0::0:0,mlx5_4::1:0",
+            "admits mlx5_4:1 beside the rails",
+        ),
         ("UCX_NET_DEVICES=mlx5_4:1", "admits no rail"),
         ("UCX_NET_DEVICES=eth0", "admits no rail"),
     ] {
@@ -60,6 +65,7 @@ fn harmless_values_pass() {
         "FI_PROVIDER=^tcp",
         "NCCL_NET_GDR_LEVEL=PHB",
         "NCCL_IB_HCA=^=mlx5_4,mlx5_5,mlx5_10,mlx5_11",
+        "NCCL_IB_HCA==mlx5_0::0:0,mlx5_1:1:1:0,mlx5_2::2,mlx5_3:,",
         "NEARNIC_CONFIG=/x",
     ] {
         assert_eq!(judged(&dgx(), &[variable]), "", "{variable}");
@@ -86,6 +92,19 @@ fn a_librarys_file_counts_unless_the_environment_beats_it() {
         "problem NCCL_IB_DISABLE=\"1\" (in \"/etc/nccl.conf\") takes NCCL off the fabric"
     );
     assert_eq!(judged(&node, &["NCCL_IB_DISABLE=0"]), "");
+}
+
+#[test]
+fn a_list_of_nccls_for_each_rank_is_named() {
+    let said = |node: &Snapshot, nccl_per_rank| {
+        let mut settings = Layers::default().resolve().unwrap();
+        settings.nccl_per_rank = nccl_per_rank;
+        lines(&audit::node(node, &settings, &rails(node), None))
+            .contains("note variables: nccl_scope=rank")
+    };
+    assert!(said(&dgx(), true));
+    assert!(!said(&dgx(), false));
+    assert!(!said(&damaged(dgx(), |it| it.node.gpus.clear()), true));
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn each_fabric_gets_its_libraries_dialects() {
             "ib:a ib:b",
             "",
             "|",
-            "UCX_NET_DEVICES=a:1,b:1 NCCL_IB_HCA==a:1,b:1 NVSHMEM_HCA_LIST=a:1,b:1",
+            "UCX_NET_DEVICES=a:1,b:1 NCCL_IB_HCA==a:1,b:1",
         ),
         (
             "roce:a roce:b",
@@ -119,7 +119,10 @@ fn each_fabric_gets_its_libraries_dialects() {
 fn lists_stay_within_each_librarys_limit() {
     let cards = joined((0..76).map(|index| format!("ib:c{index}")), " ");
     let got = launch(
-        &machine(&format!("socket[ cores:2 host[ {cards} ] ]"), ""),
+        &machine(
+            &format!("socket[ cores:2 host[ {cards} ] ]"),
+            "libraries=auto,nvshmem",
+        ),
         "",
         Daemon,
     );
@@ -145,7 +148,7 @@ fn the_users_values_stay_unless_overruled() {
     let mine = "UCX_NET_DEVICES= NCCL_IB_HCA=x NVSHMEM_HCA_PE_MAPPING=x gpu=0";
     assert_eq!(written(GPU_NODE, "", mine, Daemon), "");
     assert_eq!(
-        written(GPU_NODE, "overwrite=1", mine, Daemon),
+        written(GPU_NODE, "overwrite=1 libraries=auto,nvshmem", mine, Daemon),
         "UCX_NET_DEVICES=a:1,b:1 NCCL_IB_HCA==a:1,b:1,c:1,d:1"
     );
     assert_eq!(
@@ -162,6 +165,30 @@ fn the_users_values_stay_unless_overruled() {
         written(GPU_NODE, "overwrite=1 libraries=ucx", "|||", HiddenTask),
         "UCX_NET_DEVICES=a:1,b:1"
     );
+}
+
+#[test]
+fn psm3_keeps_every_rail_when_asked_to_stripe() {
+    let model = "socket[ cores:2 host[ opa:hfi1_0 opa:hfi1_1 ] ]";
+    let (own, all) = ("hfi1_0 | hfi1_1", "@(hfi1_0|hfi1_1) | @(hfi1_0|hfi1_1)");
+    for (settings, mode, expected) in [
+        ("", "1", all),
+        ("", "2", all),
+        ("", "0", own),
+        ("", "-1", own),
+        ("card_order=0,1", "1", own),
+    ] {
+        let mut machine = machine(model, settings);
+        let ranks = format!("PSM3_MULTIRAIL={mode} | PSM3_MULTIRAIL={mode}");
+        assert_eq!(
+            values(&launch(&machine, &ranks, Daemon), "PSM3_NIC"),
+            expected
+        );
+        let (value, file) = (Some(mode.into()), "/etc/psm3.conf".into());
+        let files = &mut machine.snapshot.library_variables;
+        files.insert("PSM3_MULTIRAIL".into(), Configured { value, file });
+        assert_eq!(values(&launch(&machine, "|", Daemon), "PSM3_NIC"), expected);
+    }
 }
 
 #[test]
@@ -234,7 +261,6 @@ fn a_nested_launch_places_afresh() {
         "UCX_NET_DEVICES",
         "UCX_IB_PCI_BW",
         "NCCL_IB_HCA",
-        "NVSHMEM_HCA_LIST",
         "NEARNIC_WROTE",
     ];
     assert_eq!(off[0].changes.unset, names);
