@@ -38,23 +38,31 @@ impl<'a> JobPaths<'a> {
         Self { vars, whose }
     }
 
-    fn get(&self, variable: &str) -> Option<&'a str> {
-        self.vars.get(variable).filter(|path| !path.is_empty())
+    fn get(&self, variable: &str) -> Option<&'a OsStr> {
+        self.vars.get_os(variable).filter(|path| !path.is_empty())
     }
 
     /// Tells whether this is a root daemon, and the path is not that of its own environment.
     pub(super) fn is_foreign(&self, variable: &str) -> bool {
-        let differs = |path| std::env::var_os(variable).as_deref() != Some(OsStr::new(path));
-        self.whose == Whose::Daemon && self.get(variable).is_some_and(differs) && process::is_root()
+        let path = self.get(variable);
+        self.whose == Whose::Daemon
+            && path.is_some()
+            && path != std::env::var_os(variable).as_deref()
+            && process::is_root()
     }
 
-    pub(super) fn followed(&self, variable: &str) -> Option<&'a str> {
+    pub(super) fn followed(&self, variable: &str) -> Option<&'a OsStr> {
         self.get(variable).filter(|_| !self.is_foreign(variable))
     }
 
     fn files(&self, place: &Place) -> Vec<OwnFile> {
         let file = match *place {
-            Place::Named(variable) => self.file(variable, self.get(variable).map(PathBuf::from)),
+            Place::Named(variable) => match self.is_foreign(variable) {
+                true => Some(OwnFile::Unseen(variable)),
+                false => self
+                    .get(variable)
+                    .map(|path| OwnFile::Readable(path.into())),
+            },
             Place::Dotfile(name) => match self.is_foreign(HOME) {
                 true => Some(OwnFile::Unseen(name.trim_start_matches('.'))),
                 false => self.under(HOME, self.get(HOME).map(Path::new), name),
@@ -62,7 +70,9 @@ impl<'a> JobPaths<'a> {
             Place::Under(variable, path) => {
                 self.under(variable, self.get(variable).map(Path::new), path)
             }
-            Place::Beside(library, path) => self.under(SEARCH_PATH, self.folder_of(library), path),
+            Place::Beside(library, path) => {
+                self.under(SEARCH_PATH, self.folder_of(library).as_deref(), path)
+            }
             Place::Here(path) => {
                 (self.whose == Whose::Task).then(|| OwnFile::Readable(path.into()))
             }
@@ -74,15 +84,8 @@ impl<'a> JobPaths<'a> {
         Vec::from_iter(file)
     }
 
-    fn file(&self, variable: &'static str, path: Option<PathBuf>) -> Option<OwnFile> {
-        match self.is_foreign(variable) {
-            true => Some(OwnFile::Unseen(variable)),
-            false => path.map(OwnFile::Readable),
-        }
-    }
-
-    fn folder_of(&self, library: &str) -> Option<&'a Path> {
-        let folders = self.get(SEARCH_PATH)?.split(':').map(Path::new);
+    fn folder_of(&self, library: &str) -> Option<PathBuf> {
+        let folders = std::env::split_paths(self.get(SEARCH_PATH)?);
         let mut folders = folders.take(MAX_SEARCHED_FOLDERS);
         folders.find(|folder| folder.join(library).exists())
     }

@@ -1,8 +1,12 @@
 //! What each library is told, and what is left to the user.
 
 use crate::jobs::*;
+use nearnic_core::probe::{self, Whose};
 use nearnic_core::snapshot::Configured;
 use nearnic_core::text::joined;
+use nearnic_core::vars::Vars;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 
 /// What the first rank gets, without nearnic's own variables or UCX's rating, and on AMD's GPUs.
 fn written(model: &str, settings: &str, ranks: &str, planner: Planner) -> String {
@@ -243,6 +247,40 @@ fn a_list_in_a_librarys_own_file_is_the_users() {
             .library_variables
             .insert(dialect.variable.into(), Configured { value, file });
         assert!(!is_written(&machine), "{}", dialect.variable);
+    }
+}
+
+#[test]
+fn a_librarys_file_counts_whatever_bytes_it_and_its_path_hold() {
+    let top = tempfile::tempdir().unwrap();
+    let folder = top.path().join(OsStr::from_bytes(b"caf\xe9"));
+    std::fs::create_dir_all(folder.join("lib")).unwrap();
+    std::fs::create_dir_all(folder.join("etc/ucx")).unwrap();
+    std::fs::write(folder.join("lib/libucs.so.0"), "").unwrap();
+    for (leader, leads_to, file, variable) in [
+        ("HOME", "", ".nccl.conf", "NCCL_IB_HCA"),
+        ("NCCL_CONF_FILE", "mine", "mine", "NCCL_IB_HCA"),
+        (
+            "LD_LIBRARY_PATH",
+            "lib",
+            "etc/ucx/ucx.conf",
+            "UCX_NET_DEVICES",
+        ),
+    ] {
+        let text = [b"# \xe9\n", variable.as_bytes(), b"=\xe9\n"].concat();
+        std::fs::write(folder.join(file), text).unwrap();
+        let path = folder.join(leads_to);
+        let vars =
+            Vars::from_entries(&[[leader.as_bytes(), b"=", path.as_os_str().as_bytes()].concat()]);
+        let mut machine = machine(GPU_NODE, "");
+        assert_ne!(values(&launch(&machine, "", Daemon), variable), "-");
+        let settings = machine.layers.resolve().unwrap();
+        probe::add_own(&mut machine.snapshot, &settings, &vars, Whose::Task).unwrap();
+        assert_eq!(
+            values(&launch(&machine, "", Daemon), variable),
+            "-",
+            "{leader}"
+        );
     }
 }
 
