@@ -71,10 +71,10 @@ pub fn allocate(nspace: &CStr, info: &[Info], list: &List) -> Option<()> {
         info.iter()
             .any(|info| info.0 == key && matches!(info.1, Value::Flag(true)))
     };
-    let entries = match is_set(PMIX_SETUP_APP_ENVARS) || is_set(PMIX_SETUP_APP_ALL) {
-        true => harvest(&process::environment(), &daemon.layers.folded()),
-        false => Vec::new(),
-    };
+    let mut entries = (is_set(PMIX_SETUP_APP_ENVARS) || is_set(PMIX_SETUP_APP_ALL))
+        .then(|| harvest(&process::environment(), &daemon.layers.folded()));
+    inventory()?.prepare(info, entries.as_mut());
+    let entries = entries.unwrap_or_default();
     let refuse = |error: &_| say(&format!("no variables are forwarded, since {error}"));
     let blob = blob::encode(&entries).inspect_err(refuse).ok()?;
     log::info!(

@@ -44,6 +44,7 @@ pub fn node(
 ) -> Vec<Finding> {
     let mut findings = rails::check(snapshot, settings, rails);
     findings.extend(links::check(snapshot, rails, baseline));
+    findings.extend(variables::nccl_scope(snapshot, settings, rails));
     if let Some(baseline) = baseline {
         let good = Profile::of(baseline, &Rails::of(baseline, settings));
         findings.extend(Profile::of(snapshot, rails).against_baseline(&good));

@@ -1,6 +1,7 @@
 //! What the user is told once for a job.
 
 use super::NoCards;
+use crate::library::rank_scope_warning;
 use crate::node::{Node, PortId};
 use crate::rails::{Rails, Refusal};
 use crate::settings::Settings;
@@ -24,6 +25,8 @@ pub fn of(
         None => {
             complaints.extend(unmatched_devices(&snapshot.node, settings));
             complaints.extend(dead_rails(&snapshot.node, rails));
+            let warning = rank_scope_warning(&snapshot.node, rails.cards.len());
+            complaints.extend(warning.filter(|_| settings.nccl_per_rank).map(String::from));
         }
     }
     let on_host = |complaint| format!("{}: {complaint}", snapshot.host);

@@ -64,7 +64,11 @@ fn a_rank_is_judged_by_what_its_libraries_will_do() {
         ("gpu=GPU-77 UCX_NET_DEVICES=a:1", "its GPU cannot be identified: \"GPU-77\" in CUDA_VISIBLE_DEVICES is no GPU known here"),
     ];
     for (rank, expected) in cases {
-        assert_eq!(problems(&machine(&model, ""), rank), expected, "{rank}");
+        assert_eq!(
+            problems(&machine(&model, "libraries=auto,nvshmem"), rank),
+            expected,
+            "{rank}"
+        );
     }
     let far = reports(&machine(GPU_NODE, ""), "gpu=0 cpus=4 UCX_NET_DEVICES=a:1");
     assert_eq!(far[0].notes, ["its GPU is beside cores 0-1"]);
