@@ -1,10 +1,11 @@
 //! Reading `/proc`. A process can end or hide at any moment, so every answer is optional.
 
 use nearnic_core::node::CpuSet;
-use nearnic_core::vars::Vars;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawDir, openat, readlinkat, statat};
 use rustix::process::Pid;
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
@@ -99,18 +100,17 @@ pub fn stat(pid: u32) -> Option<Stat> {
     with_line(CWD, &format!("/proc/{pid}/stat"), parse_stat)
 }
 
-fn words(pid: u32, file: &str) -> Option<Vec<Vec<u8>>> {
-    let bytes = std::fs::read(format!("/proc/{pid}/{file}")).ok()?;
-    Some(bytes.split(|&byte| byte == 0).map(Vec::from).collect())
-}
-
 /// The variables that its program started with.
-pub fn environment(pid: u32) -> Option<Vars> {
-    Some(Vars::from_entries(&words(pid, "environ")?))
+pub fn environment(pid: u32) -> Option<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(32 << 10);
+    let mut file = File::open(format!("/proc/{pid}/environ")).ok()?;
+    file.read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
 pub fn has_argument(pid: u32, argument: &str) -> bool {
-    words(pid, "cmdline").is_some_and(|words| words.iter().any(|it| it == argument.as_bytes()))
+    let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    line.split(|&byte| byte == 0)
+        .any(|word| word == argument.as_bytes())
 }
 
 /// Its resident memory that no file backs.
@@ -144,7 +144,13 @@ impl Threads {
         Some(Self { folder, ids })
     }
 
-    pub fn times(&self, thread: u32) -> Option<Times> {
+    pub fn times(&self) -> impl Iterator<Item = (u32, Times)> {
+        self.ids
+            .iter()
+            .filter_map(|&thread| Some((thread, self.times_of(thread)?)))
+    }
+
+    fn times_of(&self, thread: u32) -> Option<Times> {
         with_line(&self.folder, &format!("{thread}/schedstat"), |line| {
             let mut numbers = numbers(line);
             let (running, waiting) = (numbers.next()?, numbers.next()?);

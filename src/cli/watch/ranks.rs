@@ -5,7 +5,7 @@
 
 use super::procfs::{self, Stat};
 use nearnic_core::request::launcher::{Kind, Launcher};
-use nearnic_core::vars::Vars;
+use nearnic_core::vars::{Vars, split_entry};
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -45,23 +45,25 @@ pub struct Member {
     pub is_of_command: bool,
 }
 
-fn launcher(vars: &Vars) -> Launcher<impl Fn(&str) -> Option<String>> {
-    Launcher(|name: &str| vars.get(name).map(String::from))
-}
-
 impl Identity {
-    fn of(vars: Vars) -> Option<Self> {
-        let launched = launcher(&vars).launched().ok()?;
+    fn of(environment: Vec<u8>) -> Option<Self> {
+        let entries: Vec<_> = environment.split(|&byte| byte == 0).collect();
+        // The launchers are asked for dozens of names, in every process of the user.
+        let index: HashMap<_, _> = entries.iter().rev().map(|it| split_entry(it)).collect();
+        let launcher = Launcher(|name: &str| {
+            Some(String::from_utf8_lossy(index.get(name.as_bytes())?).into_owned())
+        });
+        let launched = launcher.launched().ok()?;
         let (job, number) = match launched.by {
-            Kind::Alone => (vars.get("SLURM_JOB_ID").map(String::from), None),
-            by => (launcher(&vars).job_name(by), launcher(&vars).rank()),
+            Kind::Alone => (launcher.text("SLURM_JOB_ID"), None),
+            by => (launcher.job_name(by), launcher.rank()),
         };
         Some(Self {
             launcher: launched.by,
             job,
             number: number.unwrap_or(launched.local_rank),
             local_count: launched.count,
-            vars,
+            vars: Vars::from_entries(&entries),
         })
     }
 
@@ -105,8 +107,10 @@ impl Process {
         (!self.stat.name.ends_with("sh"), self.stat.resident_pages)
     }
 
-    pub fn vars(&self) -> Option<&Vars> {
-        Some(&self.identity.as_ref()?.vars)
+    /// Its variables, unless it has dropped those of `launcher`.
+    pub fn vars_from(&self, launcher: Kind) -> Option<&Vars> {
+        let identity = self.identity.as_ref();
+        Some(&identity.filter(|it| it.launcher == launcher)?.vars)
     }
 }
 
