@@ -164,9 +164,7 @@ fn rank_table(report: &Report, has_hosts: bool, has_jobs: bool) -> String {
             row.cpus.to_string(),
             row.used_cpus.to_string(),
             or_unknown(row.busy_threads),
-            or_unknown(row.running.zip(row.waiting).map(|(running, waiting)| {
-                percent(waiting, (running + waiting).max(f64::MIN_POSITIVE))
-            })),
+            or_unknown(waited(row)),
             memory(row),
             or_unknown(row.gpus.as_ref().map(|gpus| joined(gpus, ","))),
             or_unknown(pairs),
@@ -175,6 +173,15 @@ fn rank_table(report: &Report, has_hosts: bool, has_jobs: bool) -> String {
         table.row(cells, None);
     }
     table.aligned()
+}
+
+/// The share of a rank that hardly ran means nothing.
+fn waited(row: &RankRow) -> Option<String> {
+    let (running, waiting) = row.running.zip(row.waiting)?;
+    let is_busy = row.busy_threads? > 0;
+    Some(or_empty(
+        is_busy.then(|| percent(waiting, running + waiting)),
+    ))
 }
 
 fn or_unknown(value: Option<impl ToString>) -> String {

@@ -160,32 +160,20 @@ pub fn jobs<'a>(recorder: &'a Recorder) -> Vec<Vec<&'a Record>> {
     let mut records: Vec<_> = watched
         .filter(|it| recorder.jobs.contains_key(&it.member.rank.job))
         .collect();
-    let is_plain_command =
-        |it: &Record| it.member.is_of_command && it.member.identity.launcher == Kind::Alone;
-    let is_all_there_is = records
-        .iter()
-        .all(|it| it.member.identity.launcher == Kind::Alone);
-    // Launchers, batch scripts and the step that this command runs in have ranks' variables too.
-    records.retain(|it| {
-        let is_scaffold = it.launches
-            || it.member.identity.launcher == Kind::Alone
-            || (it.has_watcher && !it.member.is_of_command);
-        let works = || {
-            it.usage()
-                .loads
-                .iter()
-                .map(|load| load.running + load.waiting)
-                .sum::<f64>()
-                >= 0.5
-        };
-        match is_plain_command(it) {
-            true => is_all_there_is || (!it.launches && works()),
-            false => !is_scaffold || works(),
-        }
-    });
+    let is_launched = |it: &Record| it.member.identity.launcher != Kind::Alone;
     let started = records.iter().filter(|it| it.member.is_of_command);
     let started: BTreeSet<_> = started.map(|it| it.member.rank.job.clone()).collect();
-    records.retain(|it| started.is_empty() || started.contains(&it.member.rank.job));
+    let is_started = |it: &Record| started.contains(&it.member.rank.job);
+    let has_launch = records.iter().any(|it| is_launched(it));
+    // Launchers, batch scripts and the step that this command runs in have ranks' variables too.
+    records.retain(|it| match (is_launched(it), is_started(it)) {
+        (false, true) => !has_launch || (!it.launches && it.works()),
+        (false, false) => it.works(),
+        (true, is_started) => it.works() || !(it.launches || (it.has_watcher && !is_started)),
+    });
+    if records.iter().any(|it| is_started(it)) {
+        records.retain(|it| is_started(it));
+    }
     let jobs = records.chunk_by(|a, b| a.member.rank.job == b.member.rank.job);
     jobs.map(Vec::from).collect()
 }

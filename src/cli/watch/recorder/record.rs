@@ -109,6 +109,11 @@ impl Record {
         share >= BUSY_SHARE
     }
 
+    pub fn works(&self) -> bool {
+        let loads = self.rank.loads.iter();
+        loads.map(|load| load.running + load.waiting).sum::<f64>() > self.seconds / 2.0
+    }
+
     /// The rank on average. A mask that it had only briefly, as before a wrapper bound it, is left out of its CPUs.
     pub fn usage(&self) -> Rank {
         let mut rank = self.rank.clone();
