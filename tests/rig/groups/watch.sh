@@ -2,8 +2,8 @@
 # of the job's command line it finds nothing. LONG=1 plants them all.
 # shellcheck shell=bash disable=SC2154,SC2016
 
-declare -A compiler=([debian]=mpicc.openmpi [conda]=$openmpi5/bin/mpicc) launcher_of=([debian]=mpirun.openmpi [conda]=$openmpi5/bin/mpirun)
-OMPI_CC=cc "${compiler[$mpi]}" -O2 -Wall -Wextra -Werror -Wno-unused-function -pthread -o "$work/shared/watch-job" "$root/tests/rig/guest/watch-job.c"
+OMPI_CC=cc "$openmpi5/bin/mpicc" -O2 -Wall -Wextra -Werror -Wno-unused-function -pthread -o "$work/shared/watch-job" \
+    "$root/tests/rig/guest/watch-job.c"
 both plugins off
 both sh -c 'cp /shared/watch-job /rig; cd /run/driver/sys/class/kfd/kfd
     for gpu in 0 1 2 3; do echo 100$gpu >topology/nodes/$((gpu + 2))/gpu_id; done'
@@ -12,7 +12,7 @@ look="nearnic watch --seconds 4 --format json"
 # watched LINE PROGRAM [WATCH]: the report on that job is then in $output.
 watched() {
     both sh -c 'cd /run/driver/sys/class/kfd/kfd && rm -rf proc && mkdir proc'
-    run on n1 env "$rdma" "MPIRUN=${launcher_of[$mpi]}" watch-run "${1//PROGRAM/$2}" "${3:-$look}"
+    run on n1 env "$rdma" watch-run "${1//PROGRAM/$2}" "${3:-$look}"
 }
 # reported NAME STATUS JQ: `problems` are the findings that fail, each as "check: message".
 reported() {
