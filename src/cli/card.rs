@@ -11,7 +11,7 @@ use nearnic_core::audit::{GpuPorts, ports_by_gpu};
 use nearnic_core::node::{Node, PciAddress};
 use nearnic_core::plan::NoCards;
 use nearnic_core::probe::Depth;
-use nearnic_core::rails::Refusal;
+use nearnic_core::rails::{Refusal, cards_of};
 use nearnic_core::request::visible::by_uuid;
 use nearnic_core::text::{counted, quoted};
 use serde_json::{Value, json};
@@ -47,36 +47,49 @@ pub fn run(args: &Args) -> Outcome {
     if let Some(name) = &args.gpu {
         gpus = vec![gpus.swap_remove(find(node, &gpus, name.trim())?)];
     }
-    let address = |gpu: &GpuPorts| {
-        node.gpus[gpu.index]
-            .location
-            .address
-            .map(|at| at.to_string())
-    };
-    let names =
-        |gpu: &GpuPorts| -> Vec<_> { gpu.ports.iter().map(|&id| node.port_name(id)).collect() };
-    let table = |separator| {
-        let mut table = Table::new(&["gpu", "pci", "ports"]);
-        for gpu in &gpus {
-            let ports = names(gpu).join(separator);
-            table.row(
-                [gpu.number.to_string(), or_empty(address(gpu)), ports],
-                None,
-            );
-        }
-        table
-    };
     output::print(&match args.format {
         Format::Table if args.gpu.is_some() => node.port_list(&gpus[0].ports) + "\n",
-        Format::Table => table(",").aligned(),
-        Format::Csv => table(" ").csv(),
+        Format::Table => table(node, &gpus, ",").aligned(),
+        Format::Csv => table(node, &gpus, " ").csv(),
         Format::Json => {
-            let row = |gpu: &GpuPorts| json!({"gpu": gpu.number, "pci": address(gpu), "ports": names(gpu)});
-            let rows: Value = gpus.iter().map(row).collect();
+            let rows: Value = gpus.iter().map(|gpu| json_row(node, gpu)).collect();
             output::json(&json!({"version": JSON_VERSION, "gpus": rows}))
         }
     })?;
     Ok(true)
+}
+
+fn port_names(node: &Node, gpu: &GpuPorts) -> Vec<String> {
+    gpu.ports.iter().map(|&id| node.port_name(id)).collect()
+}
+
+fn table(node: &Node, gpus: &[GpuPorts], separator: &str) -> Table {
+    let mut table = Table::new(&["gpu", "pci", "ports"]);
+    for gpu in gpus {
+        let address = or_empty(node.gpus[gpu.index].location.address);
+        table.row(
+            [
+                gpu.number.to_string(),
+                address,
+                port_names(node, gpu).join(separator),
+            ],
+            None,
+        );
+    }
+    table
+}
+
+fn json_row(node: &Node, gpu: &GpuPorts) -> Value {
+    let cards = cards_of(&gpu.ports)
+        .into_iter()
+        .map(|card| &node.cards[card]);
+    let cards = cards.map(|card| json!({"name": card.name, "pci": card.location.address}));
+    json!({
+        "gpu": gpu.number,
+        "pci": node.gpus[gpu.index].location.address,
+        "ports": port_names(node, gpu),
+        "cards": cards.collect::<Value>(),
+    })
 }
 
 /// The place in `gpus` of the one that the user named.

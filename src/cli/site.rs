@@ -8,7 +8,7 @@ pub const NO_FABRIC: &str =
     "this machine has no fabric card; try the bundled sample with `nearnic topo --sample`";
 
 #[derive(Args)]
-#[command(next_help_heading = "Machine and settings (for every command)")]
+#[command(next_help_heading = "Machine and settings (`nearnic settings --help` has them all)")]
 pub struct SiteArgs {
     /// Replay this hwloc XML file instead of reading this machine
     #[arg(long, value_name = "FILE")]
@@ -26,12 +26,39 @@ pub struct SiteArgs {
 /// One flag for each row of the settings table.
 pub struct SettingFlags(pub Layer);
 
+/// The settings that decide which ports are rails, and where they are.
+const OF_RAILS: &[&str] = &["devices", "subnet", "nccl_topo_file", "sysfs_root"];
+/// Only the PMIx component acts on these.
+const OF_COMPONENT: &[&str] = &[
+    "include_envars",
+    "exclude_envars",
+    "always_open",
+    "priority",
+    "inventory_file",
+];
+
+/// Whether the help of `command` shows the setting. Every command accepts every setting.
+fn matters_to(command: &str, setting: &Setting) -> bool {
+    let name = setting.name;
+    let shapes_ranks = !OF_COMPONENT.contains(&name) && name != "assign_gpus";
+    OF_RAILS.contains(&name)
+        || match command {
+            "settings" => true,
+            "exec" => shapes_ranks,
+            "plan" | "verify" => shapes_ranks && !matches!(name, "observe" | "report"),
+            "card" => name == "ports_per_rank",
+            "doctor" => matches!(name, "assign" | "overwrite"),
+            _ => false,
+        }
+}
+
 fn flag(setting: &Setting) -> String {
     setting.name.replace('_', "-")
 }
 
 impl Args for SettingFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
+        let name = command.get_name().to_owned();
         command.args(TABLE.iter().map(|setting| {
             let default = if setting.default.is_empty() {
                 String::new()
@@ -41,6 +68,7 @@ impl Args for SettingFlags {
             let check = |value: &str| setting.check(value).map(|()| value.to_owned());
             let arg = Arg::new(setting.name)
                 .long(flag(setting))
+                .hide(!matters_to(&name, setting))
                 .action(ArgAction::Set)
                 .value_parser(check);
             let arg = arg.help(format!("{}{default}", setting.help));

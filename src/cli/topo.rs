@@ -1,11 +1,10 @@
 //! `nearnic topo`: each port with its verdict, each GPU with its cards, and what is uncertain.
 
-use crate::args::DrawnFormat;
 use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::{NO_FABRIC, SiteArgs};
 use crate::view::View;
 use crate::{Outcome, svg};
-use nearnic_core::audit::{Severity, is_representor, port_severity};
+use nearnic_core::audit::{Severity, gres_conf, is_representor, port_severity};
 use nearnic_core::node::{Link, PortId, RoceVersion};
 use nearnic_core::probe::Depth;
 use nearnic_core::rails::{Rails, Refusal, Verdict};
@@ -19,13 +18,25 @@ use serde_json::json;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   nearnic topo
-  nearnic topo --topology node.xml --format svg > node.svg")]
+  nearnic topo --topology node.xml --format svg > node.svg
+  nearnic topo --format gres >> /etc/slurm/gres.conf")]
 pub struct Args {
     /// How to print
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: DrawnFormat,
+    format: Format,
     #[command(flatten)]
     site: SiteArgs,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+    Svg,
+    /// The GPUs' lines for Slurm's gres.conf
+    Gres,
 }
 
 #[derive(Serialize)]
@@ -69,9 +80,9 @@ pub fn run(args: &Args) -> Outcome {
         .collect();
     let gpus = gpu_rows(&view, &numbers);
     output::print(&match args.format {
-        DrawnFormat::Table => tables(&ports, &gpus) + &doubts(rails),
-        DrawnFormat::Csv => csv(&ports, &gpus),
-        DrawnFormat::Json => {
+        Format::Table => tables(&ports, &gpus) + &doubts(rails),
+        Format::Csv => csv(&ports, &gpus),
+        Format::Json => {
             let doubts = rails.doubts.iter();
             let doubts: Vec<_> = doubts
                 .map(|doubt| json!({"text": doubt.text, "lines": doubt.lines}))
@@ -80,7 +91,12 @@ pub fn run(args: &Args) -> Outcome {
                 &json!({"version": JSON_VERSION, "cards": ports, "gpus": gpus, "doubts": doubts}),
             )
         }
-        DrawnFormat::Svg => svg::draw(&view, &[]),
+        Format::Gres if node.gpus.is_empty() => {
+            return Err("this machine has no GPU".to_owned().into());
+        }
+        // The state of the cards does not matter to it.
+        Format::Gres => return output::print(&gres_conf(&view.snapshot)).map(|()| true),
+        Format::Svg => svg::draw(&view, &[]),
     })?;
     match rails.refusal(node, &view.settings) {
         None => Ok(true),

@@ -56,7 +56,7 @@ impl Fleet {
         for build in self.builds() {
             // Of the kinds that would take it, the one with which it shares most; the first wins a tie.
             let takers = kinds.iter_mut().filter(|kind| kind.takes(&build));
-            match takers.min_by_key(|kind| Reverse(shared(kind.first(), build.first()))) {
+            match takers.min_by_key(|kind| Reverse(kind.first().shared_with(build.first()))) {
                 Some(kind) => kind.0.extend(build.0),
                 None => kinds.push(build),
             }
@@ -83,14 +83,6 @@ impl Fleet {
     }
 }
 
-/// How many devices have a like one in the other profile.
-fn shared(ours: &Profile, theirs: &Profile) -> usize {
-    let pairs = ours.parts.iter().zip(ours.paired_with(theirs));
-    let is_like = |part: &Part, other: usize| part.is_like(&theirs.parts[other]);
-    let alike = pairs.filter(|(part, pair)| pair.is_some_and(|other| is_like(part, other)));
-    alike.filter(|(part, _)| part.class != Class::Node).count()
-}
-
 impl Members {
     fn first(&self) -> &Profile {
         &self.0[0].0
@@ -104,20 +96,18 @@ impl Members {
     fn takes(&self, build: &Self) -> bool {
         let (ours, theirs) = (self.first(), build.first());
         let cores = ours.cores.zip(theirs.cores);
-        // A few cores may be offline; more is another processor.
-        if cores.is_some_and(|(a, b)| a.abs_diff(b) * 10 > a.max(b)) {
+        if ours.has_other_processor(theirs) {
             return false;
         }
         let devices = |profile: &Profile| profile.parts.len() - 1;
-        let (shared, most) = (shared(ours, theirs), devices(ours).max(devices(theirs)));
+        let (shared, most) = (ours.shared_with(theirs), devices(ours).max(devices(theirs)));
         let same_cores = cores.is_none_or(|(a, b)| a == b);
         let is_rare = build.count() < SEVERAL;
         let is_minority = is_rare || build.count() * 4 < self.count();
         let is_the_same = shared == most && same_cores;
-        let differs_little = shared * 4 >= most * 3;
         // All cards vanish together when their driver does not load.
         let only_lacks = shared == devices(theirs) && same_cores && stays_in_place(ours, theirs);
-        is_the_same || (differs_little && is_minority) || (only_lacks && is_rare)
+        is_the_same || (is_minority && ours.resembles(theirs)) || (only_lacks && is_rare)
     }
 
     /// The hardware of the first, with each fact as most nodes have it. The better value wins a tie.

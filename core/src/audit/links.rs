@@ -2,34 +2,42 @@
 //!
 //! What hurts a rail or a GPU is a problem. The same on any other card is a note, since jobs do not use it.
 
-use super::counters::{count_list, counted_since, is_too_many, is_worth_saying, same_port};
+use super::counters::{
+    count_list, counted_since, is_too_many, is_worth_saying, many_retransmits, same_port,
+};
 use super::missing::go_evenly;
-use super::{Finding, Severity, gigabits};
+use super::pci::{self, Device, NarrowLink, RESEAT, below_maximum};
+use super::{Finding, finding, gigabits};
 use crate::node::{Nearness, PortId};
 use crate::rails::{Verdict, Verdicts};
-use crate::request::visible::gpu_numbers;
-use crate::snapshot::{PciLink, PciSpeed, Snapshot};
+use crate::snapshot::{PciSpeed, Snapshot};
 use crate::text::{joined, printable};
 use std::collections::{BTreeMap, BTreeSet};
-
-const RESEAT: &str = "compare LnkSta with LnkCap in `lspci -vv`; reseat it or use a wider slot";
 
 pub(crate) fn check(
     snapshot: &Snapshot,
     rails: &Verdicts,
     baseline: Option<&Snapshot>,
 ) -> Vec<Finding> {
-    let links = Links::new(snapshot, rails);
-    let (node, mut findings) = (&snapshot.node, Vec::new());
-    findings.extend(node.port_ids().filter_map(|port| links.slow_port(port)));
-    findings.extend((0..node.cards.len()).filter_map(|card| links.slow_pci(card)));
-    findings.extend(narrow_gpus(snapshot));
-    findings.extend(node.port_ids().filter_map(|id| links.errors(id, baseline)));
+    let (node, links) = (&snapshot.node, Links::new(snapshot, rails));
+    let earlier = baseline.filter(|then| then.is_same_host(snapshot));
+    let mut findings = links.slow_ports();
+    let narrow = links.narrow_cards(baseline).into_iter();
+    let narrow = narrow.chain(pci::narrow_links(snapshot, rails, baseline));
+    findings.extend(narrow.map(|link| link.finding));
+    findings.extend(node.port_ids().filter_map(|id| links.errors(id, earlier)));
+    findings.extend(pci::errors(snapshot, rails, earlier));
+    findings.extend(
+        links
+            .rails
+            .iter()
+            .filter_map(|&id| retransmits(snapshot, id)),
+    );
     findings.extend(links.mixed_firmware());
     findings
 }
 
-struct Links<'a> {
+pub(super) struct Links<'a> {
     snapshot: &'a Snapshot,
     verdicts: &'a Verdicts,
     /// The rails, live or not, and the ports that would be rails but for their speed.
@@ -37,7 +45,7 @@ struct Links<'a> {
 }
 
 impl<'a> Links<'a> {
-    fn new(snapshot: &'a Snapshot, verdicts: &'a Verdicts) -> Self {
+    pub fn new(snapshot: &'a Snapshot, verdicts: &'a Verdicts) -> Self {
         let mut links = Self {
             snapshot,
             verdicts,
@@ -96,6 +104,27 @@ impl<'a> Links<'a> {
         ports.any(|port| self.rails.contains(&port))
     }
 
+    pub fn slow_ports(&self) -> Vec<Finding> {
+        let ports = self.snapshot.node.port_ids();
+        ports.filter_map(|port| self.slow_port(port)).collect()
+    }
+
+    pub fn narrow_cards(&self, baseline: Option<&Snapshot>) -> Vec<NarrowLink> {
+        let cards = 0..self.snapshot.node.cards.len();
+        let rails = cards.clone().filter(|&card| self.is_rail(card));
+        let rails: Vec<_> = rails
+            .map(|card| Device::card(self.snapshot, card))
+            .collect();
+        let narrow = cards.filter_map(|card| {
+            let (finding, device) = (self.slow_pci(card)?, Device::card(self.snapshot, card));
+            (!device.is_as_designed(0, baseline)).then(|| NarrowLink {
+                finding,
+                is_uniform: device.is_like_the_rest(0, &rails),
+            })
+        });
+        narrow.collect()
+    }
+
     fn slow_port(&self, port: PortId) -> Option<Finding> {
         let node = &self.snapshot.node;
         let rate = |id: PortId| {
@@ -144,11 +173,9 @@ impl<'a> Links<'a> {
         matters.then(|| finding(is_fault && self.is_rail(card), "pci", message, RESEAT))
     }
 
-    fn errors(&self, port: PortId, baseline: Option<&Snapshot>) -> Option<Finding> {
+    fn errors(&self, port: PortId, earlier: Option<&Snapshot>) -> Option<Finding> {
         let snapshot = self.snapshot;
-        let same_host = |then: &&Snapshot| !then.host.is_empty() && then.host == snapshot.host;
-        let before = baseline.filter(same_host);
-        let before = before.and_then(|then| same_port(then, &snapshot.node, port));
+        let before = earlier.and_then(|then| same_port(then, &snapshot.node, port));
         let now = &snapshot.port(port).counters;
         let counts = counted_since(before.map(|port| &port.counters), now);
         let counts: Vec<_> = counts.into_iter().filter(is_worth_saying).collect();
@@ -193,56 +220,18 @@ impl<'a> Links<'a> {
     }
 }
 
-/// An idle GPU lowers its link's speed, so only its lanes are judged.
-fn narrow_gpus(snapshot: &Snapshot) -> Vec<Finding> {
-    let (mut seen, numbers) = (BTreeSet::new(), gpu_numbers(&snapshot.node));
-    let judge = |(gpu, number): (usize, usize)| {
-        let link = snapshot.gpu(gpu).pci_link?;
-        // The partitions of one GPU share its link.
-        seen.insert(snapshot.node.gpus[gpu].location.address)
-            .then_some(())?;
-        let (message, is_fault) = below_maximum(&format!("GPU {number}"), link, |link| link.lanes)?;
-        Some(finding(is_fault, "pci", message, RESEAT))
-    };
-    numbers.into_iter().enumerate().filter_map(judge).collect()
-}
-
-/// Says that a link is below its device's maximum by `measure`, and whether its slot allows more.
-fn below_maximum(
-    name: &str,
-    link: PciLink,
-    measure: fn(PciSpeed) -> u32,
-) -> Option<(String, bool)> {
-    let (current, maximum) = (link.current, link.maximum?);
-    let slot = link.slot_maximum.unwrap_or(maximum);
-    let possible = PciSpeed {
-        megatransfers: slot.megatransfers.min(maximum.megatransfers),
-        lanes: slot.lanes.min(maximum.lanes),
-    };
-    let is_fault = measure(current) < measure(possible);
-    let cause = if is_fault {
-        ""
-    } else {
-        "; its slot allows no more"
-    };
-    let message =
-        format!("{name} has a PCI link of {current}, below its own maximum of {maximum}{cause}");
-    (measure(current) < measure(maximum)).then_some((message, is_fault))
+fn retransmits(snapshot: &Snapshot, port: PortId) -> Option<Finding> {
+    let counts = count_list(&many_retransmits(snapshot, port)?);
+    let message = format!(
+        "{} often sends packets again: {counts}",
+        snapshot.node.port_name(port)
+    );
+    let fix =
+        "if its peers do too, check PFC and ECN on the cards and switches; else check its cable";
+    Some(Finding::note("retransmits", message, fix))
 }
 
 /// Equal links report speeds that differ in their last digits.
 fn is_short_of(own: u32, best: u32) -> bool {
     u64::from(own) * 100 < u64::from(best) * 95
-}
-
-fn finding(is_problem: bool, check: &'static str, message: String, fix: &str) -> Finding {
-    let severity = if is_problem {
-        Severity::Problem
-    } else {
-        Severity::Note
-    };
-    Finding {
-        severity,
-        ..Finding::note(check, message, fix)
-    }
 }

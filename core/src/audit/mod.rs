@@ -7,13 +7,18 @@
 mod counters;
 mod fleet;
 mod gpus;
+mod gres;
+mod history;
 pub mod install;
 pub(crate) mod links;
 mod missing;
+mod pci;
+mod peer_to_peer;
 mod profile;
 pub(crate) mod rails;
 pub mod ranks;
 mod traffic;
+mod unfit;
 #[doc(hidden)]
 pub mod usage;
 pub(crate) mod variables;
@@ -26,11 +31,19 @@ pub use rails::{is_representor, port_severity};
 pub use traffic::{PortTraffic, Traffic};
 
 #[doc(hidden)]
+pub use {
+    gres::gres_conf,
+    history::{Action, History},
+    unfit::{Baseline, Fitness},
+};
+
+#[doc(hidden)]
 pub use crate::released::audit_health as health;
 
 use crate::rails::Rails;
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
+use crate::text::printable;
 use crate::vars::Vars;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -45,6 +58,7 @@ pub fn node(
     let mut findings = rails::check(snapshot, settings, rails);
     findings.extend(links::check(snapshot, rails, baseline));
     findings.extend(variables::nccl_scope(snapshot, settings, rails));
+    findings.extend(peer_to_peer::check(snapshot, rails));
     if let Some(baseline) = baseline {
         let good = Profile::of(baseline, &Rails::of(baseline, settings));
         findings.extend(Profile::of(snapshot, rails).against_baseline(&good));
@@ -67,33 +81,39 @@ pub fn gigabits(mbps: u32) -> String {
     format!("{} Gb/s", f64::from(mbps) / 1000.0)
 }
 
-/// How much a finding matters.
+/// One line for several messages, as in `mlx5_0:1 is down (and 2 more)`.
+#[doc(hidden)]
+pub fn first_and_count(messages: &[impl AsRef<str>]) -> String {
+    match messages {
+        [] => String::new(),
+        [only] => printable(only.as_ref()),
+        [first, rest @ ..] => format!("{} (and {} more)", printable(first.as_ref()), rest.len()),
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
-    /// All is well.
     Ok,
-    /// It is worth knowing, and no reason to fail.
+    /// Worth knowing, and no reason to fail.
     Note,
-    /// It harms jobs, and makes the exit status 1.
+    /// Harms jobs, and makes the exit status 1.
     Problem,
 }
 
 /// The result of one check.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
-    /// This is how much it matters.
     pub severity: Severity,
-    /// This is the name of the check, in one word.
+    /// One word.
     pub check: &'static str,
-    /// This is what was found, in one line.
+    /// One line.
     pub message: String,
-    /// This is what to do about it. It may have several lines.
+    /// May have several lines.
     pub fix: Option<String>,
 }
 
 impl Finding {
-    /// Makes a finding that all is well.
     pub fn ok(check: &'static str, message: impl Into<String>) -> Self {
         Self {
             severity: Severity::Ok,
@@ -103,7 +123,6 @@ impl Finding {
         }
     }
 
-    /// Makes a finding that is worth knowing.
     pub fn note(check: &'static str, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self {
             severity: Severity::Note,
@@ -113,7 +132,6 @@ impl Finding {
         }
     }
 
-    /// Makes a finding that harms jobs.
     pub fn problem(
         check: &'static str,
         message: impl Into<String>,
@@ -123,6 +141,14 @@ impl Finding {
             severity: Severity::Problem,
             ..Self::note(check, message, fix)
         }
+    }
+}
+
+fn finding(is_problem: bool, check: &'static str, message: String, fix: &str) -> Finding {
+    if is_problem {
+        Finding::problem(check, message, fix)
+    } else {
+        Finding::note(check, message, fix)
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Every read gives `None` or nothing when it does not succeed, so that its callers need only one
 //! path. One that failed, as against finding nothing, is remembered, and [`Sysfs::outcome`] then
-//! spoils the whole look.
+//! fails the whole reading.
 
 use super::{ProbeError, files};
 use crate::node::{PciAddress, PciId};
@@ -18,7 +18,7 @@ const MAX_ENTRIES: usize = 65_536;
 /// The kernel's attributes fit in a page, and come whole from one read.
 const MAX_ATTRIBUTE_BYTES: usize = 4096;
 
-/// A sysfs tree, for one look.
+/// A sysfs tree, for one reading of the node.
 pub struct Sysfs {
     root: PathBuf,
     /// The node came from a file, so sysfs may describe another machine.
@@ -30,7 +30,6 @@ pub struct Sysfs {
 }
 
 impl Sysfs {
-    /// Reads nothing yet.
     pub fn new(root: &Path, replayed: bool) -> Self {
         Self {
             root: root.into(),
@@ -41,7 +40,6 @@ impl Sysfs {
         }
     }
 
-    /// Returns a path under the root.
     pub fn path(&self, relative: &str) -> PathBuf {
         self.root.join(relative)
     }
@@ -88,8 +86,12 @@ impl Sysfs {
 
     /// Reads an attribute that can be done without, as text that is safe to show.
     pub(super) fn read_optional(&self, path: &Path) -> Option<String> {
-        let text = self.tolerated(path, attribute(path))?;
+        let text = self.read_optional_lines(path)?;
         Some(printable(&text)).filter(|text| !text.is_empty())
+    }
+
+    pub(super) fn read_optional_lines(&self, path: &Path) -> Option<String> {
+        self.tolerated(path, attribute(path))
     }
 
     /// Reads the positive number that starts an attribute such as `200 Gb/sec (4X HDR)`.

@@ -58,6 +58,15 @@ sparse! {
         firmware: Option<String> = None,
         /// Its PCI link, at full depth.
         pci_link: Option<PciLink> = None,
+        /// From its root port down to itself, at full depth.
+        #[doc(hidden)]
+        pci_path: Vec<PciFunction> = Vec::new(),
+        /// The kernel's word for its IOMMU domain, such as `DMA-FQ` or `identity`, at full depth.
+        #[doc(hidden)]
+        iommu: Option<String> = None,
+        /// Whether Address Translation Services are on, at full depth and as root.
+        #[doc(hidden)]
+        uses_ats: bool = false,
     }
 }
 
@@ -104,7 +113,36 @@ sparse! {
         simds: Option<u32> = None,
         /// Its PCI link, at full depth. An idle GPU lowers its speed, but keeps its lanes.
         pci_link: Option<PciLink> = None,
+        /// From its root port down to itself, at full depth.
+        #[doc(hidden)]
+        pci_path: Vec<PciFunction> = Vec::new(),
     }
+}
+
+/// A device, or one of the bridges above it.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PciFunction {
+    pub address: PciAddress,
+    /// For a switch's upstream port, its link.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub link: Option<PciLink>,
+    /// Only of a bridge, and only root can read it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub acs: Option<Acs>,
+    /// The kernel's AER counts that are not zero.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub errors: BTreeMap<String, u64>,
+}
+
+/// What a port's Access Control Services do with traffic between two devices below its switch.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Acs {
+    Direct,
+    RedirectsUntranslated,
+    Redirects,
 }
 
 /// A device's PCI link.

@@ -15,6 +15,8 @@ pub use capture::{MAX_CAPTURE_BYTES, SnapshotError};
 pub use details::{
     AbsentGpu, CardDetails, Counters, DataDirect, GpuDetails, PciLink, PciSpeed, PortDetails,
 };
+#[doc(hidden)]
+pub use details::{Acs, PciFunction};
 pub(crate) use hardware::NO_MEMORY;
 pub use network::{Interface, Route};
 
@@ -101,6 +103,16 @@ impl Snapshot {
     pub fn gpu(&self, gpu: usize) -> &GpuDetails {
         static UNKNOWN: GpuDetails = GpuDetails::UNKNOWN;
         self.gpus.get(gpu).unwrap_or(&UNKNOWN)
+    }
+
+    /// A function that is on several devices' paths comes once for each.
+    pub(crate) fn pci_functions(&self) -> impl Iterator<Item = &PciFunction> {
+        let of_cards = self.cards.values().flat_map(|card| &card.pci_path);
+        of_cards.chain(self.gpus.iter().flat_map(|gpu| &gpu.pci_path))
+    }
+
+    pub(crate) fn is_same_host(&self, other: &Self) -> bool {
+        !self.host.is_empty() && self.host == other.host
     }
 
     /// Returns a card's PCI id or, for a virtual function, that of the physical one if it is known.

@@ -106,6 +106,41 @@ fn rails_that_are_all_narrow_are_a_problem_unless_their_slots_are() {
 }
 
 #[test]
+fn a_link_that_the_baseline_shows_as_narrow_is_no_fault() {
+    let with = |lanes, megatransfers| {
+        damaged(dgx(), |it| {
+            it.gpus[5].pci_link.as_mut().unwrap().current = PciSpeed {
+                lanes,
+                megatransfers,
+            };
+            train(it, "mlx5_1", PciSpeed { lanes, ..GEN4 });
+        })
+    };
+    assert_eq!(judged(&with(8, 2500), Some(&with(8, 16_000))), "");
+    assert_eq!(
+        judged(&with(4, 2500), Some(&with(8, 16_000)))
+            .matches("problem pci")
+            .count(),
+        2
+    );
+}
+
+#[test]
+fn retransmits_are_judged_against_the_bytes_sent() {
+    let after = |sent| {
+        let mut node = on_ethernet(dgx(), |card| format!("10.1.0.{}/24", card + 1));
+        count(&mut node, "mlx5_2", "roce_adp_retrans", 5000);
+        counters(&mut node, "mlx5_2").sent_bytes = Some(sent);
+        judged(&node, None)
+    };
+    assert_eq!(
+        after(1 << 30),
+        "note retransmits: mlx5_2:1 often sends packets again: roce_adp_retrans=5000"
+    );
+    assert_eq!(after(1 << 40), "");
+}
+
+#[test]
 fn error_counters() {
     check(&[
         (

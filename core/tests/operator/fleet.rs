@@ -99,6 +99,18 @@ fn each_fact_is_voted_on_so_no_node_need_be_whole() {
 }
 
 #[test]
+fn a_node_that_retransmits_is_odd() {
+    let good = on_ethernet(dgx(), |card| format!("10.1.0.{}/24", card + 1));
+    let lossy = damaged(good.clone(), |it| {
+        count(it, "mlx5_2", "packet_seq_err", 5000)
+    });
+    assert_eq!(
+        grouped(&[(2, profile(&good)), (1, profile(&lossy))]),
+        ["0-1, 2: mlx5_2:1: count of retransmits is high, not low"]
+    );
+}
+
+#[test]
 fn of_two_nodes_the_worse_is_odd_whichever_is_first() {
     let (good, down) = (
         (1, profile(&dgx())),

@@ -4,6 +4,9 @@
 mod baseline;
 mod doctor;
 mod fleet;
+mod gres;
+mod history;
 mod nodes;
 mod traffic;
+mod unfit;
 mod variables;

@@ -3,6 +3,7 @@
 //! The launchers and MPI are tried in child processes, by the modules here. The node and the variables are judged by
 //! the core, from the snapshot. A capture is judged alone, and `--quick` judges only the node.
 
+mod history;
 mod install;
 mod mpi;
 pub mod mpi_probe;
@@ -16,12 +17,14 @@ use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::SiteArgs;
 use crate::{Failure, Outcome};
 use clap::ValueEnum;
-use nearnic_core::audit::{self, Finding, Severity};
+use nearnic_core::audit::{
+    self, Action, Baseline, Finding, Fitness, History, Severity, first_and_count,
+};
 use nearnic_core::probe::{Depth, process};
 use nearnic_core::rails::Rails;
 use nearnic_core::settings::Settings;
 use nearnic_core::snapshot::Snapshot;
-use nearnic_core::text::{counted, printable};
+use nearnic_core::text::counted;
 use nearnic_core::vars::Vars;
 use nearnic_os::{in_child, reading_limit};
 use serde_json::json;
@@ -36,6 +39,7 @@ const READING_LIMIT: Duration = Duration::from_secs(15);
 #[command(after_help = "Examples:
   nearnic doctor
   nearnic doctor --quick --baseline good.json
+  nearnic doctor --quick --format json | jq .unfit
   nearnic doctor --quick --format prometheus
   nearnic doctor --libpmix /opt/pmix/lib/libpmix.so.2 --libmpi /opt/mpi/lib/libmpi.so")]
 pub struct Args {
@@ -68,26 +72,56 @@ enum Format {
     Json,
     Csv,
     Prometheus,
+    /// For a scheduler's health check: wait, drain, hold, resume or unknown, and why. It implies --quick
+    Action,
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let baseline = args.baseline.as_deref();
-    let baseline = baseline
-        .map(|path| read_capture("baseline", path))
-        .transpose()?;
-    let vars = Vars::from_entries(&process::environment());
-    let node = look(&args.site, Machine::named(&args.site)?, &vars);
-    let tries_libraries = !args.quick && args.site.snapshot.is_none();
+    let is_quick = args.quick || args.format == Format::Action;
     let mut findings = Vec::new();
-    if tries_libraries {
-        findings = install::check(args, node.as_ref().ok().map(|node| &node.1))?;
+    let good = args
+        .baseline
+        .as_deref()
+        .map(|path| read_capture("baseline", path));
+    // A health check goes on without its baseline.
+    let good = match good.transpose() {
+        Err(failure) if is_quick => {
+            let fix = "capture a good node with `nearnic capture`";
+            findings.push(Finding::problem("baseline", failure.into_cause(), fix));
+            None
+        }
+        good => good?,
+    };
+    let baseline = match (&good, &args.baseline) {
+        (Some(good), _) => Baseline::Given(good),
+        (None, Some(_)) => Baseline::Unusable,
+        (None, None) => Baseline::None,
+    };
+    let vars = Vars::from_entries(&process::environment());
+    let node = read_node(&args.site, Machine::named(&args.site)?, &vars);
+    let is_live = args.site.snapshot.is_none();
+    let settings = node.as_ref().ok().map(|node| &node.1);
+    if is_live && !is_quick {
+        findings = install::check(args, settings)?;
     }
+    let history_file = is_live.then(|| history::path(settings, &args.site, &vars));
+    let mut history = history_file
+        .as_deref()
+        .map(history::load)
+        .unwrap_or_default();
+    let (mut fitness, now) = (Fitness::default(), history::now());
     let judged = match &node {
         Ok((snapshot, settings)) => {
             let rails = Rails::of(snapshot, settings);
-            findings.extend(audit::node(snapshot, settings, &rails, baseline.as_ref()));
+            let growing = history.growing(snapshot, &rails, now);
+            fitness = Fitness::of(snapshot, settings, &rails, baseline);
+            fitness
+                .unfit
+                .extend(growing.iter().map(|one| one.message.clone()));
+            findings.extend(audit::node(snapshot, settings, &rails, good.as_ref()));
+            findings.extend(growing);
             // A health check's own variables and limits are not those of jobs.
-            if !args.quick {
+            if !is_quick {
                 findings.extend(audit::surroundings(snapshot, &rails, &vars));
             }
             Some((snapshot, rails))
@@ -97,27 +131,43 @@ pub fn run(args: &Args) -> Outcome {
             None
         }
     };
-    if tries_libraries {
+    if is_live && !is_quick {
         findings.push(mpi::check(args)?);
     }
 
-    let is_problem = |finding: &&Finding| finding.severity == Severity::Problem;
-    let problems: Vec<_> = findings.iter().filter(is_problem).collect();
+    let problems = findings
+        .iter()
+        .filter(|one| one.severity == Severity::Problem);
+    let problems: Vec<_> = problems.map(|problem| &problem.message).collect();
     let ok = problems.is_empty();
-    output::print(&match args.format {
-        Format::Table if args.quick => one_line(&problems),
+    let text = match args.format {
+        Format::Table if is_quick && ok => String::new(),
+        Format::Table if is_quick => first_and_count(&problems) + "\n",
         Format::Table => output::findings(&findings) + &counted(problems.len(), "problem") + "\n",
-        Format::Json => {
-            output::json(&json!({"version": JSON_VERSION, "ok": ok, "findings": findings}))
-        }
+        Format::Json => output::json(&json!({
+            "version": JSON_VERSION,
+            "ok": ok,
+            "unfit": fitness.unfit,
+            "judged": fitness.is_judged,
+            "findings": findings,
+        })),
         Format::Csv => csv(&findings),
-        Format::Prometheus => prometheus::text(&findings, judged),
-    })?;
+        Format::Prometheus => prometheus::text(&findings, &fitness, judged),
+        Format::Action => action_line(history.decide(&fitness, now), &problems),
+    };
+    if let Some(path) = history_file.filter(|_| history != History::default()) {
+        // Anyone may run doctor, but only a scheduler's check depends on being remembered.
+        let saved = history::save(&path, history);
+        if args.format == Format::Action {
+            saved?;
+        }
+    }
+    output::print(&text)?;
     Ok(ok)
 }
 
 /// The node and its settings, or the finding that stands in their way.
-fn look(
+fn read_node(
     args: &SiteArgs,
     named: Option<Machine>,
     vars: &Vars,
@@ -151,12 +201,13 @@ fn look(
     }
 }
 
-/// The reason to drain a node, or nothing.
-fn one_line(problems: &[&Finding]) -> String {
-    match problems {
-        [] => String::new(),
-        [only] => format!("{}\n", printable(&only.message)),
-        [first, rest @ ..] => format!("{} (and {} more)\n", printable(&first.message), rest.len()),
+fn action_line(action: Action, problems: &[&String]) -> String {
+    match action {
+        Action::Drain(reason) => format!("drain {reason}\n"),
+        Action::Hold(reason) => format!("hold {reason}\n"),
+        Action::Wait(reason) => format!("wait {reason}\n"),
+        Action::Unknown => format!("unknown {}\n", first_and_count(problems)),
+        Action::Resume => "resume\n".into(),
     }
 }
 

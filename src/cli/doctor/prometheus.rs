@@ -2,7 +2,7 @@
 //!
 //! The labels of ports are those of node_exporter's own InfiniBand metrics, so that the two can be joined.
 
-use nearnic_core::audit::{Finding, Severity, counted_since, port_severity};
+use nearnic_core::audit::{Finding, Fitness, Severity, counted_since, port_severity};
 use nearnic_core::node::PortId;
 use nearnic_core::rails::Rails;
 use nearnic_core::snapshot::Snapshot;
@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 type Labels = Vec<(&'static str, String)>;
 
 /// `judged` is `None` where the node could not be read.
-pub fn text(findings: &[Finding], judged: Option<(&Snapshot, Rails)>) -> String {
+pub fn text(findings: &[Finding], fitness: &Fitness, judged: Option<(&Snapshot, Rails)>) -> String {
     let problems = || {
         findings
             .iter()
@@ -33,6 +33,11 @@ pub fn text(findings: &[Finding], judged: Option<(&Snapshot, Rails)>) -> String 
             "notes",
             "Findings that are worth knowing, and no problem.",
             notes.count(),
+        ),
+        count(
+            "unfit",
+            "Reasons why this node would slow a job now.",
+            fitness.unfit.len(),
         ),
         family("problem_info", "One for each problem.", named),
         judged

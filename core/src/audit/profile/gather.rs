@@ -1,13 +1,15 @@
 //! Making a profile from a snapshot, or from the little that an inventory records.
 
 use super::{Class, Part, Profile, Value};
-use crate::audit::counters::{counted_since, is_too_many};
+use crate::audit::counters::{counted_since, is_too_many, many_retransmits};
+use crate::audit::peer_to_peer::Route;
 use crate::audit::{gigabits, is_representor};
 use crate::inventory::{CardRecord, Record};
 use crate::node::{Link, PciAddress, PortId, PortState, Subnet};
 use crate::rails::{Verdict, Verdicts};
 use crate::request::visible::gpu_numbers;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{PciFunction, Snapshot};
+use crate::text::joined;
 use std::collections::BTreeSet;
 
 // The topics that both sources know.
@@ -15,6 +17,30 @@ const STATE: &str = "state";
 const LINK: &str = "link layer";
 const SUBNET: &str = "subnet";
 const ROLE: &str = "role";
+
+const RATE: &str = "rate";
+const ADDRESS: &str = "IP address";
+const PCI_LINK: &str = "PCI link";
+const PCI_RATE: &str = "PCI link's rate";
+const PCI_WIDTH: &str = "PCI link's width";
+const PATH_WIDTHS: &str = "width of the PCI links above it";
+const ACS: &str = "ACS on the way to its GPU";
+const IOMMU: &str = "IOMMU";
+
+/// The topics in which a change for the worse slows jobs.
+pub(super) const VITAL: &[&str] = &[
+    STATE,
+    LINK,
+    SUBNET,
+    RATE,
+    ADDRESS,
+    PCI_LINK,
+    PCI_RATE,
+    PCI_WIDTH,
+    PATH_WIDTHS,
+    ACS,
+    IOMMU,
+];
 
 impl Part {
     fn new(class: Class, name: impl Into<String>, address: Option<PciAddress>) -> Self {
@@ -26,6 +52,14 @@ impl Part {
             address,
             facts,
         }
+    }
+
+    /// Whether jobs use that port of it or, with `None`, any of it.
+    pub(super) fn is_used(&self, port: Option<u32>) -> bool {
+        let mut roles = self.facts.iter().filter(|(topic, _)| topic.1 == ROLE);
+        self.class == Class::Gpu
+            || roles
+                .any(|(topic, value)| port.is_none_or(|_| topic.0 == port) && *value == role(true))
     }
 
     fn add(&mut self, port: Option<u32>, topic: &'static str, value: impl Into<Option<Value>>) {
@@ -81,15 +115,26 @@ impl Profile {
         Self { cores, parts }
     }
 
-    /// Adds, for each port, whether it has counted too many errors. Between nodes that is a difference, while
+    /// Adds whether each port and PCI path has counted too many errors. Between nodes that is a difference, while
     /// `doctor` judges the counters by themselves.
     pub fn with_errors(mut self, snapshot: &Snapshot) -> Self {
-        for part in &mut self.parts {
-            let ports = snapshot.cards.get(&part.name).into_iter();
-            for (&number, port) in ports.flat_map(|card| &card.ports) {
-                let is_low = !counted_since(None, &port.counters).iter().any(is_too_many);
-                let value = snapshot.full_depth.then(|| either(is_low, "low", "high"));
-                part.add(Some(number), "count of link errors", value);
+        let node = &snapshot.node;
+        for part in self.parts.iter_mut().filter(|_| snapshot.full_depth) {
+            if part.class == Class::Gpu {
+                let gpu = node
+                    .gpus
+                    .iter()
+                    .position(|gpu| gpu.location.address == part.address);
+                add_pci_errors(part, gpu.map_or(&[], |gpu| &snapshot.gpu(gpu).pci_path));
+            } else if let Some(card) = node.cards.iter().position(|card| card.name == part.name) {
+                let details = snapshot.card(card);
+                add_pci_errors(part, &details.pci_path);
+                let ports = node.ports_of(card);
+                for port in
+                    ports.filter(|&port| details.ports.contains_key(&node.port(port).number))
+                {
+                    add_port_errors(part, snapshot, port);
+                }
             }
         }
         self
@@ -129,17 +174,65 @@ fn card(snapshot: &Snapshot, rails: &Verdicts, index: usize) -> Part {
     part.add(None, "board", details.board.as_ref().map(plain));
     part.add(None, "firmware", details.firmware.as_ref().map(plain));
     match details.pci_link.map(|link| link.current) {
-        Some(link) => part.add(None, "PCI link", ranked(link.mbps(), link)),
+        Some(link) => part.add(None, PCI_LINK, ranked(link.mbps(), link)),
         None => {
             // hwloc's last digits differ between its releases.
             let rate = |mbps: u32| ranked(mbps / 1000, format!("{} Gb/s", mbps / 1000));
-            part.add(None, "PCI link's rate", card.pci_mbps.map(rate));
+            part.add(None, PCI_RATE, card.pci_mbps.map(rate));
         }
+    }
+    part.add(None, PATH_WIDTHS, path_widths(&details.pci_path));
+    if let Some(route) = Route::of(snapshot, index) {
+        let acs = route
+            .redirecting
+            .map(|ports| either(ports.is_empty(), "direct", "redirecting"));
+        part.add(None, ACS, acs);
+        part.add(
+            None,
+            IOMMU,
+            either(!route.is_translated, "out of the way", "translating"),
+        );
     }
     for port in snapshot.node.ports_of(index) {
         add_port(&mut part, snapshot, rails, port);
     }
     part
+}
+
+/// From the processor down, as in `x16,x8`.
+fn path_widths(path: &[PciFunction]) -> Option<Value> {
+    let lanes = path
+        .iter()
+        .filter_map(|bridge| Some(bridge.link?.current.lanes));
+    let text = joined(lanes.clone().map(|lanes| format!("x{lanes}")), ",");
+    (!text.is_empty()).then(|| ranked(lanes.map(u64::from).sum::<u64>(), text))
+}
+
+fn add_pci_errors(part: &mut Part, path: &[PciFunction]) {
+    let mut errors = path.iter().flat_map(|function| &function.errors);
+    let is_low = !errors.any(|(name, &count)| is_too_many(&(name, count)));
+    let value = (!path.is_empty()).then(|| either(is_low, "low", "high"));
+    part.add(None, "count of PCIe errors", value);
+}
+
+fn add_port_errors(part: &mut Part, snapshot: &Snapshot, id: PortId) {
+    let port = snapshot.node.port(id);
+    let is_low = !counted_since(None, &snapshot.port(id).counters)
+        .iter()
+        .any(is_too_many);
+    part.add(
+        Some(port.number),
+        "count of link errors",
+        either(is_low, "low", "high"),
+    );
+    if port.link == Link::Roce {
+        let is_low = many_retransmits(snapshot, id).is_none();
+        part.add(
+            Some(port.number),
+            "count of retransmits",
+            either(is_low, "low", "high"),
+        );
+    }
 }
 
 fn add_model_and_place(part: &mut Part, numa_node: Option<usize>) {
@@ -161,7 +254,7 @@ fn add_port(part: &mut Part, snapshot: &Snapshot, rails: &Verdicts, id: PortId) 
         return;
     }
     let rate = port.rate_mbps.map(|mbps| ranked(mbps, gigabits(mbps)));
-    part.add(number, "rate", rate);
+    part.add(number, RATE, rate);
     part.add(number, "MTU", snapshot.port(id).mtu.map(plain));
     part.add(number, SUBNET, shared_subnet(snapshot, id).map(plain));
     // Whether it may be opened depends on who looks.
@@ -169,7 +262,7 @@ fn add_port(part: &mut Part, snapshot: &Snapshot, rails: &Verdicts, id: PortId) 
     part.add(number, ROLE, role(is_rail));
     if port.link == Link::Roce {
         let has_address = port.subnet().is_some_and(|own| own != Subnet::LINK_LOCAL);
-        part.add(number, "IP address", either(has_address, "set", "missing"));
+        part.add(number, ADDRESS, either(has_address, "set", "missing"));
     }
 }
 
@@ -209,7 +302,12 @@ fn gpu(snapshot: &Snapshot, index: usize) -> Part {
     part.add(None, "count of partitions", plain(partitions.count()));
     let lanes = snapshot.gpu(index).pci_link.map(|link| link.current.lanes);
     let width = lanes.map(|lanes| ranked(lanes, format!("x{lanes}")));
-    part.add(None, "PCI link's width", width);
+    part.add(None, PCI_WIDTH, width);
+    part.add(
+        None,
+        PATH_WIDTHS,
+        path_widths(&snapshot.gpu(index).pci_path),
+    );
     part
 }
 

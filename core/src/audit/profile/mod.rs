@@ -117,9 +117,50 @@ impl Profile {
                 let change = format!("name is not {}", theirs.name);
                 changes.add(ours.label(), change, false);
             }
-            changes.add_facts(ours, theirs);
+            changes.add_facts(ours, theirs, |_| true);
         }
         changes.into_differences()
+    }
+
+    /// What the GPUs and rails of `baseline` have lost that jobs would feel.
+    pub(super) fn losses_since(&self, baseline: &Self) -> Vec<String> {
+        let mut changes = Changes::default();
+        for (theirs, pair) in baseline.parts.iter().zip(baseline.paired_with(self)) {
+            let is_vital =
+                |(port, topic): Topic| gather::VITAL.contains(&topic) && theirs.is_used(port);
+            match pair {
+                Some(index) => changes.add_facts(&self.parts[index], theirs, is_vital),
+                None if theirs.is_used(None) => {
+                    changes.add(theirs.label(), "missing".into(), false)
+                }
+                None => {}
+            }
+        }
+        let losses = changes
+            .into_differences()
+            .into_iter()
+            .filter(|one| !one.is_gain);
+        losses.map(|loss| loss.message).collect()
+    }
+
+    /// How many devices have a like one in the other profile.
+    pub(super) fn shared_with(&self, other: &Self) -> usize {
+        let pairs = self.parts.iter().zip(self.paired_with(other));
+        let alike =
+            pairs.filter(|(part, pair)| pair.is_some_and(|at| part.is_like(&other.parts[at])));
+        alike.filter(|(part, _)| part.class != Class::Node).count()
+    }
+
+    /// A few cores may be offline; more is another processor.
+    pub(super) fn has_other_processor(&self, other: &Self) -> bool {
+        let cores = self.cores.zip(other.cores);
+        cores.is_some_and(|(a, b)| a.abs_diff(b) * 10 > a.max(b))
+    }
+
+    /// Whether the two have one processor, and three quarters of their devices in common.
+    pub(super) fn resembles(&self, other: &Self) -> bool {
+        let devices = self.parts.len().max(other.parts.len()) - 1;
+        !self.has_other_processor(other) && self.shared_with(other) * 4 >= devices * 3
     }
 
     /// Judges this node against a capture of it, or of one like it, from when it was good.
@@ -150,8 +191,8 @@ impl Changes {
         entry.or_insert((order, Vec::new())).1.push(subject);
     }
 
-    fn add_facts(&mut self, ours: &Part, theirs: &Part) {
-        for (topic, expected) in &theirs.facts {
+    fn add_facts(&mut self, ours: &Part, theirs: &Part, matters: impl Fn(Topic) -> bool) {
+        for (topic, expected) in theirs.facts.iter().filter(|fact| matters(fact.0)) {
             let fact = ours.facts.iter().find(|fact| fact.0 == *topic);
             if let Some((_, found)) = fact.filter(|fact| fact.1.text != expected.text) {
                 let name = printable(&ours.name);
