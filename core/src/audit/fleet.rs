@@ -44,7 +44,6 @@ pub struct Odd {
 struct Members(Vec<(Profile, Vec<usize>)>);
 
 impl Fleet {
-    /// Adds the next node.
     pub fn add(&mut self, profile: Profile) {
         self.nodes.entry(profile).or_default().push(self.count);
         self.count += 1;

@@ -21,7 +21,6 @@ pub struct GpuPorts {
     pub number: usize,
     /// Its place in the node's GPUs.
     pub index: usize,
-    /// Its ports.
     pub ports: Vec<PortId>,
 }
 

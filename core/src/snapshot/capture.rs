@@ -19,7 +19,6 @@ const VERSION: u64 = 1;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SnapshotError {
-    /// The file has nothing in it.
     #[error("it is empty")]
     Empty,
     /// The JSON ends early.

@@ -95,9 +95,7 @@ sparse! {
     Counters {
         /// The bytes sent, whatever unit the kernel counts them in.
         sent_bytes: Option<u64> = None,
-        /// The bytes received.
         received_bytes: Option<u64> = None,
-        /// How often the link went down.
         link_downs: Option<u64> = None,
         /// The counters of errors that are not zero, by the kernel's names.
         errors: BTreeMap<String, u64> = BTreeMap::new(),
@@ -145,7 +143,6 @@ pub enum Acs {
     Redirects,
 }
 
-/// A device's PCI link.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PciLink {
     /// What the link trained to.
@@ -156,12 +153,10 @@ pub struct PciLink {
     pub slot_maximum: Option<PciSpeed>,
 }
 
-/// The speed and width of a PCI link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PciSpeed {
     /// Millions of transfers a second on each lane.
     pub megatransfers: u32,
-    /// The number of lanes.
     pub lanes: u32,
 }
 
@@ -188,7 +183,6 @@ impl fmt::Display for PciSpeed {
 /// A GPU that no runtime counts, though the topology has it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AbsentGpu {
-    /// Where it was.
     pub location: Location,
     /// Whether its driver was told to leave it out. Otherwise it has left the bus.
     pub excluded: bool,
@@ -197,7 +191,6 @@ pub struct AbsentGpu {
 /// A card's second PCI function, which sits on a GPU's switch.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DataDirect {
-    /// The function's own address.
     pub address: PciAddress,
     /// The address of the GPU beside it.
     pub gpu: PciAddress,

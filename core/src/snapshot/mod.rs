@@ -29,13 +29,11 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Snapshot {
-    /// The node's host name.
     pub host: String,
     /// Whether the hardware came from an hwloc file, and so may be another machine's.
     pub replayed: bool,
     /// Whether it was read at full depth, with counters and firmware.
     pub full_depth: bool,
-    /// The cards, GPUs and cores.
     pub node: Node,
     /// More about each card, by its name. [`Self::card`] and [`Self::port`] look it up.
     pub cards: BTreeMap<String, CardDetails>,
@@ -69,7 +67,6 @@ pub struct Snapshot {
 /// An NCCL topology file that was applied.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
-    /// The file's path.
     pub file: String,
     /// Where the cards and then the GPUs were before, so that a job's own file can take its place.
     pub(crate) before: Vec<Location>,
@@ -92,7 +89,6 @@ impl Snapshot {
         self.cards.get(name).unwrap_or(&UNKNOWN)
     }
 
-    /// Returns the details of a port.
     pub fn port(&self, port: PortId) -> &PortDetails {
         static UNKNOWN: PortDetails = PortDetails::UNKNOWN;
         let number = self.node.port(port).number;

@@ -12,11 +12,9 @@ use std::net::IpAddr;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Interface {
-    /// Its name.
     pub name: String,
     /// Its addresses, each with the length of its subnet's prefix.
     pub addresses: Vec<IpNetwork>,
-    /// Whether it is a bridge.
     pub bridge: bool,
 }
 

@@ -104,10 +104,10 @@ impl Profile {
         };
         let cards = (0..node.cards.len()).filter(counts);
         parts.extend(cards.map(|index| card(snapshot, rails, index)));
-        let mut seen = BTreeSet::new();
+        let mut addresses = BTreeSet::new();
         for (index, number) in gpu_numbers(node).into_iter().enumerate() {
             let address = node.gpus[index].location.address;
-            if seen.insert(address.ok_or(number)) {
+            if addresses.insert(address.ok_or(number)) {
                 parts.push(gpu(snapshot, index));
             }
         }
