@@ -54,16 +54,18 @@ fn the_man_page_has_every_setting_and_a_site_file_that_works() {
 }
 
 #[test]
-fn every_setting_is_a_flag_and_every_command_has_examples() {
+fn every_command_has_examples_and_takes_the_settings_that_its_help_leaves_out() {
     for command in [
         "topo", "plan", "exec", "verify", "doctor", "capture", "traffic", "card", "links",
     ] {
-        let help = out(&format!("nearnic {command} --help"));
-        assert!(help.contains("Examples:"));
-        assert!(
-            nearnic_core::settings::TABLE
-                .iter()
-                .all(|setting| help.contains(&format!("--{} ", setting.name.replace('_', "-"))))
-        );
+        let help = out(&format!("nearnic {command} --priority 5 --help"));
+        assert!(help.contains("Examples:") && help.contains("--devices "));
+        assert!(!help.contains("--priority"), "{command}");
+        let places_ranks = matches!(command, "plan" | "exec" | "verify");
+        assert_eq!(help.contains("--policy "), places_ranks, "{command}");
+    }
+    let help = out("nearnic settings --help");
+    for setting in nearnic_core::settings::TABLE {
+        assert!(help.contains(&format!("--{} ", setting.name.replace('_', "-"))));
     }
 }

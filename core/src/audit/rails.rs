@@ -106,7 +106,7 @@ fn without_addresses(snapshot: &Snapshot, rails: &Rails) -> Option<Finding> {
     })
 }
 
-fn apart(snapshot: &Snapshot, rails: &Rails) -> Option<Finding> {
+pub(super) fn apart(snapshot: &Snapshot, rails: &Rails) -> Option<Finding> {
     if rails.reach_each_other() {
         return None;
     }
