@@ -88,6 +88,8 @@ connect() {
         --prtemca plm_ssh_agent "$work/bin/agent" --prtemca odls_base_max_threads 0 --prtemca prte_if_include 10.77.0.0/24 \
         --host "n1:${ranks[0]},n2:${ranks[1]}" -n $((ranks[0] + ranks[1])) --bind-to none --wdir "$work/job" \
         "${agent[@]}" start-rank "$hosts/nccl/$nccl"
+    # The ranks do not free NCCL's shared memory, 70 MB for each.
+    rm -f /dev/shm/nccl-*
     read -r connected rings estimate sends indirect pairs crossed strays list < <(cat job/log.* | awk -f "$root/tests/nccl/summary.awk")
     ((connected == ranks[0] + ranks[1])) || status=${status/#0/1}
     output="$rings rings, $estimate GB/s, $indirect of $sends sends without GPUDirect, $crossed of $pairs queue pairs crossed"
@@ -111,6 +113,8 @@ no_worse() {
     local how alone on_rails=0
     connect alone
     echo "# $1, alone: $output"
+    # Any other failure would be the stand-ins', and leave nothing to compare with.
+    [[ $status == 0 || $output == *'NET/IB'* ]] || fail "$1, alone" "expected a connection, or an error about a card"
     alone=$(floor)
     if ((status == 0 && strays > 0)); then
         connect alone NCCL_IB_HCA="=$(paste -sd , n2/rails)"
