@@ -125,13 +125,21 @@ impl Report {
 fn agreement(ports: &Ports, nodes: &[NodeReport]) -> Agreement {
     let nodes = ports.hosts.iter().zip(nodes).map(|(host, report)| {
         let rails = host.rails.iter().zip(&report.ports);
-        let working = rails.filter(|(_, it)| it.works).filter_map(|(rail, _)| {
-            let ((card, port), pci) = (rail.card_and_port()?, rail.address);
-            Some(inventory::Rail { card, port, pci })
-        });
+        let (mut working, mut dead) = (Vec::new(), Vec::new());
+        for (rail, report) in rails {
+            let pci = rail.address;
+            let named = rail.card_and_port();
+            let list = if report.works {
+                &mut working
+            } else {
+                &mut dead
+            };
+            list.extend(named.map(|(card, port)| inventory::Rail { card, port, pci }));
+        }
         NodeRails {
             host: &host.name,
-            working: working.collect(),
+            working,
+            dead,
         }
     });
     agree(&nodes.collect::<Vec<_>>())
