@@ -47,7 +47,8 @@ pub(super) fn ties(node: &Node, cards: &[usize], places: &[&Location]) -> Vec<Ti
 /// counts, since the card beside it is no less a rail.
 pub(super) struct Gpus<'a> {
     pub places: Vec<&'a Location>,
-    pub by_socket: BTreeMap<Option<usize>, usize>,
+    /// For each socket with GPUs, how many fewer it has than the fullest.
+    pub missing: BTreeMap<Option<usize>, usize>,
     /// They fill a board that the catalogue knows, so none can be missing.
     pub fill_board: bool,
 }
@@ -56,30 +57,35 @@ impl<'a> Gpus<'a> {
     pub fn of(snapshot: &'a Snapshot) -> Self {
         let (node, display) = (&snapshot.node, snapshot.display_gpus());
         let present = (0..node.gpus.len()).filter(|gpu| !display.contains(gpu));
-        let mut present = present.map(|gpu| &node.gpus[gpu]);
+        let present = present.map(|gpu| &node.gpus[gpu]);
         let absent = snapshot.absent_gpus.iter().map(|gpu| &gpu.location);
         let mut places = Vec::from_iter(present.clone().map(|gpu| &gpu.location).chain(absent));
         places.dedup_by_key(|place| place.address);
-        let mut by_socket = BTreeMap::new();
+        let mut missing = BTreeMap::new();
         for place in &places {
-            *by_socket.entry(node.package_of(place)).or_default() += 1;
+            *missing.entry(node.package_of(place)).or_insert(0) += 1;
         }
+        let fill_board = |count| present.clone().all(|gpu| gpu.id.fills_board(count));
+        // With no other socket to compare, only a known board shows a gap.
+        let lacks_one = missing.len() == 1 && fill_board(places.len() + 1);
+        let full = missing.values().max().unwrap_or(&0) + usize::from(lacks_one);
+        let fill_board = fill_board(places.len());
+        missing.retain(|_, _| !fill_board);
+        missing.values_mut().for_each(|own| *own = full - *own);
         Self {
-            fill_board: present.all(|gpu| gpu.id.fills_board(places.len())),
             places,
-            by_socket,
+            missing,
+            fill_board,
         }
     }
 
-    /// How many there would be if each socket that has any had as many as the fullest.
-    pub fn when_whole(&self) -> usize {
-        let fullest = self.by_socket.values().max().filter(|_| !self.fill_board);
-        fullest.map_or(self.places.len(), |most| most * self.by_socket.len())
+    pub fn missing_count(&self) -> usize {
+        self.missing.values().sum()
     }
 
-    /// Counts against the whole node, so that losing a GPU makes no minority a majority.
+    /// Missing GPUs count, so that losing one makes no minority a majority.
     pub fn are_most(&self, count: usize) -> bool {
-        count * 2 > self.when_whole()
+        count * 2 > self.places.len() + self.missing_count()
     }
 
     /// Returns how many have one of `cards` on their switch.

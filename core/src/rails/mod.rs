@@ -1,9 +1,7 @@
 //! Choosing the rails: the ports that jobs should use, out of all that the node has.
 //!
-//! [`Rails::of`] starts from every port and applies the named steps of `steps.rs` in order. Each
-//! step gives its reason for every port that it drops. The state of the links is judged last, so a
-//! dead rail changes nothing else. What remains is matched to the GPUs, and whatever had to be
-//! guessed on the way becomes a [`Doubt`]. docs/placement.md has the rules.
+//! `steps.rs` drops ports, each for a reason. What remains is matched to the GPUs, and what had to
+//! be guessed becomes a [`Doubt`]. docs/placement.md has the rules.
 
 mod doubts;
 mod front_end;
@@ -61,10 +59,8 @@ impl Rails {
     pub fn of(snapshot: &Snapshot, settings: &Settings) -> Self {
         let choice = steps::choose(snapshot, settings);
         let ports = Verdicts::from(choice.verdicts);
-        let lacks_card = |gpu: &usize| {
-            let address = snapshot.node.gpus[*gpu].location.address;
-            address.is_some_and(|address| choice.gpus_without_card.contains(&address))
-        };
+        let address = |gpu: &usize| snapshot.node.gpus[*gpu].location.address;
+        let lacks_card = |gpu: &usize| choice.gpus_without_card.contains(&address(gpu));
         let rails = Self {
             gpu_cards: gpu_cards(snapshot, &ports.cards),
             gpus_without_card: (0..snapshot.node.gpus.len()).filter(lacks_card).collect(),
@@ -178,9 +174,8 @@ fn gpu_cards(snapshot: &Snapshot, live: &[usize]) -> Vec<GpuCards> {
 /// port live, and nothing shows that it was ever in use.
 fn spares(snapshot: &Snapshot, ports: &Verdicts) -> BTreeSet<PortId> {
     let node = &snapshot.node;
-    let down = ports.verdicts.iter();
-    let down = down.filter(|(_, verdict)| **verdict == Verdict::Down(PortState::Down));
-    let mut down: BTreeSet<_> = down.map(|(&port, _)| port).collect();
+    let mut down = BTreeSet::from_iter(ports.all());
+    down.retain(|port| ports.verdicts[port] == Verdict::Down(PortState::Down));
     if down.is_empty() {
         return down;
     }

@@ -28,12 +28,10 @@ impl Reach {
         if subnets.len() < 2 {
             return Self::OneSubnet;
         }
-        let mut routes: HashMap<&str, Vec<IpNetwork>> = HashMap::new();
+        let mut routes: HashMap<_, Vec<_>> = HashMap::new();
         for route in &snapshot.routes {
-            routes
-                .entry(&route.interface)
-                .or_default()
-                .push(route.destination);
+            let own = routes.entry(route.interface.as_str()).or_default();
+            own.push(route.destination);
         }
         let all_have = |leads_to: fn(IpNetwork, IpNetwork) -> bool| {
             known.iter().all(|(interface, own)| {

@@ -8,7 +8,7 @@ use super::steps::Choice;
 use super::{Verdict, cards_of, gpus};
 use crate::node::{Link, Node, PciAddress, PortId, nearest};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// One or two GPUs may share a bridge with the mainboard's Ethernet by chance.
 const BY_CHANCE: usize = 2;
@@ -108,33 +108,25 @@ pub(super) fn speeds(node: &Node, ports: &[PortId], by_rate: bool) -> BTreeMap<P
         _ => pci(id),
     };
     let product = |port: PortId| (card(port).id, node.port(port).link);
-    let slot = |port: PortId| card(port).location.address.map(PciAddress::slot);
-    let (mut by_kind, mut by_product, mut in_slot) =
-        (BTreeMap::new(), BTreeMap::new(), HashMap::new());
-    for &port in ports {
-        *in_slot.entry(slot(port)).or_insert(0) += 1;
-        let kind = by_kind
-            .entry((card(port).id, pci(port), node.port(port).link))
-            .or_default();
-        *kind = measured(port).max(*kind);
-        let product = by_product.entry(product(port)).or_default();
-        *product = measured(port).max(*product);
-    }
     let of_its_like = |port: PortId| {
-        let of_product = || Some(by_product[&product(port)]?.min(pci(port).unwrap_or(u64::MAX)));
-        let of_kind = by_kind[&(card(port).id, pci(port), node.port(port).link)];
-        measured(port).or(of_kind).or_else(of_product)
+        let like = ports
+            .iter()
+            .copied()
+            .filter(|&it| product(it) == product(port));
+        let same_link = like.clone().filter(|&it| pci(it) == pci(port));
+        let capped = || Some((like.filter_map(measured).max()?).min(pci(port).unwrap_or(u64::MAX)));
+        (measured(port).or_else(|| same_link.filter_map(measured).max())).or_else(capped)
     };
     let known: Vec<_> = ports.iter().map(|&port| of_its_like(port)).collect();
-    let fastest = ports
-        .iter()
-        .zip(&known)
-        .filter_map(|(&port, &speed)| Some((speed?, port)));
+    let fastest = known.iter().zip(ports);
+    let fastest = fastest.filter_map(|(&speed, &port)| Some((speed?, port)));
     let (fastest, known_count) = (fastest.clone().max(), fastest.count());
     let slowest = known.iter().flatten().min().copied().unwrap_or(1);
 
     // A port with no live one like it is to the fastest as its part of a PCI link is to that one's.
-    let share = |port: PortId| Some(pci(port)? / in_slot[&slot(port)]).filter(|&mbps| mbps > 0);
+    let slot = |port: PortId| card(port).location.address.map(PciAddress::slot);
+    let in_slot = |port| ports.iter().filter(|&&it| slot(it) == slot(port)).count() as u64;
+    let share = |port| Some(pci(port)? / in_slot(port)).filter(|&mbps| mbps > 0);
     let estimate = |port: PortId| {
         let Some((top, reference)) = fastest else {
             return share(port);

@@ -42,7 +42,7 @@ pub(super) struct Choice<'a> {
     pub left: Vec<PortId>,
     pub verdicts: BTreeMap<PortId, Verdict>,
     pub guesses: Vec<Guess>,
-    pub gpus_without_card: BTreeSet<PciAddress>,
+    pub gpus_without_card: BTreeSet<Option<PciAddress>>,
 }
 
 pub(super) fn choose<'a>(snapshot: &'a Snapshot, settings: &Settings) -> Choice<'a> {
@@ -52,7 +52,15 @@ pub(super) fn choose<'a>(snapshot: &'a Snapshot, settings: &Settings) -> Choice<
         filter.is_none_or(|filter| filter.admits(&node.cards[port.card], node.port(port)))
     };
     let narrowed = |filter_first: bool| {
-        let mut choice = Choice::new(snapshot);
+        let mut choice = Choice {
+            snapshot,
+            node,
+            gpus: Gpus::of(snapshot),
+            left: node.port_ids().collect(),
+            verdicts: BTreeMap::new(),
+            guesses: Vec::new(),
+            gpus_without_card: BTreeSet::new(),
+        };
         choice.keep(BAD_NAME, |port| node.cards[port.card].has_plain_name());
         choice.keep(Verdict::NotInDevices, |port| {
             !filter_first || is_admitted(port)
@@ -79,19 +87,7 @@ pub(super) fn choose<'a>(snapshot: &'a Snapshot, settings: &Settings) -> Choice<
     choice
 }
 
-impl<'a> Choice<'a> {
-    fn new(snapshot: &'a Snapshot) -> Self {
-        Self {
-            snapshot,
-            node: &snapshot.node,
-            gpus: Gpus::of(snapshot),
-            left: snapshot.node.port_ids().collect(),
-            verdicts: BTreeMap::new(),
-            guesses: Vec::new(),
-            gpus_without_card: BTreeSet::new(),
-        }
-    }
-
+impl Choice<'_> {
     /// Returns the cards that have a port left.
     pub fn cards(&self) -> Vec<usize> {
         cards_of(&self.left)
@@ -116,22 +112,13 @@ impl<'a> Choice<'a> {
 
 fn drop_unfit(choice: &mut Choice) {
     let node = choice.node;
-    choice.judge(|port| {
-        let why = node.cards[port.card].unfit(node.port(port));
-        why.map(Verdict::Unfit)
-    });
+    choice.judge(|it| Some(Verdict::Unfit(node.cards[it.card].unfit(node.port(it))?)));
 }
 
 /// A multi-plane card has a second device on its PCI function, with a port for each plane and no
 /// verbs device. An hwloc file shows only that it has more ports than the card.
 fn drop_plane_devices(choice: &mut Choice) {
     let (snapshot, node) = (choice.snapshot, choice.node);
-    let mut fewest_ports = HashMap::new();
-    for card in &node.cards {
-        let (address, count) = (card.location.address, card.ports.len());
-        let fewest = fewest_ports.entry(address).or_insert(count);
-        *fewest = count.min(*fewest);
-    }
     choice.keep(PLANES, |port| {
         let card = &node.cards[port.card];
         let has_planes = card.ports.len() > 1 && node.port(port).link == Link::InfiniBand;
@@ -139,7 +126,9 @@ fn drop_plane_devices(choice: &mut Choice) {
             return true;
         }
         let details = snapshot.card(port.card);
-        let is_second = card.ports.len() > fewest_ports[&card.location.address];
+        let mut twins =
+            (node.cards.iter()).filter(|it| it.location.address == card.location.address);
+        let is_second = twins.any(|twin| twin.ports.len() < card.ports.len());
         let is_planes = is_second || (details.lacks_verbs && card.ports.len() > 2);
         !is_planes || details.device_file.is_some()
     });

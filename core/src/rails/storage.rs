@@ -32,7 +32,7 @@ pub(super) fn keep_data_direct_cards(choice: &mut Choice) {
     if let Some(paired) = pairs.collect::<Option<HashSet<_>>>() {
         let lone = snapshot.data_direct.iter();
         let lone = lone.filter(|function| !paired.contains(&function.address));
-        choice.gpus_without_card.extend(lone.map(|it| it.gpu));
+        choice.gpus_without_card.extend(lone.map(|it| Some(it.gpu)));
     }
 }
 
@@ -51,7 +51,7 @@ pub(super) fn drop_storage(choice: &mut Choice) {
     let mut outside = cards.clone();
     outside.retain(|card| !own.contains(card));
     let alike = built_alike(choice, &own, &outside);
-    let orphans = cards_of_missing_gpus(choice, &own, &alike);
+    let orphans = cards_of_missing_gpus(choice, &own, served.len(), &alike);
     let mut kept: BTreeSet<_> = own.iter().chain(&orphans).copied().collect();
 
     if !gpus.are_most(served.len()) || own.len() == 1 {
@@ -68,8 +68,8 @@ pub(super) fn drop_storage(choice: &mut Choice) {
         kept.extend(&alike);
     } else {
         let lone = (gpus.places.iter().zip(&ties)).filter(|(_, tie)| tie.nearness < level);
-        let lone: Vec<_> = lone.filter_map(|(gpu, _)| gpu.address).collect();
-        if !lone.is_empty() || (orphans.is_empty() && ties.len() < gpus.when_whole()) {
+        let lone: Vec<_> = lone.map(|(gpu, _)| gpu.address).collect();
+        if !lone.is_empty() || (orphans.is_empty() && gpus.missing_count() > 0) {
             let dropped = alike.into_iter().filter(|card| !kept.contains(card));
             choice.guess(dropped, INCOMPLETE);
         }
@@ -105,9 +105,14 @@ fn built_alike(choice: &Choice, own: &BTreeSet<usize>, outside: &[usize]) -> Vec
     alike.copied().collect()
 }
 
-/// Returns the `alike` cards that sit as deep in the PCI tree as an own card, or else those that
-/// only fill the gap on a socket with fewer GPUs than another.
-fn cards_of_missing_gpus(choice: &Choice, own: &BTreeSet<usize>, alike: &[usize]) -> Vec<usize> {
+/// Returns the `alike` cards that sit as deep in the PCI tree as an own card, or else all of them if
+/// they are no more than their sockets' missing GPUs would have had. `served` GPUs have the `own`.
+fn cards_of_missing_gpus(
+    choice: &Choice,
+    own: &BTreeSet<usize>,
+    served: usize,
+    alike: &[usize],
+) -> Vec<usize> {
     let (node, gpus) = (choice.node, &choice.gpus);
     let place = |&card: &usize| &node.cards[card].location;
     let like_own = |cards: &[usize], feature: fn(&Location) -> usize| {
@@ -117,22 +122,13 @@ fn cards_of_missing_gpus(choice: &Choice, own: &BTreeSet<usize>, alike: &[usize]
     };
     // Domain 0 has the chipset, and on trays with a domain for each GPU, the front end.
     let alike = like_own(alike, |it| {
-        it.address.map_or(0, |at| at.domain.min(1) as usize)
+        it.address.is_some_and(|at| at.domain > 0).into()
     });
     let as_deep = like_own(&alike, |it| it.bridges.len());
     let socket = |card: &usize| node.package_of(place(card));
-    let fullest = gpus.by_socket.iter().max_by_key(|entry| entry.1);
     let fills_gap = |card: &usize| {
-        let count_on = |at| {
-            own.iter()
-                .chain(&alike)
-                .filter(|it| socket(it) == at)
-                .count()
-        };
-        let counts = gpus.by_socket.get(&socket(card)).zip(fullest);
-        counts.is_some_and(|(here, (&full, most))| {
-            here < most && count_on(socket(card)) <= count_on(full)
-        })
+        let there = alike.iter().filter(|other| socket(other) == socket(card));
+        there.count() * served <= gpus.missing.get(&socket(card)).unwrap_or(&0) * own.len()
     };
     match as_deep.is_empty() && alike.iter().all(fills_gap) {
         true => alike,

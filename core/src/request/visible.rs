@@ -206,6 +206,9 @@ pub fn runtime_order(node: &Node, vendor: GpuVendor, vars: &Vars) -> (Vec<usize>
     let is_recorded = all.iter().all(|gpu| index(gpu).is_some());
     if is_recorded {
         all.sort_by_key(index);
+    } else {
+        // Only a file without the driver's order gets here. Reports have ROCr count the processor's GPU first.
+        all.sort_by_key(|&gpu| !node.gpus[gpu].id.is_integrated());
     }
     (all, is_recorded || vendor != GpuVendor::Nvidia)
 }

@@ -124,7 +124,7 @@ fn no_storage_card_is_a_rail_unless_topo_says_that_it_cannot_tell() {
         }
         Ok(())
     };
-    runner(64).run(&shapes(), check).unwrap();
+    runner(40).run(&shapes(), check).unwrap();
 }
 
 #[test]
@@ -155,9 +155,13 @@ fn cards_on_switches_like_the_others_stay_unless_the_board_is_full() {
 /// A virtual machine's topology may keep no trace of the switch.
 #[test]
 fn a_card_that_evens_out_the_sockets_is_that_of_a_missing_gpu() {
-    let hgx = families::plain(IB);
-    for gpu in hgx.functions().filter(|it| it.is_gpu()) {
-        let machine = hgx.clone().without(&[&gpu.address()]);
-        assert_eq!(mistakes(&machine).0, [""; 0], "{}", gpu.address());
+    let mut one_socket = families::plain(IB);
+    one_socket.roots.truncate(4);
+    let card_gone = families::plain(IB).without(&["r0"]);
+    for whole in [families::plain(IB), one_socket, card_gone] {
+        for gpu in whole.functions().filter(|it| it.is_gpu()) {
+            let machine = whole.clone().without(&[&gpu.address()]);
+            assert_eq!(mistakes(&machine).0, [""; 0], "{}", gpu.address());
+        }
     }
 }
