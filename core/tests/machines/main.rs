@@ -9,6 +9,9 @@ mod files;
 mod generated;
 mod model;
 mod network;
+#[path = "../all/model.rs"]
+mod one_line;
 mod properties;
 mod reading;
+mod reports;
 mod tree;
