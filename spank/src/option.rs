@@ -1,9 +1,17 @@
 //! The options that the plugin adds to srun, sbatch and salloc, each read into a layer of settings.
+//!
+//! Slurm repeats an option of sbatch or salloc to every srun in the job, as if it were typed there.
+//! `--assign` on srun also narrows a lone task, which in a job script is often a launcher. So srun
+//! marks the value that it inherits, and slurmstepd takes a marked one for the job's `NEARNIC_ASSIGN`.
 #![forbid(unsafe_code)]
 
 use nearnic_core::settings::{Layer, Setting};
 use nearnic_core::text::{quoted, trimmed};
 use std::ffi::CStr;
+
+pub const JOB_ASSIGN: &str = "NEARNIC_ASSIGN";
+const INHERITED_ASSIGN: &str = "SLURM_SPANK__SLURM_SPANK_OPTION_nearnic_assign";
+const INHERITED: &str = "job:";
 
 pub struct SrunOption {
     pub name: &'static CStr,
@@ -23,7 +31,7 @@ pub const OPTIONS: [SrunOption; 2] = [
     SrunOption {
         name: c"assign",
         argument: c"LIST",
-        usage: c"Give tasks these beside their cards: all, none, or any of gpus, cores, memory, strict-memory, threads",
+        usage: c"Give tasks these beside their cards: all, none, or any of gpus, cores, memory, strict-memory, threads, pin-threads",
         read: assign,
     },
 ];
@@ -57,9 +65,21 @@ fn nic_bind(text: &str) -> Result<Layer, Invalid> {
     Ok(layer)
 }
 
+/// Returns the variable through which srun would inherit `--assign`, with its marked value.
+pub fn mark_inherited() -> Option<(&'static str, String)> {
+    let value = std::env::var(INHERITED_ASSIGN).ok()?;
+    let marked = format!("{INHERITED}{}", inherited(&value).unwrap_or(&value));
+    Some((INHERITED_ASSIGN, marked))
+}
+
+/// Returns the list in an option's value, if it is marked as inherited.
+pub fn inherited(text: &str) -> Option<&str> {
+    text.strip_prefix(INHERITED)
+}
+
 fn assign(text: &str) -> Result<Layer, Invalid> {
     let mut layer = Layer::default();
-    if let Some(setting) = Setting::named("assign") {
+    if let Some(setting) = Setting::named("assign").filter(|_| inherited(text).is_none()) {
         let checked = setting.check(text);
         checked.map_err(|cause| Invalid::Assign(quoted(text), cause))?;
         layer.set(setting, "--assign", text);

@@ -10,7 +10,8 @@ use nearnic_core::request::{Choice, MAX_LOCAL_RANKS, Rank};
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 
-const JOB_KEYS: [&CStr; 4] = [
+const JOB_KEYS: [&CStr; 5] = [
+    PMIX_JOB_SIZE,
     PMIX_LOCAL_PEERS,
     PMIX_JOB_NUM_APPS,
     PMIX_BINDTO,
@@ -70,6 +71,8 @@ pub struct Peers {
     peers: Vec<Peer>,
     /// 0 if it does not say.
     pub apps: u32,
+    /// On all nodes.
+    size: u32,
     /// The launcher's policy, such as `CORE:IF-SUPPORTED`.
     binding: String,
     /// The user gave a rank file, or a list of CPUs.
@@ -207,6 +210,8 @@ impl Peers {
             }
         } else if let (true, &Value::Number(apps)) = (query.key == PMIX_JOB_NUM_APPS, value) {
             self.apps = apps;
+        } else if let (true, &Value::Number(size)) = (query.key == PMIX_JOB_SIZE, value) {
+            self.size = size;
         } else if query.key == PMIX_BINDTO {
             self.binding = text.into();
         } else if query.key == PMIX_MAPBY {
@@ -263,7 +268,10 @@ impl Peers {
             .iter()
             .map(|peer| Some((peer.local_rank, peer.app?)));
         let apps: Option<BTreeMap<_, _>> = apps.collect();
-        apps.unwrap_or_default().into_values().collect()
+        let apps: Vec<_> = apps.unwrap_or_default().into_values().collect();
+        // PMIx answers 0 for a rank whose app the host did not give.
+        let is_default = apps.iter().all(|&app| app == 0) && self.size as usize <= apps.len();
+        if is_default { Vec::new() } else { apps }
     }
 
     pub fn count(&self) -> usize {

@@ -102,7 +102,7 @@ impl Planner {
         let app_node = self.read_node(&mut settings, vars);
         let mut request = self.request(&app_node, &layers, vars);
         if !settings.is_off() {
-            self.complain_of_ignored_paths(vars, &app_node.snapshot);
+            self.complain_of_ignored_paths(vars);
             self.fit_to_launcher(&mut settings, &mut request, vars);
         }
         let plans = self
@@ -111,7 +111,7 @@ impl Planner {
             .unwrap_or_else(|| self.no_plans(&app_node));
         let plan = (self.plans.insert(plans)).get(local_rank, app_node.snapshot, settings, request);
         if !plan.settings.observe || plan.settings.report {
-            self.complaints.extend(plan.complaints.iter().cloned());
+            self.complaints.extend(plan.complaints_at_launch());
         }
         Some(plan)
     }
@@ -233,17 +233,16 @@ impl Planner {
         (assign.memory, request.binding_is_chosen) = (false, true);
     }
 
-    fn complain_of_ignored_paths(&mut self, vars: &Vars, snapshot: &Snapshot) {
+    fn complain_of_ignored_paths(&mut self, vars: &Vars) {
         let is_foreign = |name: &&str| {
             let path = vars.get(name).filter(|path| !path.is_empty());
             path.is_some() && path != self.daemon.vars.get(name) && is_root()
         };
         let paths = TABLE.iter().filter(|setting| setting.kind == Kind::Path);
-        let mut ignored: Vec<_> = paths
+        let ignored: Vec<_> = paths
             .map(|setting| setting.variable)
             .filter(is_foreign)
             .collect();
-        ignored.extend(snapshot.ignored_paths.iter().map(String::as_str));
         for name in ignored {
             self.complain(format_args!(
                 "{name} is ignored, since a process running as root takes no path from a job"

@@ -59,6 +59,19 @@ fn one_list_is_the_jobs_and_several_are_a_choice() {
 }
 
 #[test]
+fn no_binding_gives_way_to_the_jobs_assign_and_not_to_the_sites() {
+    for (variable, cores) in [
+        ("PMIX_MCA_pnet_nearnic_assign", None),
+        ("NEARNIC_ASSIGN", Some("0-15")),
+    ] {
+        let plan = json(&format!(
+            "{variable}=all nearnic plan --sample -n 2 --bind none --format json"
+        ));
+        assert_eq!(plan["ranks"][0]["cores"].as_str(), cores, "{variable}");
+    }
+}
+
+#[test]
 fn a_plan_under_observe_shows_what_would_be() {
     let (observed, plain) = (
         shell("nearnic plan --sample -n 2 --observe"),
@@ -116,4 +129,16 @@ fn card_prints_the_ports_and_nothing_else() {
         1,
         "no GPU",
     );
+}
+
+#[test]
+fn doctor_notes_a_sites_assign_that_breaks_programs() {
+    for (variable, notes) in [
+        ("PMIX_MCA_pnet_nearnic_assign", "1"),
+        ("NEARNIC_ASSIGN", "0"),
+    ] {
+        let doctor = format!("{variable}=all nearnic doctor --sample --format csv");
+        let count = "awk '/^note,assign,.*GROMACS/ { n++ } END { if (NR > 1) print n + 0 }'";
+        assert_eq!(out(&format!("({doctor} || true) | {count}")).trim(), notes);
+    }
 }

@@ -22,10 +22,8 @@ const SEPARATOR: u8 = b':';
 /// What is wrong with a blob.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum BlobError {
-    /// It is over [`MAX_RAW_BYTES`].
     #[error("it is larger than the limit of {} MiB", MAX_RAW_BYTES >> 20)]
     TooLarge,
-    /// It is over [`MAX_VARIABLES`].
     #[error("it holds more than {MAX_VARIABLES} variables")]
     TooMany,
     /// It ends inside a record.

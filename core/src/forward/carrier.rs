@@ -4,7 +4,6 @@ use super::blob::{self, Blob};
 use super::{Entry, ForwardError, ensure_room};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-/// The variable's name.
 pub const VARIABLE: &str = crate::wrote::FORWARD;
 /// On a node without nearnic the variable reaches the rank, and Linux refuses to run one with 128 KiB in a string.
 pub const MAX_BYTES: usize = 96 << 10;

@@ -12,12 +12,6 @@ pub struct Forwarded {
     /// For each entry, what this daemon itself inherited under that name.
     inherited: Vec<Option<Entry>>,
     by_name: HashMap<Vec<u8>, usize>,
-    /// Bit `b % 64` is set if a name starts with byte `b`; spares most look-ups.
-    initials: u64,
-}
-
-fn initial(entry: &[u8]) -> u64 {
-    entry.first().map_or(0, |byte| 1 << (byte % 64))
 }
 
 impl Forwarded {
@@ -31,7 +25,6 @@ impl Forwarded {
         store.entries.try_reserve_exact(received.len())?;
         store.inherited.try_reserve_exact(received.len())?;
         for entry in received {
-            store.initials |= initial(&entry);
             let name = concat(&[split_entry(&entry).0])?;
             let index = *store.by_name.entry(name).or_insert(store.entries.len());
             match store.entries.get_mut(index) {
@@ -54,14 +47,12 @@ impl Forwarded {
         Self::keep(received, daemon_environment).unwrap_or_default()
     }
 
-    /// Tells whether there is nothing to merge.
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
     fn find(&self, entry: &[u8]) -> Option<usize> {
-        (self.initials & initial(entry) != 0)
-            .then(|| self.by_name.get(split_entry(entry).0).copied())?
+        self.by_name.get(split_entry(entry).0).copied()
     }
 
     /// Replaces some entries of `environment` and adds others at its end, or on failure does neither.

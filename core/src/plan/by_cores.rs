@@ -6,7 +6,6 @@
 use super::spread::{share, spread};
 use crate::node::{CpuSet, Node, PortId, nearest};
 use crate::rails::Rails;
-use std::collections::HashMap;
 
 /// The live cards that tie for nearest to `cpus`; all of them for an unbound rank.
 pub fn near_cards(node: &Node, rails: &Rails, cpus: Option<&CpuSet>) -> Vec<usize> {
@@ -20,13 +19,13 @@ pub fn near_cards(node: &Node, rails: &Rails, cpus: Option<&CpuSet>) -> Vec<usiz
 
 /// Balances cards among takers, then each card's ports among the takers it got.
 /// `order` has every card, in the order in which runs of them are dealt.
-pub fn divide(rails: &Rails, order: &[usize], wants: &[&[usize]]) -> Vec<Vec<PortId>> {
-    let places = |cards: &&[usize]| {
-        (0..order.len())
-            .filter(|&at| cards.contains(&order[at]))
-            .collect()
-    };
-    let wants: Vec<Vec<_>> = wants.iter().map(places).collect();
+pub fn divide(rails: &Rails, order: &[usize], mut wants: Vec<Vec<usize>>) -> Vec<Vec<PortId>> {
+    let mut places: Vec<_> = (0..order.len()).collect();
+    places.sort_by_key(|&at| order[at]);
+    for cards in &mut wants {
+        cards.iter_mut().for_each(|card| *card = places[*card]);
+        cards.sort_unstable();
+    }
     let mut given = spread(&wants.iter().map(Vec::as_slice).collect::<Vec<_>>());
     given.iter_mut().flatten().for_each(|at| *at = order[*at]);
     let card_count = rails.cards.last().map_or(0, |last| last + 1);
@@ -55,36 +54,9 @@ pub fn with_peers(
     order: &[usize],
     bindings: &[Option<&CpuSet>],
 ) -> Vec<Vec<PortId>> {
-    // Cards with the same CPUs above them are equally near to any cores, so a rank is measured once against each
-    // such place, and ranks with the same nearest places share one list of cards.
-    let mut places: Vec<_> = rails
-        .cards
-        .iter()
-        .map(|&card| &node.cards[card].location)
-        .collect();
-    places.dedup_by(|a, b| a.regions == b.regions && a.address.is_some() == b.address.is_some());
-    let mut lists = Vec::new();
-    let mut list_by_places = HashMap::new();
-    let mut list_of = |&cpus: &Option<&CpuSet>| {
-        let near = cpus.map(|cpus| {
-            nearest(0..places.len(), |place| {
-                places[place].nearness_to_cpus(cpus)
-            })
-        });
-        *list_by_places.entry(near).or_insert_with(|| {
-            lists.push(near_cards(node, rails, cpus));
-            lists.len() - 1
-        })
-    };
-    let chosen: Vec<_> = bindings.iter().map(&mut list_of).collect();
-    divide(
-        rails,
-        order,
-        &chosen
-            .iter()
-            .map(|&list| lists[list].as_slice())
-            .collect::<Vec<_>>(),
-    )
+    let near = |&cpus| near_cards(node, rails, cpus);
+    let near: Vec<_> = bindings.iter().map(near).collect();
+    divide(rails, order, near)
 }
 
 /// A bound rank's ports where its peers are unknown: by where its cores lie among those that share its cards.

@@ -78,8 +78,8 @@ fn ports_by_gpu(node: &Node, rails: &Rails, order: &[usize]) -> Vec<Vec<PortId>>
     let ties: Vec<_> = (0..node.gpus.len())
         .map(|gpu| rails.cards_for_gpu(gpu))
         .collect();
-    let wants: Vec<_> = ties.iter().map(|tie| tie.cards.as_slice()).collect();
-    let mut ports = by_cores::divide(rails, order, &wants);
+    let wants = ties.iter().map(|tie| tie.cards.clone()).collect();
+    let mut ports = by_cores::divide(rails, order, wants);
     for (ports, tie) in ports.iter_mut().zip(&ties).filter(|it| !it.1.may_split) {
         *ports = live_on(rails, &tie.cards);
     }

@@ -1,6 +1,6 @@
 //! What the user is told once for a job.
 
-use super::NoCards;
+use super::{NoCards, Plan};
 use crate::library::rank_scope_warning;
 use crate::node::{Node, PortId};
 use crate::rails::{Rails, Refusal};
@@ -24,13 +24,22 @@ pub fn of(
         Some(why) => complaints.push(format!("{why}; no card is chosen for this job")),
         None => {
             complaints.extend(unmatched_devices(&snapshot.node, settings));
-            complaints.extend(dead_rails(&snapshot.node, rails));
             let warning = rank_scope_warning(&snapshot.node, rails.cards.len());
             complaints.extend(warning.filter(|_| settings.nccl_per_rank).map(String::from));
         }
     }
     let on_host = |complaint| format!("{}: {complaint}", snapshot.host);
     complaints.into_iter().map(on_host).collect()
+}
+
+impl Plan {
+    /// The complaints, and the rails that the job runs without. A preview leaves those to `topo`.
+    #[doc(hidden)]
+    pub fn complaints_at_launch(&self) -> Vec<String> {
+        let dead = dead_rails(self.node(), &self.rails).filter(|_| self.no_cards.is_none());
+        let dead = dead.map(|dead| format!("{}: {dead}", self.snapshot.host));
+        self.complaints.iter().cloned().chain(dead).collect()
+    }
 }
 
 fn unmatched_devices(node: &Node, settings: &Settings) -> Option<String> {

@@ -6,19 +6,15 @@ use crate::text::joined;
 /// What decided a rank's cards.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Basis {
-    /// It has an entry in `card_order`.
     CardOrder,
-    /// The policy is round-robin.
     RoundRobin,
-    /// The policy is block.
     Block,
     /// The launcher assigned its cards.
     Assigned,
-    /// It uses these of [`Node::gpus`].
+    /// Indices into [`Node::gpus`].
     Gpus(Vec<usize>, GpuEvidence),
-    /// It is bound to these CPUs.
     Cores(CpuSet),
-    /// It has no GPU and no binding.
+    /// No GPU and no binding.
     Unbound,
     /// The launcher named something that is not here, or the node has accelerators of an unknown make.
     UnknownDevice,
@@ -27,9 +23,7 @@ pub enum Basis {
 /// How a rank's GPUs are known.
 #[derive(Clone, Debug, PartialEq)]
 pub enum GpuEvidence {
-    /// The launcher assigned them.
     Launcher,
-    /// It sees no other.
     OnlyVisible,
     /// The `assign` setting gave them.
     HandedOut,

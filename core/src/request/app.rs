@@ -90,9 +90,10 @@ impl App {
             let value = vars.get(&name).map(String::from);
             (name, value)
         };
+        let gets_list_back = stale.iter().any(|name| GPU_LISTS.contains(&name.as_str()));
         // Slurm sets the first where it gives each task GPUs of its own.
         let is_ranks_own = is_set(&"SLURMD_TRES_BIND")
-            || given.is_some_and(|given| has_narrowed_list(given) && !stale.iter().any(is_list));
+            || (given.is_some_and(has_narrowed_list) && !gets_list_back);
         Self {
             is_hidden: given.is_none(),
             visibility,
@@ -116,7 +117,8 @@ impl App {
         }
     }
 
-    /// Guesses who else has the list, where the launcher does not say.
+    /// Guesses who else has the list, where the launcher does not say. A list that Slurm or nearnic
+    /// narrowed for the rank has been marked as its own already.
     pub fn likely_scope(&self, node: &Node, ranks: Option<usize>) -> Scope {
         let is_private = match &self.visibility {
             _ if ranks == Some(1) => false,
@@ -153,10 +155,6 @@ impl App {
     pub fn has_set(&self, name: &str) -> bool {
         self.already_set.iter().any(|set| set == name)
     }
-}
-
-fn is_list(name: &String) -> bool {
-    GPU_LISTS.contains(&name.as_str())
 }
 
 /// The node's GPUs among `devices`, of which a GPU's tiles are several.

@@ -78,7 +78,7 @@ pub enum Environment {
 /// What the launcher says of one rank.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rank {
-    /// It is bound to these CPUs.
+    /// `None` if it is unbound.
     pub cpus: Option<CpuSet>,
     /// The names in its `PMIX_DEVICE_ID`.
     pub assigned: Vec<String>,

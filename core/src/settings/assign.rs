@@ -26,7 +26,6 @@ pub struct Assign {
 }
 
 impl Assign {
-    /// Tells whether anything is assigned.
     pub fn any(&self) -> bool {
         self.gpus || self.cores || self.memory || self.threads
     }

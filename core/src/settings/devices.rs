@@ -8,7 +8,6 @@ use crate::text::{is_plain_name, joined, printable};
 /// One entry of `card_order`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct CardEntry {
-    /// This is the card that is asked for.
     pub card: CardRef,
     /// It counts from 0 after a number, as HP-MPI does, and is the port's own number after a name.
     pub port: Option<u32>,
@@ -19,7 +18,7 @@ pub struct CardEntry {
 pub enum CardRef {
     /// It counts the rails' cards from 0.
     Number(usize),
-    /// It is a card's name or PCI address.
+    /// Or a PCI address.
     Name(String),
 }
 
@@ -59,7 +58,7 @@ pub fn card_order(text: &str) -> Result<Vec<CardEntry>, Invalid> {
 /// The `devices` setting.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeviceFilter {
-    /// This is the list for messages, with any line breaks spelled out.
+    /// The list for messages, with any line breaks spelled out.
     pub text: String,
     /// The list names the cards to leave out.
     pub excluding: bool,

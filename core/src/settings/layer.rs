@@ -47,7 +47,6 @@ impl Layer {
         }
     }
 
-    /// Returns the text of a setting, if this layer gives it.
     pub fn get(&self, setting: &Setting) -> Option<&str> {
         self.0.get(setting.name).map(|entry| entry.value.as_str())
     }

@@ -39,7 +39,6 @@ pub struct Shown {
 }
 
 impl Layers {
-    /// Folds the layers into one.
     pub fn folded(&self) -> Layer {
         let mut folded = self.site.clone();
         for above in [&self.launcher, &self.job, &self.flags] {

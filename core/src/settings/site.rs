@@ -22,12 +22,10 @@ pub enum SiteFileError {
     /// A line is no TOML, or no part of a site file.
     #[error("{place}: {cause}")]
     Line {
-        /// This is the file and the line.
+        /// `FILE:LINE`.
         place: String,
-        /// This is what is wrong there.
         cause: String,
     },
-    /// A setting's value is unusable.
     #[error(transparent)]
     Value(#[from] SettingError),
 }

@@ -43,7 +43,6 @@ enum Piece {
 pub struct Templates(Vec<(String, Vec<Piece>)>);
 
 impl Templates {
-    /// Tells whether there are none.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

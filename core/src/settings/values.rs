@@ -77,12 +77,10 @@ pub fn ports_per_rank(text: &str) -> Result<Option<usize>, Invalid> {
 pub struct Globs(Vec<WildMatch>);
 
 impl Globs {
-    /// Reads a list of patterns.
     pub fn new(list: &str) -> Self {
         Self(entries(list).map(WildMatch::new).collect())
     }
 
-    /// Tells whether any of the patterns matches `name`.
     pub fn matches(&self, name: &str) -> bool {
         self.0.iter().any(|glob| glob.matches(name))
     }

@@ -145,9 +145,11 @@ fn what_the_launcher_assigned() {
         ],
     );
     let got = launch(&machine(&model, ""), "assigned=a | assigned=what", Daemon);
+    let told = got[0].plan.complaints_at_launch();
+    assert_eq!(told, ["n1: this job runs without a:1 (link is down)"]);
     assert_eq!(
         messages(&got),
-        "this job runs without a:1 (link is down)\na:1 was asked for but is not used (link is down); b:1 stands in\nthe launcher assigned \"what\", which is no card or GPU here"
+        "a:1 was asked for but is not used (link is down); b:1 stands in\nthe launcher assigned \"what\", which is no card or GPU here"
     );
 }
 
@@ -254,4 +256,18 @@ fn a_rank_that_nearnic_does_not_place_is_shown_no_gpu() {
         ["", "policy=off", "compat=nvd"].map(gpus),
         [vec![1], vec![], vec![]]
     );
+}
+
+#[test]
+fn two_ports_for_each_of_two_ranks_come_from_two_adapters() {
+    let model = "socket[ cores:4 host[ ib:a ib:b ] host[ ib:c ib:d ] ]";
+    let mut dual = machine(model, "ports_per_rank=2");
+    for pair in dual.snapshot.node.cards.chunks_mut(2) {
+        pair[1].location.address = pair[0].location.address;
+        pair[1].location.address.as_mut().unwrap().function = 1;
+    }
+    for planner in [Daemon, Task] {
+        let got = launch(&dual, "cpus=0-1 | cpus=2-3", planner);
+        assert_eq!(values(&got, "NEARNIC_PORTS"), "a:1,c:1 | b:1,d:1");
+    }
 }

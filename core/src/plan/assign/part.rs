@@ -55,7 +55,7 @@ impl Part {
         (places.iter().filter(|&&at| at == 0).count(), places.len())
     }
 
-    /// The GPUs that later ranks are taken to get: those still free, once this app has `own`.
+    /// The GPUs that later ranks are taken to get: of those still free once this app has `own`, as many as it has.
     pub fn later_gpus(
         &self,
         node: &Node,
@@ -68,7 +68,10 @@ impl Part {
         };
         let given = self.earlier.values().map(|slot| &slot.gpus).chain(own);
         free.retain(|&gpu| !given.clone().flatten().any(|it| it.index == gpu));
-        gpus::in_order(&free, self.later.len())
+        let width = own.iter().map(Vec::len).max().unwrap_or(0).max(1);
+        let mut later = gpus::in_order(&free, self.later.len());
+        later.iter_mut().for_each(|gpus| gpus.truncate(width));
+        later
     }
 
     /// The job's CPUs that no earlier app has. With more ranks than CPUs, all apps share them all.

@@ -38,11 +38,9 @@ pub enum Kind {
     Hydra,
     /// HPE's `mpiexec`.
     Pals,
-    /// Flux's job shell.
     Flux,
     /// Plain `prterun`, or another PMIx host that gives no local rank.
     Pmix,
-    /// `srun`.
     Slurm,
     /// No launcher: a shell, or a batch script.
     Alone,
@@ -68,24 +66,10 @@ impl Kind {
 /// What all its launchers call a process. It stays the same through wrappers, and any launch
 /// changes it. Hydra names no job, so two of its launches could not be told apart.
 pub(crate) fn identity(vars: &Vars) -> Option<String> {
-    const NAMES: [&str; 16] = [
-        "LOCAL_RANK",
-        "LOCAL_WORLD_SIZE",
-        "TORCHELASTIC_RUN_ID",
-        "RRUN_RANK",
-        "OMPI_COMM_WORLD_LOCAL_RANK",
-        "OMPI_COMM_WORLD_LOCAL_SIZE",
-        "MPI_LOCALRANKID",
-        "MPI_LOCALNRANKS",
-        "PALS_APID",
-        "PALS_LOCAL_RANKID",
-        "PMI_LOCAL_RANK",
-        "FLUX_JOB_ID",
-        "FLUX_TASK_LOCAL_ID",
-        "SLURM_JOB_ID",
-        "SLURM_STEP_ID",
-        "SLURM_LOCALID",
-    ];
+    const NAMES: &str = "LOCAL_RANK LOCAL_WORLD_SIZE TORCHELASTIC_RUN_ID RRUN_RANK \
+        OMPI_COMM_WORLD_LOCAL_RANK OMPI_COMM_WORLD_LOCAL_SIZE MPI_LOCALRANKID MPI_LOCALNRANKS \
+        PALS_APID PALS_LOCAL_RANKID PMI_LOCAL_RANK FLUX_JOB_ID FLUX_TASK_LOCAL_ID \
+        SLURM_JOB_ID SLURM_STEP_ID SLURM_LOCALID";
     let get = |name| vars.get(name).unwrap_or("-");
     let is_set = |name| vars.get(name).is_some();
     if is_set("MPI_LOCALRANKID") && (is_set("PMI_FD") || is_set("PMI_PORT")) {
@@ -94,13 +78,12 @@ pub(crate) fn identity(vars: &Vars) -> Option<String> {
     // Slurm's PMIx plugin may set these after the SPANK plugin has run.
     let is_slurms = get("PMIX_NAMESPACE").starts_with("slurm");
     let pmix = ["PMIX_NAMESPACE", "PMIX_RANK"].map(|name| if is_slurms { "-" } else { get(name) });
-    Some(joined(NAMES.map(get).into_iter().chain(pmix), ","))
+    Some(joined(NAMES.split(' ').map(get).chain(pmix), ","))
 }
 
 /// A process as its innermost launcher counts it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Launched {
-    /// That launcher.
     pub by: Kind,
     /// The process's number among the node's ranks, from 0.
     pub local_rank: usize,
@@ -111,13 +94,10 @@ pub struct Launched {
 /// Why a launcher's variables make no sense.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum LauncherError {
-    /// This variable has this value.
     #[error("{0}={value} is not a number", value = quoted(.1))]
     NotANumber(&'static str, String),
-    /// The node is said to have this many ranks.
     #[error("{0} local ranks are more than {MAX_LOCAL_RANKS}")]
     TooMany(usize),
-    /// The local rank is not below the count.
     #[error("the launcher says local rank {0} of {1}")]
     OutOfRange(usize, usize),
 }

@@ -24,13 +24,12 @@ pub(crate) const GPU_LISTS: [&str; 4] = [
 /// What a rank's process can see of itself, besides its environment.
 #[derive(Clone, Debug, Default)]
 pub struct Task {
-    /// It may run on these CPUs.
     pub cpus: CpuSet,
-    /// The machine has these CPUs.
+    /// All the machine's CPUs.
     pub online: CpuSet,
-    /// It has a memory policy that nearnic did not give it.
+    /// One that nearnic did not give it.
     pub has_memory_policy: bool,
-    /// It is known to be in no cgroup of Slurm's.
+    /// Known to be in no cgroup of Slurm's.
     pub unconfined: bool,
     /// The launcher's process, where it was found.
     pub parent: Option<Parent>,
@@ -41,7 +40,6 @@ pub struct Task {
 /// The process that started a node's ranks. What a rank has in common with it, all its ranks have.
 #[derive(Clone, Debug, Default)]
 pub struct Parent {
-    /// It may run on these CPUs.
     pub cpus: CpuSet,
     /// Its environment, unless it is another user's.
     pub vars: Option<Vars>,
