@@ -162,7 +162,7 @@ impl Placement {
         };
         if !settings.observe {
             placement.changes.hand_down(rank.layers, rank.vars);
-            placement.complaints.clone_from(&plan.complaints);
+            placement.complaints = plan.complaints_at_launch();
         }
         if settings.is_off() {
             return Ok(placement);

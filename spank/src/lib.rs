@@ -26,8 +26,9 @@ pub static plugin_version: u32 = sys::SLURM_VERSION_NUMBER;
 #[unsafe(no_mangle)]
 pub static spank_plugin_version: u32 = 1;
 
-/// Both are set by slurmstepd's main thread before it forks any task.
+/// All three are set by slurmstepd's main thread before it forks any task.
 static FLAGS: Mutex<Option<Layer>> = Mutex::new(None);
+static INHERITED_ASSIGN: OnceLock<String> = OnceLock::new();
 static STEP: OnceLock<Step> = OnceLock::new();
 /// Nobody reads what slurmstepd prints, so its first task says this again.
 static TROUBLE: OnceLock<String> = OnceLock::new();
@@ -65,6 +66,8 @@ pub unsafe extern "C" fn slurm_spank_init(
         for (option, number) in OPTIONS.iter().zip(0..) {
             spank.register_option(option, number, on_option);
         }
+        let (name, marked) = option::mark_inherited()?;
+        slurm::set_in_command(name, &marked);
         Some(())
     })
 }
@@ -75,7 +78,15 @@ unsafe extern "C" fn on_option(number: c_int, value: *const c_char, remote: c_in
         // SAFETY: Slurm passes NULL, or a string that lives through the call.
         let value = (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) })?;
         let option = OPTIONS.get(usize::try_from(number).ok()?)?;
-        match (option.read)(&value.to_string_lossy()) {
+        let value = value.to_string_lossy();
+        match option::inherited(&value).filter(|_| option.name == c"assign") {
+            Some(list) => _ = INHERITED_ASSIGN.set(list.into()),
+            None if option.name == c"assign" && slurm::is_allocator() => {
+                slurm::set_in_command(option::JOB_ASSIGN, &value);
+            }
+            None => {}
+        }
+        match (option.read)(&value) {
             Ok(layer) => FLAGS.lock().ok()?.get_or_insert_default().overlay(layer),
             // Only srun itself refuses, before the job starts.
             Err(error) if remote == 0 => {
@@ -112,6 +123,13 @@ pub unsafe extern "C" fn slurm_spank_init_post_opt(
             .iter()
             .map(|word| String::from_utf8_lossy(word).into_owned())
             .collect();
+        // The job's own variable came later, unless `--export` dropped it.
+        if let Some(list) = INHERITED_ASSIGN
+            .get()
+            .filter(|_| spank.environment().get(option::JOB_ASSIGN).is_none())
+        {
+            spank.set_variable(option::JOB_ASSIGN, Some(list));
+        }
         let flags = FLAGS.lock().ok()?.clone().unwrap_or_default();
         let step = Step::new(&words, flags, &spank.environment(), spank.local_count());
         match step {

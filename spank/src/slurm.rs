@@ -36,6 +36,22 @@ pub unsafe fn strings(array: *const *const c_char, count: usize) -> Vec<Vec<u8>>
     }
 }
 
+/// Tells whether this is sbatch or salloc.
+pub fn is_allocator() -> bool {
+    // SAFETY: it has no preconditions.
+    unsafe { sys::spank_context() == sys::S_CTX_ALLOCATOR }
+}
+
+/// Sets a variable of srun, sbatch or salloc itself, and does nothing in a daemon.
+pub fn set_in_command(name: &str, value: &str) {
+    // SAFETY: these commands read their options before they start a thread.
+    unsafe {
+        if is_allocator() || sys::spank_context() == sys::S_CTX_LOCAL {
+            std::env::set_var(name, value);
+        }
+    }
+}
+
 impl Spank {
     /// # Safety
     /// `handle` must be the one that the current hook was given, and the result must not outlive that hook.

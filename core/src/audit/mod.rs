@@ -17,6 +17,7 @@ mod peer_to_peer;
 mod profile;
 pub(crate) mod rails;
 pub mod ranks;
+mod site_assign;
 mod traffic;
 mod unfit;
 #[doc(hidden)]
@@ -28,6 +29,8 @@ pub use fleet::{Fleet, Group, Odd};
 pub use gpus::{GpuPorts, ports_by_gpu};
 pub use profile::Profile;
 pub use rails::{is_representor, port_severity};
+#[doc(hidden)]
+pub use site_assign::site_assign;
 pub use traffic::{PortTraffic, Traffic};
 
 #[doc(hidden)]

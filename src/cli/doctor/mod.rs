@@ -123,6 +123,10 @@ pub fn run(args: &Args) -> Outcome {
             // A health check's own variables and limits are not those of jobs.
             if !is_quick {
                 findings.extend(audit::surroundings(snapshot, &rails, &vars));
+                let capture = args.site.snapshot.as_ref().and(Some(snapshot));
+                findings.extend(audit::site_assign(&inputs::layers(
+                    &args.site, &vars, capture,
+                )?));
             }
             Some((snapshot, rails))
         }

@@ -108,7 +108,10 @@ impl PlugstackLine {
                     launcher,
                     ..Layers::default()
                 };
-                problem(layers.resolve().err()?.to_string(), "correct or remove it")
+                match layers.resolve() {
+                    Ok(_) => crate::audit::site_assign(&layers),
+                    Err(error) => problem(error.to_string(), "correct or remove it"),
+                }
             }
         }
     }
