@@ -5,7 +5,7 @@
 //! for gone, and unmatched devices for new cards. A card that is gone stays in the snapshot with
 //! dead ports, so that no other takes its number or its role.
 
-use super::devices::{self, Device, Seat};
+use super::devices::{self, Device, Parent};
 use super::sysfs::{Sysfs, address_in};
 use super::{Depth, Hardware, health, ports};
 use crate::node::{Card, CpuSet, Link, Location, Node, PciAddress, PciId, Port, PortState};
@@ -159,7 +159,7 @@ impl<'a> Reader<'a> {
             card.location = self.locate(node, address, function);
             let half = |file| Some(self.sysfs.hex(&function.join(file))? as u16);
             details.subsystem = half("subsystem_vendor").zip(half("subsystem_device"));
-        } else if let Seat::Interface(interface, address) = &device.seat {
+        } else if let Parent::Interface(interface, address) = &device.parent {
             card.aliases.push(interface.clone());
             if let Some(address) = *address {
                 card.location = self.locate(node, address, &self.sysfs.pci_function(address));
@@ -224,8 +224,8 @@ impl<'a> Reader<'a> {
             return;
         }
         if let Some((address, function)) = device.function() {
-            let physical = match device.seat {
-                Seat::SubFunction(..) => Some(Some(address)),
+            let physical = match device.parent {
+                Parent::SubFunction(..) => Some(Some(address)),
                 _ => self.physical_function(function),
             };
             card.virtual_function |= physical.is_some();

@@ -9,11 +9,11 @@ pub(super) struct Device {
     pub name: String,
     pub folder: PathBuf,
     pub slingshot: bool,
-    pub seat: Seat,
+    pub parent: Parent,
 }
 
 /// What a device hangs on.
-pub(super) enum Seat {
+pub(super) enum Parent {
     /// A PCI function, whose folder this is.
     Function(PciAddress, PathBuf),
     /// A sub-function, which shares a PCI function with other devices.
@@ -26,11 +26,11 @@ pub(super) enum Seat {
 impl Device {
     /// Returns the address and the folder of its own PCI function.
     pub fn function(&self) -> Option<(PciAddress, &PathBuf)> {
-        match &self.seat {
-            Seat::Function(address, folder) | Seat::SubFunction(address, folder) => {
+        match &self.parent {
+            Parent::Function(address, folder) | Parent::SubFunction(address, folder) => {
                 Some((*address, folder))
             }
-            Seat::Interface(..) | Seat::Unknown => None,
+            Parent::Interface(..) | Parent::Unknown => None,
         }
     }
 
@@ -45,22 +45,22 @@ pub(super) fn list(sysfs: &Sysfs) -> Vec<Device> {
         let class = sysfs.path(class);
         for name in sysfs.list(&class) {
             let folder = class.join(&name);
-            let seat = on_pci(sysfs, folder.join("device")).or_else(|| {
+            let parent = on_pci(sysfs, folder.join("device")).or_else(|| {
                 let interface = sysfs.read_optional(&folder.join("parent"))?;
                 let behind = sysfs.path(&format!("class/net/{interface}/device"));
                 let address = match on_pci(sysfs, behind) {
-                    Some(Seat::Function(address, _) | Seat::SubFunction(address, _)) => {
+                    Some(Parent::Function(address, _) | Parent::SubFunction(address, _)) => {
                         Some(address)
                     }
                     _ => None,
                 };
-                Some(Seat::Interface(interface, address))
+                Some(Parent::Interface(interface, address))
             });
             devices.push(Device {
                 name,
                 folder,
                 slingshot,
-                seat: seat.unwrap_or(Seat::Unknown),
+                parent: parent.unwrap_or(Parent::Unknown),
             });
         }
     }
@@ -68,22 +68,22 @@ pub(super) fn list(sysfs: &Sysfs) -> Vec<Device> {
 }
 
 /// Follows a `device` link. An auxiliary or virtio device may stand between it and the function.
-fn on_pci(sysfs: &Sysfs, link: PathBuf) -> Option<Seat> {
+fn on_pci(sysfs: &Sysfs, link: PathBuf) -> Option<Parent> {
     // The kernel's own links end in the name, which saves resolving every part of the path.
     let target = sysfs.checked(&link, link.read_link())?;
     if let Some(address) = address_in(&target) {
-        return Some(Seat::Function(address, link));
+        return Some(Parent::Function(address, link));
     }
     let between = sysfs.checked(&link, link.canonicalize())?;
     if let Some(address) = address_in(&between) {
-        return Some(Seat::Function(address, between));
+        return Some(Parent::Function(address, between));
     }
     let folder = between.parent()?;
     let is_sub_function = between.file_name()?.to_string_lossy().contains(".sf.");
-    let seat = if is_sub_function {
-        Seat::SubFunction
+    let parent = if is_sub_function {
+        Parent::SubFunction
     } else {
-        Seat::Function
+        Parent::Function
     };
-    Some(seat(address_in(folder)?, folder.into()))
+    Some(parent(address_in(folder)?, folder.into()))
 }
