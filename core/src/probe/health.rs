@@ -2,7 +2,7 @@
 //!
 //! None of it is read for a launch, and none that fails to read is an error.
 
-use super::devices::{Device, Seat};
+use super::devices::{Device, Parent};
 use super::ports::{interface_of, slingshot_interface};
 use super::sysfs::{Sysfs, address_in, field};
 use crate::node::{Card, Link};
@@ -101,9 +101,9 @@ pub(super) fn read_card(sysfs: &Sysfs, card: &Card, details: &mut CardDetails, d
             continue;
         }
         let folder = device.folder.join(format!("ports/{}", port.number));
-        let interface = match (port.link, &device.seat) {
+        let interface = match (port.link, &device.parent) {
             (Link::Slingshot, _) => slingshot_interface(sysfs, device),
-            (_, Seat::Interface(name, _)) => Some(sysfs.path("class/net").join(name)),
+            (_, Parent::Interface(name, _)) => Some(sysfs.path("class/net").join(name)),
             (Link::Roce, _) => {
                 (port.best_gid()).and_then(|gid| interface_of(sysfs, &folder, gid.index))
             }
