@@ -59,6 +59,7 @@ pub fn node(
     baseline: Option<&Snapshot>,
 ) -> Vec<Finding> {
     let mut findings = rails::check(snapshot, settings, rails);
+    findings.extend(pci::fallen_gpus(snapshot));
     findings.extend(links::check(snapshot, rails, baseline));
     findings.extend(variables::nccl_scope(snapshot, settings, rails));
     findings.extend(peer_to_peer::check(snapshot, rails));

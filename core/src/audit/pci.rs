@@ -9,7 +9,7 @@ use crate::rails::{Verdicts, cards_of};
 use crate::request::visible::gpu_numbers;
 use crate::snapshot::{PciFunction, PciLink, PciSpeed, Snapshot};
 use crate::text::{joined, printable};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) const RESEAT: &str = "compare LnkSta with LnkCap in `lspci -vv`; reseat it or use a wider slot, or give a --baseline if it is so by design";
 
@@ -136,6 +136,20 @@ pub(super) fn narrow_links(
         })
     });
     gpus.chain(switches).collect()
+}
+
+pub(super) fn fallen_gpus(snapshot: &Snapshot) -> impl Iterator<Item = Finding> {
+    let gpus = snapshot.node.gpus.iter().zip(&snapshot.gpus);
+    let fallen = gpus.filter(|(_, details)| details.fallen_off_bus);
+    let addresses: BTreeSet<_> = fallen.filter_map(|(gpu, _)| gpu.location.address).collect();
+    addresses.into_iter().map(|address| {
+        let message = format!("the GPU at {address} has fallen off the PCI bus");
+        Finding::problem(
+            "gpus",
+            message,
+            "look for it in `dmesg`; power-cycle the node",
+        )
+    })
 }
 
 /// A PCI function, with the devices whose paths have it.

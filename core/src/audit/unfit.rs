@@ -30,7 +30,7 @@ pub struct Fitness {
 
 impl Fitness {
     pub fn of(snapshot: &Snapshot, settings: &Settings, rails: &Rails, baseline: Baseline) -> Self {
-        let mut unfit = dead_rails(snapshot, rails);
+        let mut unfit = dead_devices(snapshot, rails);
         match baseline {
             // It may have shown that anything else is by design.
             Baseline::Unusable => {
@@ -49,7 +49,7 @@ impl Fitness {
                 unfit.extend(degraded(snapshot, settings, rails, good));
                 if let Some(good) = good {
                     let by_design = [
-                        dead_rails(good, &good_rails),
+                        dead_devices(good, &good_rails),
                         degraded(good, settings, &good_rails, None),
                     ]
                     .concat();
@@ -67,11 +67,12 @@ impl Fitness {
 }
 
 /// Whether a card may be opened depends on who asks, so that is no reason.
-fn dead_rails(snapshot: &Snapshot, rails: &Rails) -> Vec<String> {
+fn dead_devices(snapshot: &Snapshot, rails: &Rails) -> Vec<String> {
     let ports = snapshot.node.port_ids();
     let ports =
         ports.filter(|&port| !rails.is_spare(port) && rails.verdicts[&port] != Verdict::Withheld);
-    problems(ports.filter_map(|port| rails::dead_rail(&snapshot.node, rails, port)))
+    let dead = ports.filter_map(|port| rails::dead_rail(&snapshot.node, rails, port));
+    problems(dead.chain(pci::fallen_gpus(snapshot)))
 }
 
 fn degraded(

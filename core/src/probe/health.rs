@@ -76,7 +76,9 @@ const ATS_ENABLED: u16 = 0x8000;
 pub(super) fn read_node(snapshot: &mut Snapshot, sysfs: &Sysfs) {
     for (gpu, details) in snapshot.node.gpus.iter().zip(&mut snapshot.gpus) {
         if let Some(address) = gpu.location.address {
-            details.pci_path = pci_path(sysfs, &sysfs.pci_function(address));
+            let function = sysfs.pci_function(address);
+            details.pci_path = pci_path(sysfs, &function);
+            details.fallen_off_bus = has_fallen_off_bus(&function);
         }
     }
     let mut paths = PEER_MEMORY.into_iter();
@@ -156,6 +158,14 @@ fn pcie_errors(sysfs: &Sysfs, function: &Path) -> BTreeMap<String, u64> {
         (errors > 0).then(|| (name.to_owned(), errors))
     });
     counts.collect()
+}
+
+/// Its vendor id then reads as all ones, as that of a virtual function always does.
+fn has_fallen_off_bus(function: &Path) -> bool {
+    let mut vendor = [0; 2];
+    let config = super::files::open(&function.join("config"));
+    let is_read = config.is_ok_and(|config| config.read_exact_at(&mut vendor, 0).is_ok());
+    is_read && vendor == [0xff; 2] && !function.join("physfn").exists()
 }
 
 fn acs(bridge: &Path) -> Option<Acs> {

@@ -114,6 +114,9 @@ sparse! {
         /// From its root port down to itself, at full depth.
         #[doc(hidden)]
         pci_path: Vec<PciFunction> = Vec::new(),
+        /// Whether the kernel still lists it, but it does not answer, at full depth.
+        #[doc(hidden)]
+        fallen_off_bus: bool = false,
     }
 }
 
