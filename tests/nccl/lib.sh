@@ -88,7 +88,7 @@ connect() {
         --prtemca plm_ssh_agent "$work/bin/agent" --prtemca odls_base_max_threads 0 --prtemca prte_if_include 10.77.0.0/24 \
         --host "n1:${ranks[0]},n2:${ranks[1]}" -n $((ranks[0] + ranks[1])) --bind-to none --wdir "$work/job" \
         "${agent[@]}" start-rank "$hosts/nccl/$nccl"
-    # The ranks do not free NCCL's shared memory, 70 MB for each.
+    # The ranks do not free NCCL's shared memory.
     rm -f /dev/shm/nccl-*
     read -r connected rings estimate sends indirect pairs crossed strays list < <(cat job/log.* | awk -f "$root/tests/nccl/summary.awk")
     ((connected == ranks[0] + ranks[1])) || status=${status/#0/1}

@@ -44,6 +44,9 @@ int poll(void *descriptors, unsigned long count, int ms)
     return syscall(SYS_ppoll, descriptors, count, ms < 0 ? NULL : &limit, NULL, 0);
 }
 
+// Each rank reserves 70 MB of shared memory, and touches little of it.
+int fallocate(int file, int mode, off_t start, off_t length) { return mode ? -1 : ftruncate(file, start + length); }
+
 static void redirect(unsigned char *entry, void *to)
 {
     if (mprotect((void *) ((uintptr_t) entry & ~4095ul), 8192, PROT_READ | PROT_WRITE | PROT_EXEC)) err(1, "mprotect");
