@@ -29,9 +29,7 @@ struct Peers {
 pub fn own_report(args: &Args, client: Option<&Client>) -> Result<(RankReport, Start), Failure> {
     let inputs = inputs(args, client)?;
     let (snapshot, settings) = inputs.look(Depth::Launch)?;
-    // A launch's cores and GPUs are worth judging without a card too.
-    let is_alone = launcher().launched().is_ok_and(|it| it.by == Kind::Alone);
-    if snapshot.node.cards.is_empty() && !settings.assign.any() && is_alone {
+    if snapshot.node.cards.is_empty() && !settings.assign.any() {
         return Err(NO_FABRIC.to_owned().into());
     }
     let peers = client.and_then(Peers::of);
