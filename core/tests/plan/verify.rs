@@ -52,7 +52,7 @@ fn a_rank_is_judged_by_what_its_libraries_will_do() {
     let cases = [
         ("gpu=0 UCX_NET_DEVICES=a:1", ""),
         ("gpu=0 UCX_NET_DEVICES=b:1,a:1,cuda0-a:1,eth0,lo NCCL_IB_HCA==c,b:1,a", ""),
-        ("gpu=0 UCX_TLS=tcp", ""),
+        ("gpu=0 UCX_TLS=tcp", "UCX_TLS=\"tcp\" takes UCX off the fabric"),
         ("gpu=0", ""),
         ("gpu= cpus=0", "UCX_NET_DEVICES is not set, so every card is used"),
         ("gpu=0 UCX_NET_DEVICES=c:1", "UCX_NET_DEVICES names c:1, which is not nearest"),

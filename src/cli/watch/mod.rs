@@ -13,6 +13,7 @@ mod ranks;
 mod recorder;
 mod report;
 mod step;
+mod threads;
 
 use crate::args::{DrawnFormat, seconds};
 use crate::exec::launcher;

@@ -28,6 +28,15 @@ pub struct Times {
     pub waiting: u64,
 }
 
+impl Times {
+    pub fn since(self, then: Self) -> Self {
+        Self {
+            running: self.running.saturating_sub(then.running),
+            waiting: self.waiting.saturating_sub(then.waiting),
+        }
+    }
+}
+
 /// A CPU's clock ticks since boot.
 #[derive(Clone, Copy)]
 pub struct Ticks {
@@ -129,29 +138,19 @@ fn numbers(line: &[u8]) -> impl Iterator<Item = u64> {
         .map_while(|it| it.parse().ok())
 }
 
-pub struct Threads {
-    folder: OwnedFd,
-    pub ids: Vec<u32>,
-}
+pub struct TaskFolder(OwnedFd);
 
-impl Threads {
-    pub fn of(pid: u32, stat: &Stat) -> Option<Self> {
-        let folder = open_folder(&format!("/proc/{pid}/task"))?;
-        let ids = match stat.threads {
-            1 => vec![pid],
-            _ => numbers_in(&folder),
-        };
-        Some(Self { folder, ids })
+impl TaskFolder {
+    pub fn of(pid: u32) -> Option<Self> {
+        open_folder(&format!("/proc/{pid}/task")).map(Self)
     }
 
-    pub fn times(&self) -> impl Iterator<Item = (u32, Times)> {
-        self.ids
-            .iter()
-            .filter_map(|&thread| Some((thread, self.times_of(thread)?)))
+    pub fn ids(&self) -> Vec<u32> {
+        numbers_in(&self.0)
     }
 
-    fn times_of(&self, thread: u32) -> Option<Times> {
-        with_line(&self.folder, &format!("{thread}/schedstat"), |line| {
+    pub fn times(&self, thread: u32) -> Option<Times> {
+        with_line(&self.0, &format!("{thread}/schedstat"), |line| {
             let mut numbers = numbers(line);
             let (running, waiting) = (numbers.next()?, numbers.next()?);
             Some(Times { running, waiting })
@@ -159,7 +158,7 @@ impl Threads {
     }
 
     pub fn last_cpu(&self, thread: u32) -> Option<usize> {
-        with_line(&self.folder, &format!("{thread}/stat"), |line| {
+        with_line(&self.0, &format!("{thread}/stat"), |line| {
             split_stat(line)?.1.get(39 - 3)?.parse().ok()
         })
     }

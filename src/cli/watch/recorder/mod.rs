@@ -9,8 +9,9 @@ mod record;
 pub use record::Record;
 
 use super::gpus::Drivers;
-use super::procfs::{self, Threads, Ticks, Times};
+use super::procfs::{self, Ticks};
 use super::ranks::{Processes, RankId};
+use super::threads::Threads;
 use crate::view::View;
 use nearnic_core::node::CpuSet;
 use nearnic_core::probe::process::is_root;
@@ -35,7 +36,8 @@ pub struct Recorder<'a> {
     processes: Processes,
     drivers: Option<Drivers<'a>>,
     last_sample: Option<Instant>,
-    threads: HashMap<u32, Times>,
+    /// By a process's id and start time.
+    threads: HashMap<(u32, u64), Threads>,
     sockets: HashMap<u32, u64>,
     pub ranks: BTreeMap<RankId, Record>,
     pub jobs: HashMap<Rc<str>, JobRecord>,
@@ -108,8 +110,7 @@ impl<'a> Recorder<'a> {
 
     fn read_threads(&mut self, interval: Option<f64>) -> BTreeMap<RankId, Tasks> {
         let mut tasks = self.find_ranks();
-        let before = std::mem::take(&mut self.threads);
-        self.threads.reserve(before.len());
+        let mut before = std::mem::take(&mut self.threads);
         for (rank, record) in &mut self.ranks {
             record.has_ended = !tasks.contains_key(rank);
             let Some(own) = tasks.get_mut(rank) else {
@@ -117,16 +118,19 @@ impl<'a> Recorder<'a> {
             };
             let mut is_busy = false;
             for &pid in &own.pids {
-                let Some(threads) = Threads::of(pid, &self.processes.all[&pid].stat) else {
-                    continue;
-                };
-                for (thread, now) in threads.times() {
-                    self.threads.insert(thread, now);
-                    let times = [before.get(&thread).copied().unwrap_or_default(), now];
-                    is_busy |= interval
-                        .is_some_and(|seconds| record.charge(&threads, thread, times, seconds));
-                }
-                own.threads.extend(threads.ids);
+                let stat = &self.processes.all[&pid].stat;
+                let mut threads = before.remove(&(pid, stat.image.0)).unwrap_or_default();
+                threads.advance(
+                    pid,
+                    stat.threads,
+                    interval.unwrap_or(0.0),
+                    |folder, thread, times| {
+                        is_busy |= interval
+                            .is_some_and(|seconds| record.charge(folder, thread, times, seconds));
+                    },
+                );
+                own.threads.extend(threads.ids());
+                self.threads.insert((pid, stat.image.0), threads);
             }
             let processes = own.pids.iter().map(|&pid| (pid, &self.processes.all[&pid]));
             if let Some(program) = processes.max_by_key(|it| it.1.weight()) {

@@ -1,6 +1,6 @@
 //! What one rank did, summed over the samples.
 
-use crate::watch::procfs::{self, Threads, Times};
+use crate::watch::procfs::{self, TaskFolder, Times};
 use crate::watch::ranks::{Member, Process};
 use nearnic_core::audit::usage::{Load, Rank};
 use nearnic_core::node::CpuSet;
@@ -73,16 +73,13 @@ impl Record {
     /// Adds what a thread did in an interval of `seconds`, and tells whether it was busy.
     pub(super) fn charge(
         &mut self,
-        threads: &Threads,
+        folder: &TaskFolder,
         thread: u32,
-        [then, now]: [Times; 2],
+        times: Times,
         seconds: f64,
     ) -> bool {
-        let since = |then: u64, now: u64| (now.saturating_sub(then) as f64 / 1e9).min(seconds);
-        let (running, waiting) = (
-            since(then.running, now.running),
-            since(then.waiting, now.waiting),
-        );
+        let in_seconds = |nanoseconds: u64| (nanoseconds as f64 / 1e9).min(seconds);
+        let (running, waiting) = (in_seconds(times.running), in_seconds(times.waiting));
         let share = (running + waiting) / seconds;
         let Some(cpus) = (share >= BUSY_SHARE / 10.0)
             .then(|| procfs::affinity(thread))
@@ -91,7 +88,7 @@ impl Record {
             return false;
         };
         self.used_cpus
-            .add(&threads.last_cpu(thread).into_iter().collect());
+            .add(&folder.last_cpu(thread).into_iter().collect());
         let loads = &mut self.rank.loads;
         let index = loads
             .iter()
