@@ -1,5 +1,6 @@
-// busy [threads=N] [sleepers=N] [seconds=N] [name=TEXT] [hidden] [forks]: a rank for `nearnic watch` to look at. It
-// spins in N threads, beside N that sleep. At its end it prints how many millions of rounds they made.
+// busy [threads=N] [sleepers=N] [retired=N] [seconds=N] [name=TEXT] [hidden] [forks]: a rank for `nearnic watch` to
+// look at. It spins in N threads, beside N that sleep, and N that sleep after a millisecond's work. At its end it
+// prints how many millions of rounds they made.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdatomic.h>
@@ -8,6 +9,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 static atomic_long millions;
@@ -23,6 +25,12 @@ static void *rest(void *unused)
 {
     for (;;) pause();
     return unused;
+}
+
+static void *retire(void *unused)
+{
+    for (struct timespec used = {0}; used.tv_nsec < 1000000;) clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return rest(unused);
 }
 
 static void *fork_often(void *unused)
@@ -52,6 +60,7 @@ int main(int argc, char **argv)
     for (char **word = argv + 1; word < argv + argc; word++) {
         if (sscanf(*word, "threads=%d", &count) == 1) start(count, spin);
         if (sscanf(*word, "sleepers=%d", &count) == 1) start(count, rest);
+        if (sscanf(*word, "retired=%d", &count) == 1) start(count, retire);
         if (!strncmp(*word, "name=", 5)) prctl(PR_SET_NAME, *word + 5);
         if (!strcmp(*word, "hidden")) prctl(PR_SET_DUMPABLE, 0);
         if (!strcmp(*word, "forks")) start(1, fork_often);

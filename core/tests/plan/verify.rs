@@ -176,6 +176,9 @@ fn whatever_nearnic_gave_passes() {
             "cores,memory,threads",
             "all",
             "all,strict-memory",
+            "gpus policy=gpu",
+            "all policy=gpu",
+            "all policy=cpu",
         ] {
             for count in 1..=9 {
                 let machine = machine(model, &format!("assign={assign}"));

@@ -15,7 +15,6 @@ pub struct Stat {
     pub name: String,
     pub parent: u32,
     pub has_ended: bool,
-    pub threads: usize,
     pub resident_pages: u64,
     /// Its start time, and where its environment is. They tell another process or program under the same id.
     pub image: (u64, u64),
@@ -60,8 +59,8 @@ fn numbers_in(folder: &OwnedFd) -> Vec<u32> {
     numbers
 }
 
-/// For files of one line, which come in one read. There are thousands of them in each sample.
-fn with_line<T>(folder: impl AsFd, path: &str, parse: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
+/// For what comes in a file's first read. There are thousands of them in each sample.
+fn with_start<T>(folder: impl AsFd, path: &str, parse: impl Fn(&[u8]) -> Option<T>) -> Option<T> {
     let file = openat(folder, path, OFlags::CLOEXEC, Mode::empty()).ok()?;
     let mut buffer = [MaybeUninit::uninit(); 2048];
     parse(rustix::io::read(file, &mut buffer).ok()?.0)
@@ -93,20 +92,19 @@ fn split_stat(line: &[u8]) -> Option<(&[u8], Vec<&str>)> {
 fn parse_stat(line: &[u8]) -> Option<Stat> {
     let (name, fields) = split_stat(line)?;
     let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
-    let threads = number(20)? as usize;
+    let threads = number(20)?;
     Some(Stat {
         name: String::from_utf8_lossy(name).into_owned(),
         parent: number(4)? as u32,
         // The first thread may end before the others.
         has_ended: matches!(fields[0], "Z" | "X") && threads < 2,
-        threads,
         resident_pages: number(24)?,
         image: (number(22)?, number(50).unwrap_or(0)),
     })
 }
 
 pub fn stat(pid: u32) -> Option<Stat> {
-    with_line(CWD, &format!("/proc/{pid}/stat"), parse_stat)
+    with_start(CWD, &format!("/proc/{pid}/stat"), parse_stat)
 }
 
 /// The variables that its program started with.
@@ -124,7 +122,7 @@ pub fn has_argument(pid: u32, argument: &str) -> bool {
 
 /// Its resident memory that no file backs.
 pub fn anonymous_bytes(pid: u32) -> Option<u64> {
-    with_line(CWD, &format!("/proc/{pid}/statm"), |line| {
+    with_start(CWD, &format!("/proc/{pid}/statm"), |line| {
         let mut pages = numbers(line).skip(1);
         let own = pages.next()?.saturating_sub(pages.next()?);
         Some(own * rustix::param::page_size() as u64)
@@ -150,7 +148,7 @@ impl TaskFolder {
     }
 
     pub fn times(&self, thread: u32) -> Option<Times> {
-        with_line(&self.0, &format!("{thread}/schedstat"), |line| {
+        with_start(&self.0, &format!("{thread}/schedstat"), |line| {
             let mut numbers = numbers(line);
             let (running, waiting) = (numbers.next()?, numbers.next()?);
             Some(Times { running, waiting })
@@ -158,10 +156,18 @@ impl TaskFolder {
     }
 
     pub fn last_cpu(&self, thread: u32) -> Option<usize> {
-        with_line(&self.0, &format!("{thread}/stat"), |line| {
+        with_start(&self.0, &format!("{thread}/stat"), |line| {
             split_stat(line)?.1.get(39 - 3)?.parse().ok()
         })
     }
+}
+
+pub fn process_of(thread: u32) -> Option<u32> {
+    with_start(CWD, &format!("/proc/{thread}/status"), |text| {
+        let mut lines = text.split(|&byte| byte == b'\n');
+        let id = numbers(lines.find_map(|line| line.strip_prefix(b"Tgid:"))?).next()?;
+        Some(id as u32)
+    })
 }
 
 pub fn lacks_schedstat() -> bool {
@@ -235,7 +241,7 @@ mod tests {
         let line = [b"7 (a) Z 1 (\n\xff) R ", fields.join(" ").as_bytes()].concat();
         let stat = parse_stat(&line).unwrap();
         assert_eq!(stat.name, "a) Z 1 (\n\u{fffd}");
-        assert_eq!((stat.parent, stat.threads, stat.image), (4, 20, (22, 50)));
+        assert_eq!((stat.parent, stat.image), (4, (22, 50)));
         assert!(!stat.has_ended);
     }
 }

@@ -1,11 +1,14 @@
 //! How long each thread of a process ran, and waited for a CPU, since the last sample.
 //!
-//! A thread costs three system calls, and most of a large job's threads sleep. So after the first sample they are read
-//! busiest first, and only until they explain the process's own CPU clock.
+//! A thread costs three system calls, and most of a large job's threads sleep. So they are read busiest first,
+//! and only until they explain the process's own CPU clock.
 
 use super::procfs::{TaskFolder, Times};
 use std::cmp::Reverse;
 use std::collections::HashSet;
+
+/// So many nanoseconds may stay unexplained, or a fiftieth of what a process used.
+const SLACK: u64 = 3_000_000;
 
 #[derive(Default)]
 pub struct Threads {
@@ -15,30 +18,24 @@ pub struct Threads {
 }
 
 impl Threads {
-    pub fn ids(&self) -> impl Iterator<Item = u32> {
-        self.times.iter().map(|thread| thread.0)
-    }
-
-    /// Gives `charge` what each thread did in the last `seconds`. `count` is how many threads the process has now.
-    pub fn advance(
-        &mut self,
-        pid: u32,
-        count: usize,
-        seconds: f64,
-        mut charge: impl FnMut(&TaskFolder, u32, Times),
-    ) {
-        let clock = cpu_clock(pid).unwrap_or(u64::MAX);
-        let used = clock.wrapping_sub(std::mem::replace(&mut self.clock, clock));
-        // This much may stay unexplained.
-        let slack = (used / 50).max((seconds * 1e9 / 500.0) as u64);
-        let is_new = self.times.is_empty() || clock == u64::MAX;
-        let mut left = if is_new { u64::MAX } else { used };
-        if left <= slack && count == self.times.len() {
+    /// Gives `charge` what each thread did since the last call, or since it started.
+    pub fn advance(&mut self, pid: u32, mut charge: impl FnMut(&TaskFolder, u32, Times)) {
+        let (clock, is_first) = (cpu_clock(pid), self.times.is_empty());
+        let mut left = clock.map_or(u64::MAX, |clock| clock.saturating_sub(self.clock));
+        let slack = if is_first {
+            SLACK
+        } else {
+            SLACK.max(left / 50)
+        };
+        if is_first {
+            self.times.push((pid, Times::default()));
+        } else if left <= slack {
             return;
         }
         let Some(folder) = TaskFolder::of(pid) else {
             return;
         };
+        self.clock = clock.unwrap_or(0);
         let mut read = |(id, then): &mut (u32, Times), left: &mut u64| {
             let Some(now) = folder.times(*id) else {
                 return false;
@@ -49,14 +46,15 @@ impl Threads {
             true
         };
         self.times
-            .retain_mut(|thread| left <= slack || read(thread, &mut left));
-        if left > slack || count != self.times.len() {
-            let mut unread: HashSet<_> = folder.ids().into_iter().collect();
-            self.times.retain(|thread| unread.remove(&thread.0));
-            let new = unread.into_iter().map(|id| (id, Times::default()));
-            self.times.extend(
-                new.filter_map(|mut thread| read(&mut thread, &mut left).then_some(thread)),
-            );
+            .retain_mut(|thread| (left <= slack && !is_first) || read(thread, &mut left));
+        if left > slack {
+            let known: HashSet<_> = self.times.iter().map(|thread| thread.0).collect();
+            for id in folder.ids().into_iter().filter(|id| !known.contains(id)) {
+                let mut thread = (id, Times::default());
+                if left > slack && read(&mut thread, &mut left) {
+                    self.times.push(thread);
+                }
+            }
         }
         self.times.sort_by_key(|thread| Reverse(thread.1.running));
     }

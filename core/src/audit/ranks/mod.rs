@@ -19,7 +19,7 @@ use crate::plan::{MemoryPolicy, NoCards, Plan, Share, plan};
 use crate::rails::Refusal;
 use crate::request::launcher::GPU_LISTS;
 use crate::request::{Environment, Request};
-use crate::settings::Settings;
+use crate::settings::{Policy, Settings};
 use crate::snapshot::Snapshot;
 use crate::vars::Vars;
 use crate::wrote;
@@ -141,6 +141,10 @@ fn plan_as_it_is(
     let mut written = wrote::unchanged(vars).chain(wrote::changed(vars));
     let was_given_gpus = written.any(|name| GPU_LISTS.contains(&name));
     settings.assign.gpus &= !was_given_gpus;
+    // That policy picks one GPU of a list, but all of this list were handed to the rank.
+    if was_given_gpus && settings.policy == Policy::Gpu {
+        settings.policy = Policy::Auto;
+    }
     request.environment = match request.environment {
         Environment::Shared(_) if !was_given_gpus => Environment::Shared(now),
         _ => Environment::Own(now),

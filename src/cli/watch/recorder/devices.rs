@@ -1,16 +1,19 @@
 //! The part of a sample that asks where the ranks' memory is, and which GPUs, cards and sockets they use.
 
-use super::{Recorder, Tasks};
+use super::{Recorder, Running};
 use crate::watch::gpus::{self, Drivers};
-use crate::watch::ranks::RankId;
 use crate::watch::{memory, netlink, procfs};
 use nearnic_core::audit::usage::QueuePairs;
 use std::collections::BTreeMap;
 
 impl Recorder<'_> {
-    pub(super) fn read_memory(&mut self, tasks: &BTreeMap<RankId, Tasks>) {
+    pub(super) fn read_memory(&mut self, running: &Running) {
         let nodes = memory::numa_nodes();
-        for (_, record) in self.ranks.iter_mut().filter(|it| tasks.contains_key(it.0)) {
+        for (_, record) in self
+            .ranks
+            .iter_mut()
+            .filter(|it| running.contains_key(it.0))
+        {
             // A rank that is ending has given its memory back.
             let least = record.memory_bytes.unwrap_or(0) / 2;
             if let Some(bytes) = procfs::anonymous_bytes(record.pid).filter(|&bytes| bytes > least)
@@ -21,27 +24,19 @@ impl Recorder<'_> {
         }
     }
 
-    pub(super) fn read_gpus(&mut self, tasks: &BTreeMap<RankId, Tasks>) {
+    pub(super) fn read_gpus(&mut self, running: &Running) {
         let (node, sysfs) = (&self.view.snapshot.node, &self.view.settings.sysfs_root);
         let drivers = self
             .drivers
             .get_or_insert_with(|| Drivers::open(node, sysfs));
-        let pids: Vec<_> = tasks
-            .values()
-            .flat_map(|tasks| &tasks.pids)
-            .copied()
-            .collect();
+        let pids: Vec<_> = running.values().flatten().copied().collect();
         let clients = drivers.clients(&pids);
         for &gpu in &clients.known {
             *self.gpus_in_use.entry(gpu).or_default() |=
                 clients.all.iter().any(|it| it.gpu.gpu == gpu);
         }
         for (rank, record) in &mut self.ranks {
-            let is_own = |pid| {
-                tasks
-                    .get(rank)
-                    .is_some_and(|tasks| tasks.pids.contains(pid))
-            };
+            let is_own = |pid| running.get(rank).is_some_and(|pids| pids.contains(pid));
             let own = gpus::working_on(clients.all.iter().filter(|client| is_own(&client.pid)));
             if !own.is_empty() {
                 record.rank.gpus = own;
@@ -66,18 +61,25 @@ impl Recorder<'_> {
         self.unknown.extend(why.map(|why| ("GPUs", why)));
     }
 
-    pub(super) fn read_queue_pairs(&mut self, tasks: &BTreeMap<RankId, Tasks>) {
+    pub(super) fn read_queue_pairs(&mut self, running: &Running) {
         if self.view.snapshot.node.cards.is_empty() {
             return;
         }
-        let mut owners = match netlink::queue_pairs() {
-            Ok(owners) => owners,
+        let by_thread = match netlink::queue_pairs() {
+            Ok(by_thread) => by_thread,
             Err(error) => return drop(self.unknown.insert("queue pairs", error.to_string())),
         };
+        let mut owners = BTreeMap::<_, Vec<_>>::new();
+        for (thread, ports) in by_thread {
+            owners
+                .entry(procfs::process_of(thread))
+                .or_default()
+                .extend(ports);
+        }
         for (rank, record) in &mut self.ranks {
-            let threads = tasks.get(rank).into_iter().flat_map(|tasks| &tasks.threads);
+            let pids = running.get(rank).into_iter().flatten();
             let mut now = BTreeMap::<String, QueuePairs>::new();
-            for (port, pairs) in threads.filter_map(|thread| owners.remove(thread)).flatten() {
+            for (port, pairs) in pids.filter_map(|&pid| owners.remove(&Some(pid))).flatten() {
                 let sum = now.entry(port).or_default();
                 (sum.all, sum.connected) = (sum.all + pairs.all, sum.connected + pairs.connected);
             }
@@ -96,7 +98,7 @@ impl Recorder<'_> {
         self.port_users.extend(others.map(|(port, _)| (port, None)));
     }
 
-    pub(super) fn read_tcp(&mut self, tasks: &BTreeMap<RankId, Tasks>, has_baseline: bool) {
+    pub(super) fn read_tcp(&mut self, running: &Running, has_baseline: bool) {
         if self.view.rails.live.is_empty() {
             return;
         }
@@ -122,7 +124,7 @@ impl Recorder<'_> {
             .filter(|_| !moved.is_empty())
             .collect::<Vec<_>>()
         {
-            let pids = tasks.get(rank).into_iter().flat_map(|tasks| &tasks.pids);
+            let pids = running.get(rank).into_iter().flatten();
             for (_, target) in pids.flat_map(|&pid| procfs::descriptors(pid)) {
                 let inode = target
                     .strip_prefix("socket:[")

@@ -49,12 +49,8 @@ pub struct Recorder<'a> {
     pub unknown: BTreeMap<&'static str, String>,
 }
 
-/// A rank's processes and threads in one sample.
-#[derive(Default)]
-struct Tasks {
-    pids: Vec<u32>,
-    threads: Vec<u32>,
-}
+/// Each rank's processes in one sample.
+type Running = BTreeMap<RankId, Vec<u32>>;
 
 fn cpu_time() -> Duration {
     let time = clock_gettime(ClockId::ThreadCPUTime);
@@ -91,15 +87,15 @@ impl<'a> Recorder<'a> {
             .last_sample
             .replace(started)
             .map(|last| (started - last).as_secs_f64());
-        let tasks = self.read_threads(interval);
-        self.read_jobs(&tasks);
-        self.read_tcp(&tasks, interval.is_some());
+        let running = self.read_threads(interval);
+        self.read_jobs(&running);
+        self.read_tcp(&running, interval.is_some());
         // The first sample is only what the others are measured from.
         let asked = Instant::now();
-        if interval.is_some() && !tasks.is_empty() {
-            self.read_memory(&tasks);
-            self.read_gpus(&tasks);
-            self.read_queue_pairs(&tasks);
+        if interval.is_some() && !running.is_empty() {
+            self.read_memory(&running);
+            self.read_gpus(&running);
+            self.read_queue_pairs(&running);
         }
         // Firmware works meanwhile, and this process only waits.
         let for_devices = asked.elapsed() * 4;
@@ -108,55 +104,45 @@ impl<'a> Recorder<'a> {
             .max(SHORTEST_PAUSE)
     }
 
-    fn read_threads(&mut self, interval: Option<f64>) -> BTreeMap<RankId, Tasks> {
-        let mut tasks = self.find_ranks();
+    fn read_threads(&mut self, interval: Option<f64>) -> Running {
+        let running = self.find_ranks();
         let mut before = std::mem::take(&mut self.threads);
         for (rank, record) in &mut self.ranks {
-            record.has_ended = !tasks.contains_key(rank);
-            let Some(own) = tasks.get_mut(rank) else {
+            record.has_ended = !running.contains_key(rank);
+            let Some(own) = running.get(rank) else {
                 continue;
             };
             let mut is_busy = false;
-            for &pid in &own.pids {
+            for &pid in own {
                 let stat = &self.processes.all[&pid].stat;
                 let mut threads = before.remove(&(pid, stat.image.0)).unwrap_or_default();
-                threads.advance(
-                    pid,
-                    stat.threads,
-                    interval.unwrap_or(0.0),
-                    |folder, thread, times| {
-                        is_busy |= interval
-                            .is_some_and(|seconds| record.charge(folder, thread, times, seconds));
-                    },
-                );
-                own.threads.extend(threads.ids());
+                threads.advance(pid, |folder, thread, times| {
+                    is_busy |= interval
+                        .is_some_and(|seconds| record.charge(folder, thread, times, seconds));
+                });
                 self.threads.insert((pid, stat.image.0), threads);
             }
-            let processes = own.pids.iter().map(|&pid| (pid, &self.processes.all[&pid]));
+            let processes = own.iter().map(|&pid| (pid, &self.processes.all[&pid]));
             if let Some(program) = processes.max_by_key(|it| it.1.weight()) {
                 record.end_interval(interval.unwrap_or(0.0), is_busy, program);
             }
         }
-        tasks
+        running
     }
 
-    fn find_ranks(&mut self) -> BTreeMap<RankId, Tasks> {
+    fn find_ranks(&mut self) -> Running {
         let mut members = self.processes.scan();
         if let Some(id) = self.job {
             members.retain(|(_, it)| *it.rank.job == *id || it.identity.is_scheduled_as(id));
         }
-        let mut tasks = BTreeMap::<_, Tasks>::new();
+        let mut running = Running::new();
         for (pid, member) in &members {
             let record = self.ranks.entry(member.rank.clone());
             let record = record.or_insert_with(|| Record::new(member));
             record.member.is_of_command |= member.is_of_command;
             match self.processes.all[pid].is_watcher {
                 true => record.has_watcher = true,
-                false => tasks
-                    .entry(member.rank.clone())
-                    .or_default()
-                    .pids
-                    .push(*pid),
+                false => running.entry(member.rank.clone()).or_default().push(*pid),
             }
         }
         for outer in members.iter().filter_map(|it| it.1.outer.as_ref()) {
@@ -164,17 +150,17 @@ impl<'a> Recorder<'a> {
                 .entry(outer.rank.clone())
                 .and_modify(|it| it.launches = true);
         }
-        tasks
+        running
     }
 
-    fn read_jobs(&mut self, tasks: &BTreeMap<RankId, Tasks>) {
+    fn read_jobs(&mut self, running: &Running) {
         let ticks = Rc::new(procfs::cpu_ticks());
-        for (rank, tasks) in tasks {
+        for (rank, pids) in running {
             let job = self
                 .jobs
                 .entry(rank.job.clone())
                 .or_insert_with(|| JobRecord {
-                    cgroup_cpus: procfs::cgroup_cpus(tasks.pids[0]),
+                    cgroup_cpus: procfs::cgroup_cpus(pids[0]),
                     ticks: [ticks.clone(), ticks.clone()],
                 });
             job.ticks[1] = ticks.clone();
