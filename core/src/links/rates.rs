@@ -9,8 +9,8 @@ const SLOW: f64 = 0.8;
 const PROVEN: f64 = 0.9;
 /// One bad result may be another job's traffic.
 const RESULTS_TO_BLAME: u8 = 2;
-/// Among 100,000 ports, even three bad results in a row happen by chance.
-const RESULTS_TO_BE_SURE: u8 = 4;
+/// Retests go on until chance would blame a port in no more than this share of runs.
+const FALSE_BLAME: f64 = 0.01;
 
 /// The directions, as indices into a lane's ends.
 pub(super) const SEND: usize = 0;
@@ -41,6 +41,8 @@ pub(super) struct Rates {
     pub verdicts: Vec<[Verdict; 2]>,
     /// The bad results of a port that has no good one, with peers that could judge it.
     failures: Vec<[u8; 2]>,
+    /// The share of results between good ports that were slow all the same.
+    noise: f64,
     /// What each port's like carry; 0 if none was measured.
     pub like: Vec<f64>,
 }
@@ -90,9 +92,16 @@ impl Rates {
             best,
             verdicts: Vec::new(),
             failures: Vec::new(),
+            noise: 0.0,
             like: likes.iter().map(|&it| usual[it].unwrap_or(0.0)).collect(),
         };
         (rates.verdicts, rates.failures) = rates.blame();
+        let (mut slow, mut all) = (0, 0);
+        for &(ends, mbps) in rates.samples.iter().filter(|it| rates.are_good(it.0)) {
+            slow += u32::from(!rates.is_fast(ends, mbps));
+            all += 1;
+        }
+        rates.noise = f64::from(slow) / f64::from(all.max(1));
         rates
     }
 
@@ -131,8 +140,9 @@ impl Rates {
 
     /// Whether a port looks slow on so few results that more are worth a round.
     pub fn is_unsure(&self, port: usize) -> bool {
-        let mut failures = self.failures[port].iter();
-        failures.any(|count| (1..RESULTS_TO_BE_SURE).contains(count))
+        let flows = 2.0 * self.best.len() as f64;
+        let mut failures = self.failures[port].into_iter().filter(|&count| count > 0);
+        failures.any(|it| it < RESULTS_TO_BLAME || flows * self.noise.powi(it.into()) > FALSE_BLAME)
     }
 
     /// Whether `peer` has shown that it can keep up with `port`, when that sends or receives.

@@ -18,9 +18,9 @@ pub struct Report {
     pub nodes: Vec<NodeReport>,
     /// The worst first.
     pub findings: Vec<Finding>,
-    /// The rails that work on all nodes.
+    /// The shell's line that keeps a job to the rails that work on all nodes, or why there is none.
     #[serde(skip)]
-    pub agreement: Agreement,
+    pub devices_line: Result<String, String>,
 }
 
 /// One rail of the job.
@@ -115,11 +115,26 @@ impl Report {
         Self {
             rounds,
             rails: rails.collect(),
-            agreement: agreement(ports, &nodes),
+            devices_line: devices_line(ports, &nodes, cut_off.len()),
             nodes,
             findings: findings::all(ports, evidence, rounds),
         }
     }
+}
+
+fn devices_line(ports: &Ports, nodes: &[NodeReport], cut_off: usize) -> Result<String, String> {
+    let rails = ports.rails.len();
+    if nodes.iter().any(|node| node.untested.is_some()) {
+        return Err("not every node could be tested".into());
+    }
+    // All nodes agree on these, and yet a job that stays within each rail would lose too much.
+    if cut_off > (rails / 4).max(1) {
+        return Err(format!(
+            "{cut_off} of the {rails} rails would go, on every node"
+        ));
+    }
+    let line = agreement(ports, nodes).shell_line();
+    line.map_err(|hosts| format!("none suits all nodes; leave these out: --exclude={hosts}"))
 }
 
 fn agreement(ports: &Ports, nodes: &[NodeReport]) -> Agreement {
@@ -160,7 +175,7 @@ impl PortReport {
         Self {
             name: ports.described(port).name.clone(),
             rail: ports[port].rail,
-            works: wiring.is_none() && !is_useless,
+            works: wiring.is_none() && !is_useless && !cut_off.contains(&ports[port].rail),
             rated_mbps: ports[port].rated_mbps,
             like_mbps: (like > 0.0).then_some(like),
             send,
@@ -184,7 +199,11 @@ fn wiring_state(
         _ if wiring.is_tied[rail] => Some(State::Suspect),
         Place::Apart => Some(State::CutOff),
         Place::OnRail(_) => Some(State::Miswired),
-        Place::Home => cut_off.contains(&rail).then_some(State::CutOff),
+        // Without a spine, no rail is more cut off than another.
+        Place::Home => wiring
+            .spine
+            .filter(|_| cut_off.contains(&rail))
+            .and(Some(State::CutOff)),
     }
 }
 

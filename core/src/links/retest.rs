@@ -100,7 +100,7 @@ impl Retests {
                 (Doubt::Alone, is_slow, evidence.alone.is_unsure(port)),
                 (Doubt::AtOnce, shares, evidence.at_once.is_unsure(port)),
             ] {
-                let most = if is_unsure { 2 * TRIES } else { TRIES };
+                let most = if is_unsure { MAX_ROUNDS } else { TRIES };
                 if holds && self.tries.get(&(port, doubt)).is_none_or(|&it| it < most) {
                     suspects.entry(node).or_default().push((port, doubt));
                 }

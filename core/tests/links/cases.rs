@@ -16,7 +16,13 @@ fn finds(cluster: &mut Cluster, problems: &[&str]) -> Report {
 fn keeps(report: &Report, rails: &[usize]) {
     let names: Vec<_> = rails.iter().map(|rail| format!("mlx5_{rail}:1")).collect();
     let line = format!("export NEARNIC_DEVICES='{}'", names.join(","));
-    assert_eq!(report.agreement.shell_line(), Ok(line));
+    assert_eq!(report.devices_line, Ok(line));
+}
+
+#[track_caller]
+fn leaves_out(report: &Report, hosts: &str) {
+    let cause = report.devices_line.as_ref().unwrap_err();
+    assert_eq!(cause.split_once("--exclude=").unwrap().1, hosts);
 }
 
 #[test]
@@ -36,6 +42,21 @@ fn noise_blames_nobody() {
         let mut cluster = Cluster::new(2 + seed as usize % 8, 4);
         (cluster.noise, cluster.random) = (0.02, Random(seed));
         assert_eq!(faults(&finds(&mut cluster, &[])), [].into(), "seed {seed}");
+    }
+}
+
+#[test]
+fn heavy_noise_is_never_called_a_bad_cable() {
+    for seed in 0..10 {
+        let mut cluster = Cluster::new(64, 2);
+        (cluster.noise, cluster.random) = (0.4, Random(seed));
+        let findings = cluster.test().findings.into_iter();
+        for finding in findings.filter(|it| it.check == "rate") {
+            assert!(
+                finding.fix.unwrap().contains("may be chance"),
+                "seed {seed}"
+            );
+        }
     }
 }
 
@@ -182,6 +203,18 @@ fn isolated_rails_are_a_problem_only_if_their_addresses_deny_it() {
     let message =
         "the rails are separate networks, though their addresses say one: mlx5_0:1 | mlx5_1:1";
     keeps(&finds(&mut cluster, &[message]), &[0]);
+
+    let mut cluster = Cluster::new(3, 4).isolated();
+    cluster.one_fabric = true;
+    cluster.nodes[1][2].mbps[0] /= 2.0;
+    let report = cluster.test();
+    assert_eq!(faults(&report), [(1, 2, 0, State::Slow)].into());
+    assert!(
+        report
+            .devices_line
+            .unwrap_err()
+            .starts_with("3 of the 4 rails would go")
+    );
 }
 
 #[test]
@@ -198,7 +231,7 @@ fn swapped_cables_show_only_on_isolated_rails() {
         let report = finds(&mut cluster, &[&message]);
         assert_eq!(said(&report, Note), [""; 0]);
         if nodes > 2 {
-            assert_eq!(report.agreement.shell_line(), Err(who.into()));
+            leaves_out(&report, who);
         }
     }
     let report = Cluster::new(3, 4).test();
@@ -264,6 +297,5 @@ fn without_traffic_the_nodes_own_words_count() {
     assert_eq!(said(&report, Problem), ["n1 mlx5_2:1: link is down"]);
     keeps(&report, &[0, 1, 3]);
     cluster.nodes[3][0].rail.fault = Some("link is init".into());
-    let agreement = cluster.survey().report().agreement;
-    assert_eq!(agreement.shell_line(), Err("n[1,3]".into()));
+    leaves_out(&cluster.survey().report(), "n[1,3]");
 }

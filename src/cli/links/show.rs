@@ -52,13 +52,8 @@ fn devices_line(report: &Report) -> Result<String, Failure> {
     for problem in problems(report).take(MAX_FINDINGS) {
         say(&printable(&problem.message));
     }
-    if report.nodes.iter().any(|node| node.untested.is_some()) {
-        let cause = "which rails work is not known for every node, so there is no NEARNIC_DEVICES";
-        return Err(cause.to_owned().into());
-    }
-    let line = report.agreement.shell_line().map_err(|hosts| {
-        format!("no NEARNIC_DEVICES suits all nodes; leave these out: --exclude={hosts}")
-    })?;
+    let line = report.devices_line.clone();
+    let line = line.map_err(|cause| format!("there is no NEARNIC_DEVICES line: {cause}"))?;
     Ok(line + "\n")
 }
 

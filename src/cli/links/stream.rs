@@ -84,7 +84,7 @@ impl Stream<'_, '_> {
         if bytes > 0 {
             self.last_completion = now;
             self.mbps = self.mbps.or(self.meter.complete(bytes, now));
-        } else if now > self.last_completion + PATIENCE || now > longest(window) {
+        } else if now > self.last_completion + PATIENCE + window / 8 || now > longest(window) {
             self.queue_pair.give_up();
         }
         while self.mbps.is_none() && self.queue_pair.in_flight < BATCHES_IN_FLIGHT {

@@ -53,7 +53,7 @@ both rails address separate
 uplinks false
 plug 0 1 && plug 1 0
 ends "links: a swap on isolated rails is named" 1 'either n1 or n2: the cables of rxe0:1 and rxe1:1 are swapped' \
-    "${through_pmix[@]}" nearnic links --seconds 0.25
+    on n1 launch srun 1 -- nearnic links --seconds 0.25
 plug 0 0 && plug 1 1
 uplinks true
 both rails address joined

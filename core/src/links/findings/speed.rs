@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 
 /// Like ports that carry less than this share of their rating are all slow.
 const UNDER_RATING: f64 = 0.75;
+const TOO_NOISY: &str = "so many other results were slow that this may be chance: test again when the nodes and switches are idle";
 const ONE_MORE_NODE: &str = "a test with one more node tells which end it is";
 
 pub(super) fn findings(ports: &Ports, evidence: &Evidence) -> Vec<Finding> {
@@ -49,6 +50,7 @@ fn slow_port(ports: &Ports, rates: &Rates, port: usize) -> Option<Finding> {
             rate_text(rated.into())
         ),
         Some(_) => "its PCI link is too slow or narrow: reseat the card".into(),
+        None if rates.is_unsure(port) => TOO_NOISY.into(),
         None => "look for errors with `nearnic doctor` on the node; then try another cable".into(),
     };
     let (name, like) = (ports.name(port), rate_text(like));
@@ -93,6 +95,7 @@ fn shared_uplink(ports: &Ports, rates: &Rates, node: usize) -> Option<Finding> {
     let named = ids.iter().zip(flows);
     let named = named.map(|(&port, flows)| format!("{} {flows}", ports.described(port).name));
     let fix = match have_one_uplink(ports, &ids) {
+        _ if ids.iter().all(|&port| rates.is_unsure(port)) => TOO_NOISY,
         true => {
             "they share a PCI uplink: check its width and speed with `nearnic doctor` on the node"
         }
