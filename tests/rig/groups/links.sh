@@ -12,7 +12,7 @@ found() {
     local faults='def faults: [.nodes[] | .name as $node | .ports[] | . as $port | ("send", "receive")
         | select($port[.].state != "ok") | "\($node) \($port.name) \(.) \($port[.].state)"];'
     run jq -e "$faults $2" "$work/shared/links.json"
-    if ((status == 0)); then pass "$1"; else fail "$1" "$(jq -c . "$work/shared/links.json")"; fi
+    if ((status == 0)) && spoke; then pass "$1"; else fail "$1" "$(jq -c . "$work/shared/links.json")"; fi
     rm -f "$work/shared/links.json"
 }
 to_file=(--format json --output /shared/links.json)
