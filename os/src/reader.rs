@@ -56,7 +56,8 @@ pub struct Reader {
     pipe: OwnedFd,
     unread: Vec<u8>,
     started: Instant,
-    was_late: bool,
+    /// It has answered the last call, or closed its pipe.
+    has_answered: bool,
 }
 
 /// The child's end of the pipe.
@@ -94,7 +95,7 @@ impl Reader {
             pipe,
             unread: Vec::new(),
             started: Instant::now(),
-            was_late: false,
+            has_answered: false,
         })
     }
 
@@ -102,20 +103,22 @@ impl Reader {
     pub fn answer<T: DeserializeOwned>(&mut self, deadline: Instant) -> Result<T, Unfinished> {
         // Up to the newline, not the pipe's end, which a fork on another thread of the host could put off.
         let mut searched = 0;
+        self.has_answered = false;
         loop {
             if let Some(at) = self.unread[searched..].iter().position(|&it| it == b'\n') {
                 let answer = serde_json::from_slice(&self.unread[..searched + at]);
                 self.unread.drain(..=searched + at);
+                self.has_answered = true;
                 return answer.map_err(|_| Unfinished::Crashed);
             }
             searched = self.unread.len();
-            if !is_ready(&self.pipe, deadline).map_err(not_started)? {
-                self.was_late = true;
+            if !is_ready(&self.pipe, PollFlags::IN, deadline).map_err(not_started)? {
                 return Err(Unfinished::Late);
             }
             self.unread.try_reserve(1 << 16).map_err(not_started)?;
             let room = rustix::buffer::spare_capacity(&mut self.unread);
             if rustix::io::read(&self.pipe, room).map_err(not_started)? == 0 {
+                self.has_answered = true;
                 return Err(Unfinished::Crashed);
             }
         }
@@ -123,7 +126,7 @@ impl Reader {
 
     /// Tells whether a child that was late still has nothing to say.
     pub fn hangs(&self) -> bool {
-        is_ready(&self.pipe, Instant::now()) == Ok(false)
+        is_ready(&self.pipe, PollFlags::IN, Instant::now()) == Ok(false)
     }
 
     /// For slurmstepd: kills the child, and takes it out of the job's cgroup if it stays.
@@ -142,13 +145,18 @@ impl Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        let is_prompt = !self.was_late && self.started.elapsed() < reading_limit();
-        let options = match is_prompt {
-            true => WaitOptions::empty(),
-            false => WaitOptions::NOHANG,
+        // One that has not answered may hang in a read, and is not waited for.
+        let deadline = Instant::now() + reading_limit() * u32::from(self.has_answered);
+        let has_ended = match &self.pidfd {
+            Some(pidfd) => self.kill() && is_ready(pidfd, PollFlags::IN, deadline) == Ok(true),
+            // Only a young child's number is surely still its own.
+            None => {
+                self.started.elapsed() < reading_limit()
+                    && is_ready(&self.pipe, PollFlags::HUP, deadline) == Ok(true)
+            }
         };
-        if self.kill() || (is_prompt && self.pidfd.is_none()) {
-            let _ = retry_on_intr(|| process::waitpid(Some(self.pid), options));
+        if has_ended {
+            let _ = retry_on_intr(|| process::waitpid(Some(self.pid), WaitOptions::empty()));
         }
     }
 }
@@ -163,7 +171,7 @@ pub fn in_child<T: Serialize + DeserializeOwned>(
     let mut reader = Reader::start(|answers| answers.send(&work()))?;
     let (answer, pid) = (reader.answer(deadline), reader.pid);
     if let Some(pidfd) = reader.pidfd.as_ref().filter(|_| reader.kill()) {
-        let _ = is_ready(pidfd, Instant::now() + TIME_TO_DIE);
+        let _ = is_ready(pidfd, PollFlags::IN, Instant::now() + TIME_TO_DIE);
     }
     drop(reader);
     blocked.withdraw(libc::SIGCHLD, pid);
@@ -178,11 +186,11 @@ pub fn in_grandchild<T: Serialize + DeserializeOwned>(
     in_child(deadline + 4 * TIME_TO_DIE, || in_child(deadline, work))?
 }
 
-fn is_ready(descriptor: &OwnedFd, deadline: Instant) -> Result<bool, Errno> {
+fn is_ready(descriptor: &OwnedFd, event: PollFlags, deadline: Instant) -> Result<bool, Errno> {
     retry_on_intr(|| {
         let left = deadline.saturating_duration_since(Instant::now());
         let left = Timespec::try_from(left).unwrap_or_default();
-        Ok(poll(&mut [PollFd::new(descriptor, PollFlags::IN)], Some(&left))? > 0)
+        Ok(poll(&mut [PollFd::new(descriptor, event)], Some(&left))? > 0)
     })
 }
 

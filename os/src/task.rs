@@ -134,8 +134,9 @@ impl OwnRank<'_> {
 pub struct Placement {
     /// With the settings that the rank is handed.
     pub changes: Changes,
-    /// Every rank of the job has these messages.
+    /// The job's other ranks are likely to have these messages too.
     pub complaints: Vec<String>,
+    pub has_no_card: bool,
     /// The node has no card, and cards are all that was asked for.
     pub is_pointless: bool,
     /// For the system log.
@@ -158,6 +159,7 @@ impl Placement {
         let plan = Plan::new(snapshot.into(), settings.clone(), request);
         let mut placement = Self {
             changes: render(&plan, local_rank),
+            has_no_card: plan.no_cards.is_some(),
             ..Self::default()
         };
         if !settings.observe {

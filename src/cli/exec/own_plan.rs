@@ -124,15 +124,17 @@ fn place(
     Ok(Placement::of(&rank, task, snapshot, true)?)
 }
 
-/// All ranks have the same complaints, and an agent runs in every job of a site.
+/// The first rank speaks for the job, but one without a card must not count on that.
 fn speak(placement: &Placement, launched: Launched) {
     let is_agent = matches!(launched.by, Kind::OpenMpi | Kind::Pmix);
     let is_first = launched.local_rank == 0;
-    let complaints = placement.complaints.iter().filter(|_| is_first);
+    let is_heard = is_first || placement.has_no_card;
+    let complaints = placement.complaints.iter().filter(|_| is_heard);
     let changes = &placement.changes;
     for line in complaints.chain(&changes.notes).chain(&changes.report) {
         say(line);
     }
+    // An agent runs in every job of a site.
     if placement.is_pointless && is_first && !is_agent {
         say(NO_FABRIC);
     }
