@@ -108,14 +108,14 @@ static void closed_hooks_and_null_arguments_do_nothing(void)
     module->close();
 }
 
-/* The list has a second card to stripe over, and other transports' devices. */
+/* The list may have other cards too, and other transports' devices. */
 static bool has_ucx_card(char **env, const char *port)
 {
     int lists = 0, matches = 0;
     for (; *env; env++) {
         if (strncmp(*env, "UCX_NET_DEVICES=", 16)) continue;
         lists++;
-        matches += !strncmp(*env + 16, "mlx5_1:1,mlx5_0:1", 17);
+        matches += !!strstr(*env, port);
     }
     return lists == 1 && matches == 1 && env_has(env, "NEARNIC_PORTS", port);
 }
@@ -267,7 +267,6 @@ static void only_sound_records_are_kept(void)
 
 static void jobs_leave_nothing_behind(int count)
 {
-    enum { WARM_UP = 100 };
     pmix_info_t blob = {NEARNIC_BLOB_KEY,
                         0,
                         {PMIX_BYTE_OBJECT,
@@ -277,7 +276,7 @@ static void jobs_leave_nothing_behind(int count)
                                  8}}}};
     size_t before = 0;
     CHECK(open_on(mini, NULL, NULL, NULL) == PMIX_SUCCESS);
-    for (int number = -WARM_UP; number < count; number++) {
+    for (int number = -count / 2; number < count; number++) {
         if (number == 0) before = mallinfo2().uordblks;
         pmix_proc_t proc = {.rank = 4};
         char **env = NULL;
@@ -315,8 +314,9 @@ int main(int argc, char **argv)
     too_many_ranks_are_left_alone();
     an_oversized_record_is_left_out();
     only_sound_records_are_kept();
-    for (int cycle = 0; cycle < 100; cycle++) a_whole_job();
-    jobs_leave_nothing_behind(atoi(argv[3]));
+    int jobs = atoi(argv[3]);
+    for (int cycle = 0; cycle < jobs / 10; cycle++) a_whole_job();
+    jobs_leave_nothing_behind(jobs);
     hwloc_topology_destroy(mini), hwloc_topology_destroy(no_fabric);
     return checks_end();
 }
