@@ -112,10 +112,10 @@ static void closed_hooks_and_null_arguments_do_nothing(void)
 static bool has_ucx_card(char **env, const char *port)
 {
     int lists = 0, matches = 0;
-    for (; *env; env++) {
-        if (strncmp(*env, "UCX_NET_DEVICES=", 16)) continue;
+    for (char **entry = env; *entry; entry++) {
+        if (strncmp(*entry, "UCX_NET_DEVICES=", 16)) continue;
         lists++;
-        matches += !!strstr(*env, port);
+        matches += !!strstr(*entry, port);
     }
     return lists == 1 && matches == 1 && env_has(env, "NEARNIC_PORTS", port);
 }
