@@ -105,9 +105,9 @@ fn for_a_while(args: &Args, job: Option<&str>, length: Duration) -> Result<Repor
     let before = View::load(&args.site, Depth::Full)?;
     let (mut recorder, started) = (Recorder::new(&before, job), Instant::now());
     let mut pause = recorder.sample();
-    // A sample just before the last would cost as much as any, and add nothing.
-    while started.elapsed() + 2 * pause < length {
-        std::thread::sleep(pause);
+    // The first and last samples are paid for anyway, so those between get half their usual budget.
+    while started.elapsed() + 4 * pause < length {
+        std::thread::sleep(2 * pause);
         pause = recorder.sample();
     }
     std::thread::sleep(length.saturating_sub(started.elapsed()));

@@ -36,11 +36,11 @@ plant() {
 }
 
 plant "ranks on one GPU beside idle ones" '^gpus: ranks 0-1 share GPU 0, and none has work on GPUs 1-3' \
-    "" "mpirun -n 4 --bind-to none PROGRAM" "watch-job gpu=first"
+    "" "mpirun -n 4 --bind-to none PROGRAM" "watch-job gpu"
 reported "and shows each rank's GPU, cards and memory" 0 'all(.ranks[]; (.gpus | length > 0) and .memory_bytes > 1000000
     and any(.queue_pairs[]; .connected > 0)) and .ranks[0].gpus != .ranks[1].gpus'
 plant "a card far from the GPU" '^cards: rank 0 uses rxe2:1, which carried .* and not rxe0:1 beside its GPU 0' \
-    "export UCX_NET_DEVICES=rxe2:1 ROCR_VISIBLE_DEVICES=0;" "mpirun -n 2 --bind-to core PROGRAM" "watch-job gpu=first"
+    "export UCX_NET_DEVICES=rxe2:1 ROCR_VISIBLE_DEVICES=0;" "mpirun -n 2 --bind-to core PROGRAM" "watch-job gpu"
 plant "memory on the other socket" '^memory: rank 0 has [0-9]+% of its .* on NUMA node 1, another socket than its CPU 0' \
     "export UCX_NET_DEVICES=rxe0:1;" "mpirun -n 2 --bind-to core numactl --membind 1 PROGRAM" "watch-job mib=64"
 
@@ -50,10 +50,11 @@ if [[ ${LONG:-} ]]; then
     plant "threads on one core" '^cores: [23] busy threads of rank 0 share CPU 0 and waited' \
         "" "mpirun -n 2 --bind-to core PROGRAM" "watch-job threads=2 quiet"
     plant "cores far from the GPU" '^cores: rank 0 runs on CPU 0, but its GPU 3 is beside CPUs 2-3' \
-        "export ROCR_VISIBLE_DEVICES=3;" "mpirun -n 2 --bind-to core PROGRAM" "watch-job gpu=first quiet"
+        "export ROCR_VISIBLE_DEVICES=3;" "mpirun -n 2 --bind-to core PROGRAM" "watch-job gpu quiet"
     plant "one card doing all the work" '^cards: rxe0:1 carried [0-9]+% of the rails. .* for ranks 0-1' \
-        "" "mpirun -n 4 --bind-to core PROGRAM" "watch-job gpu=local"
-    plant "a storage card" '^cards: rxe1:1 carried .* is no rail' \
+        "export ROCR_VISIBLE_DEVICES=;" "mpirun -n 4 --bind-to none PROGRAM" watch-job
+    reported "and two cards carry the bytes" 0 '[.nodes[0].ports[] | select(.sent_bytes > 500000)] | length == 2'
+    look="$look --devices=^rxe1" plant "a storage card" '^cards: rxe1:1 carried .* is no rail' \
         "export UCX_NET_DEVICES=rxe1:1 NEARNIC_DEVICES=^rxe1;" "mpirun -n 2 --bind-to core PROGRAM" watch-job
     plant "TCP" '^cards: rank 0 exchanged .* with other hosts by TCP' \
         "" "mpirun -n 2 --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include mgmt PROGRAM" watch-job
@@ -64,8 +65,9 @@ if [[ ${LONG:-} ]]; then
     watched "mpirun -n 2 --bind-to core PROGRAM" "watch-job quiet"
     reported "a dead rail" 1 'problems[0] | test("^cards: rxe3:1 is down")'
     cable n1 3 true
-    watched "mpirun -n 2 --bind-to core PROGRAM" "watch-job quiet" \
-        "(sleep 8; ip link set rail3 down; ip link set rail3 up) & nearnic watch --seconds 12 --format json"
+    { for _ in 1 2 3 4; do wait_for test -e "$work/shared/watching" && break; done && sleep 5 && set_link n1 card3 false; } &
+    watched "mpirun -n 2 --bind-to core PROGRAM" "watch-job quiet" "mkdir /shared/watching; nearnic watch --seconds 9 --format json"
+    wait $!
     reported "a link that is lost meanwhile" 1 'problems[0] | test("^cards: rxe3:1 counted link_downed=1")'
     cable n1 3 true
 fi

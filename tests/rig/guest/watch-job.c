@@ -1,8 +1,8 @@
-// watch-job [threads=N] [mib=N] [gpu=first|local] [quiet]: an MPI job for `nearnic watch` to look at. Each rank on n1
+// watch-job [threads=N] [mib=N] [gpu] [quiet]: an MPI job for `nearnic watch` to look at. Each rank on n1
 // keeps N threads busy, holds N MiB, and sends 4 KiB messages, or if quiet a few bytes, to its peer on n2 until
 // /run/watched/stop exists.
 //
-// The stand-in GPUs have no driver, so a rank itself writes the queue that KFD would list for it.
+// The stand-in GPUs have no driver, so a rank itself writes the queue that KFD would list for its first.
 #include "job.h"
 #include <pthread.h>
 
@@ -12,12 +12,9 @@ static void *spin(void *unused)
     return unused;
 }
 
-static void take_gpu(bool by_local_rank)
+static void take_gpu(void)
 {
     const char *list = getenv("ROCR_VISIBLE_DEVICES") ? getenv("ROCR_VISIBLE_DEVICES") : "0,1,2,3";
-    const char *local =
-        getenv("OMPI_COMM_WORLD_LOCAL_RANK") ? getenv("OMPI_COMM_WORLD_LOCAL_RANK") : getenv("SLURM_LOCALID");
-    int ordinal = by_local_rank ? atoi(local) % (int) ((strlen(list) + 1) / 2) : 0;
     const char *folders[] = {"", "/queues", "/queues/0"};
     char path[128];
     for (int level = 0; level < 3; level++) {
@@ -25,22 +22,24 @@ static void take_gpu(bool by_local_rank)
         mkdir(path, 0755);
     }
     FILE *file = fopen(strcat(path, "/gpuid"), "w");
-    if (!file || fprintf(file, "100%c", list[2 * ordinal]) < 0 || fclose(file)) MPI_Abort(MPI_COMM_WORLD, 4);
+    if (!file || fprintf(file, "100%c", list[0]) < 0 || fclose(file)) MPI_Abort(MPI_COMM_WORLD, 4);
 }
 
-// The first byte of each message says whether another follows.
+// The first byte of each round of messages says whether another follows.
 static bool exchange(const struct job *job, int bytes)
 {
-    static char data[4096];
-    MPI_Request request;
-    int peer = (job->rank + job->size / 2) % job->size;
-    data[0] = access("/run/watched/stop", F_OK) != 0;
-    if (job->rank < peer)
-        MPI_Issend(data, bytes, MPI_CHAR, peer, 0, MPI_COMM_WORLD, &request);
-    else
-        MPI_Irecv(data, bytes, MPI_CHAR, peer, 0, MPI_COMM_WORLD, &request);
-    await(&request);
-    return data[0];
+    static char data[8][4096];
+    MPI_Request requests[8];
+    int peer = (job->rank + job->size / 2) % job->size, count = bytes > 1 ? 8 : 1;
+    data[0][0] = access("/run/watched/stop", F_OK) != 0;
+    for (int at = 0; at < count; at++) {
+        if (job->rank < peer)
+            MPI_Issend(data[at], bytes, MPI_CHAR, peer, 0, MPI_COMM_WORLD, requests + at);
+        else
+            MPI_Irecv(data[at], bytes, MPI_CHAR, peer, 0, MPI_COMM_WORLD, requests + at);
+    }
+    for (int at = 0; at < count; at++) await(requests + at);
+    return data[0][0];
 }
 
 int main(int argc, char **argv)
@@ -53,7 +52,7 @@ int main(int argc, char **argv)
     for (char **word = argv + 1; *word; word++) {
         int count;
         pthread_t thread;
-        if (!strncmp(*word, "gpu=", 4)) take_gpu(!strcmp(*word + 4, "local"));
+        if (!strcmp(*word, "gpu")) take_gpu();
         if (!strcmp(*word, "quiet")) bytes = 1;
         if (job.rank >= job.size / 2) continue;
         if (sscanf(*word, "threads=%d", &count) == 1)
