@@ -12,7 +12,8 @@ look="nearnic watch --seconds 4 --format json"
 # watched LINE PROGRAM [WATCH]: the report on that job is then in $output.
 watched() {
     both sh -c 'cd /run/driver/sys/class/kfd/kfd && rm -rf proc && mkdir proc'
-    run on n1 env "$rdma" watch-run "${1//PROGRAM/$2}" "${3:-$look}"
+    # The kernel then tells it no more than any user.
+    run on n1 setpriv --bounding-set=-all --inh-caps=-all env "$rdma" watch-run "${1//PROGRAM/$2}" "${3:-$look}"
 }
 # reported NAME STATUS JQ: `problems` are the findings that fail, each as "check: message".
 reported() {

@@ -11,9 +11,7 @@ use std::collections::BTreeMap;
 /// What is found of a whole job.
 #[derive(Debug, Default, PartialEq, Serialize)]
 pub struct JobFindings {
-    /// These are wrong with it.
     pub problems: Vec<String>,
-    /// These are worth knowing.
     pub notes: Vec<String>,
 }
 

@@ -28,28 +28,25 @@ use serde::{Deserialize, Serialize};
 /// One rank's account of itself, as it travels to the rank that prints.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RankReport {
-    /// This is its number in the job.
+    /// Counted over all nodes.
     pub rank: usize,
-    /// It runs on this host.
     pub host: String,
-    /// It may run on these CPUs.
+    /// Its CPU mask.
     pub cores: String,
-    /// It sees the GPUs at these PCI addresses.
+    /// The PCI addresses of its visible GPUs.
     pub gpus: Vec<String>,
     /// The fabric's main library will use these ports.
     pub ports: Vec<String>,
     /// nearnic would give it these.
     pub expected_ports: Vec<String>,
-    /// These are wrong with it.
     pub problems: Vec<String>,
-    /// These are worth knowing.
     pub notes: Vec<String>,
     /// NCCL will use these ports, where it was told.
     pub nccl_ports: Option<Vec<String>>,
-    /// This is its memory policy, such as `prefer 0`, unless it has the default.
+    /// Its memory policy, such as `prefer 0`, unless it has the default.
     #[serde(default)]
     pub memory: Option<String>,
-    /// This is its `OMP_NUM_THREADS`.
+    /// Its `OMP_NUM_THREADS`.
     #[serde(default)]
     pub threads: Option<usize>,
     /// Where rails do not reach each other, its ports are on these subnets.
@@ -62,29 +59,25 @@ pub struct RankReport {
 
 /// What a rank has, and what the launcher or the user says that it should.
 pub struct Facts<'a> {
-    /// This is its environment.
     pub vars: &'a Vars,
-    /// It is in no cgroup of Slurm's.
+    /// In no cgroup of Slurm's.
     pub unconfined: bool,
-    /// It may run on these CPUs.
+    /// Its CPU mask.
     pub cpus: Option<CpuSet>,
-    /// It should run on these.
     pub expected_cpus: Option<CpuSet>,
-    /// This is the environment with the GPU list that it should have.
+    /// The environment with the GPU list that it should have.
     pub expected_gpus: Option<Vars>,
 }
 
 /// A running rank.
 pub struct Running<'a> {
-    /// This is its number in the job.
+    /// Counted over all nodes.
     pub rank: usize,
-    /// This is its number on its node.
     pub local_rank: usize,
     /// Its launcher says that it bound it to these CPUs.
     pub launcher_cpus: Option<CpuSet>,
-    /// This is its memory policy, unless it has the default.
+    /// `None` for the default policy.
     pub memory: Option<MemoryPolicy>,
-    /// This is the rest.
     pub facts: Facts<'a>,
 }
 
