@@ -17,12 +17,13 @@ nearnic_on() {
 }
 
 # measure FILE ROUNDS LAUNCHER RANKS [ARGUMENT...] -- SHAPE...: what `shapes` prints goes into FILE. Open MPI has all
-# its collectives, of which some send only between the nodes' leaders.
+# its collectives, of which some send only between the nodes' leaders. UCX has CMA, without which it would send large
+# messages within a node through the cards too.
 measure() {
     local file=$1 rounds=$2 launcher=$3 arguments=()
     shift 2
     while [[ $1 != -- ]]; do arguments+=("$1") && shift; done
-    on n1 launch "${arguments[@]}" "$rdma" OMPI_MCA_coll=basic,libnbc,self,tuned,han -- \
+    on n1 launch "${arguments[@]}" "$rdma" UCX_MODULES=ib,rdmacm,cma OMPI_MCA_coll=basic,libnbc,self,tuned,han -- \
         "$(program shapes "$launcher")" "$rounds" "${@:2}" >"$file" 2>"$file.errors" && return
     cat "$file" "$file.errors" >&2
     return 1

@@ -43,7 +43,7 @@ srun_placement() {
     pick cores none "map_cpu:$cores" "map_cpu:$cores"
     pick gpus "" "--gpu-bind=map_gpu:$gpus" "--gpu-bind=map_gpu:$gpus"
     # The job holds whole nodes, so that its tasks can have any of their cores and GPUs.
-    placement=(--exclusive "--cpu-bind=$cores" ${gpus:+--gres=gpu:4 "$gpus"})
+    placement=(--mincpus=4 "--cpu-bind=$cores" ${gpus:+--gres=gpu:4 "$gpus"})
 }
 
 # some_flows NAME: some ranks of each node send to some of the other, and at least one does.

@@ -11,7 +11,8 @@ static char outgoing[MOST_RANKS * MOST_KIB << 10], incoming[MOST_RANKS * MOST_KI
 static void read_counters(long long bytes[2 * RAILS])
 {
     for (int at = 0; at < 2 * RAILS; at++) {
-        const char *format = at < RAILS ? "/sys/class/net/rail%d/statistics/tx_bytes" : "/sys/class/net/rail%d/statistics/rx_bytes";
+        const char *format =
+            at < RAILS ? "/sys/class/net/rail%d/statistics/tx_bytes" : "/sys/class/net/rail%d/statistics/rx_bytes";
         bytes[at] = counter(format, at % RAILS) - bytes[at];
     }
 }
@@ -21,8 +22,10 @@ static void exchange_flows(int rank, const char *flows, int bytes)
 {
     MPI_Request requests[MOST_FLOWS];
     int count = 0;
-    for (int from, to, length; sscanf(flows, "%d-%d%n", &from, &to, &length) == 2; flows += length + (flows[length] == ',')) {
-        if (rank == to) MPI_Irecv(incoming + from * bytes, bytes, MPI_CHAR, from, 0, MPI_COMM_WORLD, &requests[count++]);
+    for (int from, to, length; sscanf(flows, "%d-%d%n", &from, &to, &length) == 2;
+         flows += length + (flows[length] == ',')) {
+        if (rank == to)
+            MPI_Irecv(incoming + from * bytes, bytes, MPI_CHAR, from, 0, MPI_COMM_WORLD, &requests[count++]);
         if (rank == from) MPI_Issend(outgoing, bytes, MPI_CHAR, to, 0, MPI_COMM_WORLD, &requests[count++]);
     }
     if (*flows) MPI_Abort(MPI_COMM_WORLD, 2);
