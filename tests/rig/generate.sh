@@ -42,8 +42,8 @@ srun_placement() {
     some_of_four gpus "$on_n1"
     pick cores none "map_cpu:$cores" "map_cpu:$cores"
     pick gpus "" "--gpu-bind=map_gpu:$gpus" "--gpu-bind=map_gpu:$gpus"
-    # The job holds whole nodes, so that its tasks can have any of their cores and GPUs.
-    placement=(--mincpus=4 "--cpu-bind=$cores" ${gpus:+--gres=gpu:4 "$gpus"})
+    # The tasks divide whole nodes evenly, so that they can be bound to any of their cores and GPUs.
+    placement=(-c $((4 / on_n1)) "--cpu-bind=$cores" ${gpus:+--gres=gpu:4 "$gpus"})
 }
 
 # some_flows NAME: some ranks of each node send to some of the other, and at least one does.
@@ -74,7 +74,7 @@ generate() {
     pick on_n1 1 2 2 3 4 4
     pick on_n2 "$on_n1" "$on_n1" "$on_n1" 1 2 3 4
     if [[ $launcher == srun ]]; then
-        on_n2=$((on_n2 > on_n1 ? on_n1 : on_n2))
+        on_n1=$((on_n1 == 3 ? 4 : on_n1)) on_n2=$on_n1
         srun_placement
     else
         mpirun_placement
