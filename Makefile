@@ -39,11 +39,11 @@ format:
 	ci/setup lint
 	ci/lint fix
 
-# The long forms of the tests that keep a daemon up.
+# The long forms of the suites.
 soak:
-	ci/setup test
+	LONG=1 ci/setup test
 	ci/build tests
-	LONG=1 tests/c/run
+	status=0; for suite in tests/c/run tests/launch/cluster tests/programs/run tests/rig/run tests/aarch64/run; do LONG=1 $$suite || status=1; done; exit $$status
 	ci/fuzz 60
 
 fuzz:

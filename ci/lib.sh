@@ -13,7 +13,7 @@ portable=$hosts/portable
 old_hwloc=$hosts/old-hwloc
 wheel_hwloc=$hosts/wheel-hwloc
 oldest_rust=$hosts/oldest-rust
-deny=$hosts/deny
+linters=$hosts/linters
 # Debian's arm64 packages, unpacked: Debian 12's to build against, and Debian 13's for its prterun.
 arm64=$hosts/arm64
 on_arm64=(qemu-aarch64 -L "$arm64/bookworm")
