@@ -12,6 +12,8 @@ use std::sync::Arc;
 
 /// More than a node has GPU lists, and few enough that no job can swell its daemon.
 const MAX_PLANS: usize = 64;
+/// Parsed settings can take megabytes, and a launcher forks the apps that differ in them one after another.
+const MAX_PLANS_OF_OTHER_SETTINGS: usize = 3;
 
 pub struct Plans {
     ranks: Arc<Ranks>,
@@ -69,6 +71,10 @@ impl Plans {
         for &rank in part.iter().flat_map(|part| &part.ranks) {
             let slot = plan.slot(rank).cloned().unwrap_or_default();
             self.given.insert(rank, slot);
+        }
+        let is_of_others = |(_, kept): &(_, Plan)| kept.settings != plan.settings;
+        if self.plans.iter().filter(|it| is_of_others(it)).count() > MAX_PLANS_OF_OTHER_SETTINGS {
+            self.plans.retain(|it| !is_of_others(it));
         }
         // Ranks take their environments in turn, so the oldest plan is the next one needed.
         self.plans.truncate(MAX_PLANS - 1);
