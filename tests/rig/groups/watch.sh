@@ -45,8 +45,9 @@ plant "a card far from the GPU" '^cards: rank 0 uses rxe2:1, which carried .* an
 plant "memory on the other socket" '^memory: rank 0 has [0-9]+% of its .* on NUMA node 1, another socket than its CPU 0' \
     "export UCX_NET_DEVICES=rxe0:1;" "mpirun -n 2 --bind-to core numactl --membind 1 PROGRAM" "watch-job mib=64"
 
+one_core='^cores: .*ranks 0-1 share CPU 0 and waited [0-9]+% of the time, while CPUs? .* idle'
 if [[ ${LONG:-} ]]; then
-    plant "ranks on one core" '^cores: .*ranks 0-1 share CPU 0 and waited [0-9]+% of the time, while CPUs? .* idle' \
+    plant "ranks on one core" "$one_core" \
         "" "mpirun -n 4 --bind-to none taskset -c 0 PROGRAM" "watch-job threads=1 quiet"
     plant "threads on one core" '^cores: [23] busy threads of rank 0 share CPU 0 and waited' \
         "" "mpirun -n 2 --bind-to core PROGRAM" "watch-job threads=2 quiet"
@@ -75,7 +76,11 @@ fi
 
 # A step beside a Slurm job, with no PMIx of its own.
 look='command srun --overlap --jobid "$(squeue -ho %i)" -N 2 '$look
-plant "as a step, tasks on one core" '^cores: .*ranks 0-1 share CPU 0 and waited' \
-    "" "srun -n 4 --cpu-bind=map_cpu:0,0 PROGRAM" "watch-job threads=1 quiet"
-reported "in one report for both nodes" 0 '[.ranks[] | "\(.host) \(.rank)"] == ["n1 0", "n1 1", "n2 2", "n2 3"]'
+crowded=("srun -n 4 --cpu-bind=map_cpu:0,0 PROGRAM" "watch-job threads=1 quiet")
+if [[ ${LONG:-} ]]; then
+    plant "tasks on one core under srun" "$one_core" "" "${crowded[@]}"
+fi
+watched "${crowded[@]}"
+reported "as a step, tasks on one core" 1 "problems[0] | test(\"$one_core\")"
+reported "in one report for both nodes" 1 '[.ranks[] | "\(.host) \(.rank)"] == ["n1 0", "n1 1", "n2 2", "n2 3"]'
 both plugins on
