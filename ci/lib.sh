@@ -18,8 +18,8 @@ linters=$hosts/linters
 arm64=$hosts/arm64
 on_arm64=(qemu-aarch64 -L "$arm64/bookworm")
 
-# portable_sysroot [MACHINE]: glibc 2.28.
-portable_sysroot() { echo "$portable/${1:-$(uname -m)}-conda-linux-gnu/sysroot"; }
+# portable_sysroot MACHINE: glibc 2.28.
+portable_sysroot() { echo "$portable/$1-conda-linux-gnu/sysroot"; }
 can_cross_build() { [[ $(uname -m) == x86_64 && -d $arm64/bookworm && -d $oldest_rust/lib/rustlib/aarch64-unknown-linux-gnu ]]; }
 manifest_field() { sed -n "s/^$1 = \"\(.*\)\"/\1/p" "$root/Cargo.toml"; }
 

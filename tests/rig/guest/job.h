@@ -44,7 +44,7 @@ static struct job join(int *argc, char ***argv)
 }
 
 // A card that has left the bus has no counters, and counts as 0.
-static long long counter(const char *format, int rail)
+static inline long long counter(const char *format, int rail)
 {
     char path[128];
     long long value = 0;
