@@ -138,7 +138,10 @@ pub fn is_alone(wrapper: &[&str]) -> bool {
     }
     let (program, test) = (std::env::current_exe().unwrap(), std::thread::current());
     let arguments = ["--exact", test.name().unwrap()];
+    // The kernel cannot start a cross-compiled test by itself.
+    let emulator = std::env::var("EMULATOR").unwrap_or_default();
     let run = command()
+        .args(emulator.split_whitespace())
         .arg(program)
         .args(arguments)
         .env(MARK, "1")
