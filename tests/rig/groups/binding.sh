@@ -29,7 +29,7 @@ ends "srun: verify agrees" 0 '^4 of 4 ranks ok, on 2 nodes' on n1 launch "${whol
 
 # As a site would: the setting in its file, and the agent in the launchers' parameters.
 both sh -c 'echo "assign = \"all\"" >/etc/nearnic.toml'
-agent=("PRTE_MCA_odls_base_exec_agent=/rig/nearnic exec --" "OMPI_MCA_orte_fork_agent=nearnic exec --")
+agent=(PRTE_MCA_odls_base_exec_agent=/rig/nearnic-agent OMPI_MCA_orte_fork_agent=/rig/nearnic-agent)
 declare -A mpirun=([debian]=mpirun.openmpi [conda]=$openmpi5/bin/mpirun)
 for launcher in "${mpis[@]}"; do
     gives "${title[$launcher]}: the agent gives each rank a socket" "$halves" on n1 env "${agent[@]}" launch "$launcher" 2 -- inside
