@@ -2,6 +2,7 @@
 
 use crate::signals::Blocked;
 use nearnic_core::probe::process;
+use nix::errno::Errno;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::io;
 use std::os::unix::net::UnixDatagram;
@@ -42,15 +43,21 @@ pub fn syslog(line: &str) -> io::Result<()> {
 }
 
 /// Runs a plugin's hook. A panic is said and returned as one line.
+///
+/// The host's `errno` stays. PMIx reads it without clearing it, and after an `EINVAL` each rank that it forks closes
+/// every descriptor that there could be.
 pub fn guard<T>(hook: &str, body: impl FnOnce() -> T) -> Result<T, String> {
     // The default hook writes to stderr unguarded. Each plugin has its own `std`, and so its own hook.
     static SILENCED: Once = Once::new();
     SILENCED.call_once(|| std::panic::set_hook(Box::new(|_| {})));
-    catch_unwind(AssertUnwindSafe(body)).map_err(|panic| {
+    let errno = Errno::last_raw();
+    let outcome = catch_unwind(AssertUnwindSafe(body)).map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let cause = text.or(panic.downcast_ref().copied()).unwrap_or("unknown");
         let message = format!("internal error in {hook}; the job goes on without it ({cause})");
         say(&message);
         message
-    })
+    });
+    Errno::set_raw(errno);
+    outcome
 }

@@ -1,7 +1,7 @@
 //! `nearnic capture`: the snapshot, at full depth, as JSON.
 
+use crate::node_state::NodeState;
 use crate::site::SiteArgs;
-use crate::view::View;
 use crate::{Outcome, output};
 use nearnic_core::probe::Depth;
 
@@ -17,6 +17,6 @@ pub struct Args {
 
 /// A node without a fabric is captured too, since that may be the fault to report.
 pub fn run(args: &Args) -> Outcome {
-    output::print(&View::load(&args.site, Depth::Full)?.snapshot.to_json())?;
+    output::print(&NodeState::load(&args.site, Depth::Full)?.snapshot.to_json())?;
     Ok(true)
 }

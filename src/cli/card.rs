@@ -3,9 +3,9 @@
 //! The answer is the plan of a job with one rank on each GPU, so GPUs that tie for the same cards divide them.
 
 use crate::args::Format;
+use crate::node_state::NodeState;
 use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::{NO_FABRIC, SiteArgs};
-use crate::view::View;
 use crate::{Failure, Outcome};
 use nearnic_core::audit::{GpuPorts, ports_by_gpu};
 use nearnic_core::node::{Node, PciAddress};
@@ -33,9 +33,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let view = View::load(&args.site, Depth::Launch)?;
-    let node = &view.snapshot.node;
-    let mut gpus = ports_by_gpu(&view.snapshot, &view.settings).map_err(|cause| match cause {
+    let state = NodeState::load(&args.site, Depth::Launch)?;
+    let node = &state.snapshot.node;
+    let mut gpus = ports_by_gpu(&state.snapshot, &state.settings).map_err(|cause| match cause {
         NoCards::Refused(Refusal::NoFabric) => NO_FABRIC.to_owned(),
         cause => cause.to_string(),
     })?;

@@ -12,6 +12,7 @@ mod libraries;
 mod links;
 mod man;
 mod meet;
+mod node_state;
 mod output;
 mod plan;
 #[path = "../pmix/mod.rs"]
@@ -22,7 +23,6 @@ mod svg;
 mod topo;
 mod traffic;
 mod verify;
-mod view;
 mod watch;
 
 use clap::error::ErrorKind;

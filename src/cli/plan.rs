@@ -1,10 +1,10 @@
 //! `nearnic plan`: turns its flags into the job that a launcher would describe, and prints that job's plan.
 
 use crate::args::{self, DrawnFormat, PerRank};
+use crate::node_state::NodeState;
 use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::{NO_FABRIC, SiteArgs};
 use crate::svg::{self, Placed};
-use crate::view::View;
 use crate::{Failure, Outcome};
 use nearnic_core::audit::card_loads;
 use nearnic_core::node::{CpuSet, Node, Region};
@@ -87,14 +87,14 @@ struct Row {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let mut view = View::load(&args.site, Depth::Launch)?;
-    if std::mem::take(&mut view.settings.observe) {
+    let mut state = NodeState::load(&args.site, Depth::Launch)?;
+    if std::mem::take(&mut state.settings.observe) {
         say("observe is on, so jobs are left as they are; this is what they would get");
     }
-    let plan = plan(&view.snapshot, &view.settings, &request(args, &view)?);
+    let plan = plan(&state.snapshot, &state.settings, &request(args, &state)?);
     let refusal = match &plan.no_cards {
         // GPUs and cores are worth planning without a card too.
-        Some(NoCards::Refused(Refusal::NoFabric)) if view.settings.assign.any() => None,
+        Some(NoCards::Refused(Refusal::NoFabric)) if state.settings.assign.any() => None,
         Some(NoCards::Refused(Refusal::NoFabric)) => Some(NO_FABRIC.to_owned()),
         Some(NoCards::Refused(refusal)) => Some(refusal.to_string()),
         _ => None,
@@ -114,19 +114,19 @@ pub fn run(args: &Args) -> Outcome {
         DrawnFormat::Json => output::print(&json(&plan, &rows()))?,
         DrawnFormat::Svg => {
             let ranks: Vec<_> = shares.into_iter().map(placed).collect();
-            output::print(&svg::draw(&view, &ranks))?;
+            output::print(&svg::draw(&state, &ranks))?;
         }
     }
     refusal.map_or(Ok(true), |cause| Err(cause.into()))
 }
 
-fn request(args: &Args, view: &View) -> Result<Request, Failure> {
+fn request(args: &Args, state: &NodeState) -> Result<Request, Failure> {
     let PerRank { cpus, gpus } = &args.per_rank;
     let count = args.ranks.unwrap_or(cpus.len().max(gpus.len()));
-    let places = places(&view.snapshot.node, args)?;
+    let places = places(&state.snapshot.node, args)?;
     // One list that all ranks have is the job's, as a batch system would give it.
     let job_cpus = match cpus.as_slice() {
-        [only] if view.settings.assign.cores => Some(only.clone()),
+        [only] if state.settings.assign.cores => Some(only.clone()),
         _ => None,
     };
     let rank = |local_rank| Rank {
@@ -140,9 +140,9 @@ fn request(args: &Args, view: &View) -> Result<Request, Failure> {
     };
     Ok(Request {
         ranks: Ranks::All((0..count).map(rank).collect()),
-        environment: environment(view, gpus)?,
+        environment: environment(state, gpus)?,
         job_cpus,
-        binding_is_chosen: choice.stays(&view.inputs.layers),
+        binding_is_chosen: choice.stays(&state.inputs.layers),
         ..Request::default()
     })
 }
@@ -183,10 +183,10 @@ fn places(node: &Node, args: &Args) -> Result<Vec<CpuSet>, Failure> {
 }
 
 /// This process's variables, with each of `lists` as a rank's GPUs.
-fn environment(view: &View, lists: &[String]) -> Result<Environment, Failure> {
-    let with = |list: &String| view.inputs.with_gpus(&view.snapshot, list);
+fn environment(state: &NodeState, lists: &[String]) -> Result<Environment, Failure> {
+    let with = |list: &String| state.inputs.with_gpus(&state.snapshot, list);
     Ok(match lists {
-        [] => Environment::Shared(view.inputs.vars.clone()),
+        [] => Environment::Shared(state.inputs.vars.clone()),
         [only] => Environment::Shared(with(only)?),
         several => Environment::ByRank(several.iter().map(with).collect::<Result<_, _>>()?),
     })

@@ -1,8 +1,8 @@
 //! `nearnic topo`: each port with its verdict, each GPU with its cards, and what is uncertain.
 
+use crate::node_state::NodeState;
 use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::{NO_FABRIC, SiteArgs};
-use crate::view::View;
 use crate::{Outcome, svg};
 use nearnic_core::audit::{Severity, gres_conf, is_representor, port_severity};
 use nearnic_core::node::{Link, PortId, RoceVersion};
@@ -71,14 +71,14 @@ struct GpuRow {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let view = View::load(&args.site, Depth::Launch)?;
-    let (node, rails) = (&view.snapshot.node, &view.rails);
+    let state = NodeState::load(&args.site, Depth::Launch)?;
+    let (node, rails) = (&state.snapshot.node, &state.rails);
     let numbers = gpu_numbers(node);
     let ports: Vec<_> = node
         .port_ids()
-        .map(|id| port_row(&view, id, &numbers))
+        .map(|id| port_row(&state, id, &numbers))
         .collect();
-    let gpus = gpu_rows(&view, &numbers);
+    let gpus = gpu_rows(&state, &numbers);
     output::print(&match args.format {
         Format::Table => tables(&ports, &gpus) + &doubts(rails),
         Format::Csv => csv(&ports, &gpus),
@@ -95,10 +95,10 @@ pub fn run(args: &Args) -> Outcome {
             return Err("this machine has no GPU".to_owned().into());
         }
         // The state of the cards does not matter to it.
-        Format::Gres => return output::print(&gres_conf(&view.snapshot)).map(|()| true),
-        Format::Svg => svg::draw(&view, &[]),
+        Format::Gres => return output::print(&gres_conf(&state.snapshot)).map(|()| true),
+        Format::Svg => svg::draw(&state, &[]),
     })?;
-    match rails.refusal(node, &view.settings) {
+    match rails.refusal(node, &state.settings) {
         None => Ok(true),
         Some(Refusal::NoFabric) => Err(NO_FABRIC.to_owned().into()),
         Some(refusal) => Err(refusal.to_string().into()),
@@ -121,9 +121,9 @@ fn doubts(rails: &Rails) -> String {
 }
 
 fn port_row(
-    View {
+    NodeState {
         snapshot, rails, ..
-    }: &View,
+    }: &NodeState,
     id: PortId,
     numbers: &[usize],
 ) -> PortRow {
@@ -164,9 +164,9 @@ fn port_row(
 }
 
 fn gpu_rows(
-    View {
+    NodeState {
         snapshot, rails, ..
-    }: &View,
+    }: &NodeState,
     numbers: &[usize],
 ) -> Vec<GpuRow> {
     let node = &snapshot.node;

@@ -23,8 +23,8 @@ measure() {
     local file=$1 rounds=$2 launcher=$3 arguments=()
     shift 2
     while [[ $1 != -- ]]; do arguments+=("$1") && shift; done
-    on n1 launch "${arguments[@]}" "$rdma" UCX_MODULES=ib,rdmacm,cma OMPI_MCA_coll=basic,libnbc,self,tuned,han -- \
-        "$(program shapes "$launcher")" "$rounds" "${@:2}" >"$file" 2>"$file.errors" && return
+    on n1 launch "${arguments[@]:0:2}" "$rdma" UCX_MODULES=ib,rdmacm,cma OMPI_MCA_coll=basic,libnbc,self,tuned,han \
+        "${arguments[@]:2}" -- "$(program shapes "$launcher")" "$rounds" "${@:2}" >"$file" 2>"$file.errors" && return
     cat "$file" "$file.errors" >&2
     return 1
 }

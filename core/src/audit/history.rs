@@ -57,16 +57,15 @@ pub enum Action {
     Drain(String),
     /// It was drained for this reason, and is not yet known to be fit again.
     Hold(String),
-    /// It is unfit for this reason, at the first check.
+    /// Unfit for this reason, at the first check.
     Wait(String),
     /// nearnic's own trouble keeps it from telling.
     Unknown,
-    /// It is fit.
     Resume,
 }
 
 impl History {
-    /// It is empty if `json` is damaged or of another version.
+    /// Empty if `json` is damaged or of another version.
     pub fn from_json(json: &[u8]) -> Self {
         let history = serde_json::from_slice::<Self>(json).ok();
         history

@@ -21,7 +21,7 @@ pub(super) struct Route {
 }
 
 impl Route {
-    /// It is `None` for a card that shares a switch with no GPU, or that reaches its GPU through Data Direct.
+    /// `None` for a card that shares a switch with no GPU, or that reaches its GPU through Data Direct.
     pub fn of(snapshot: &Snapshot, card: usize) -> Option<Self> {
         let (node, details) = (&snapshot.node, snapshot.card(card));
         let nearness = |gpu: usize| node.gpus[gpu].location.nearness(&node.cards[card].location);

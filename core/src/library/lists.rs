@@ -7,9 +7,9 @@ use crate::text::quoted;
 /// What a library makes of a list.
 #[derive(Debug, Default, PartialEq)]
 pub struct Reading {
-    /// The library will consider these ports, dead ones too.
+    /// Dead ones too.
     pub ports: Vec<PortId>,
-    /// These are likely not as the writer meant, each with its fix.
+    /// Likely mistakes, each with its fix.
     pub traps: Vec<(String, String)>,
 }
 

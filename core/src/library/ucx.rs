@@ -11,6 +11,7 @@ use super::{
 };
 use crate::text::entries;
 
+const TRANSPORTS: &str = "UCX_TLS";
 /// With this on, UCX connects two RoCE ports only if they are on one IP subnet.
 const LOCAL_SUBNET: &str = "UCX_IB_ROCE_LOCAL_SUBNET";
 /// From UCX 1.19 on, `local_subnet` here does the same.
@@ -51,7 +52,7 @@ pub(super) const DIALECT: Dialect = Dialect {
     conflicts: CONFLICTS,
     detours: &[
         Detour {
-            variable: "UCX_TLS",
+            variable: TRANSPORTS,
             links: VERBS_LINKS,
             is_taken: admits_no_rdma,
             effect: Effect::OffTheFabric("UCX"),
@@ -77,7 +78,7 @@ pub(super) const DIALECT: Dialect = Dialect {
 };
 
 const CONFLICTS: &[Conflict] = &[Conflict {
-    variable: "UCX_TLS",
+    variable: TRANSPORTS,
     with: admits_no_rdma,
     why: "UCX_TLS admits no RDMA transport",
 }];
@@ -97,6 +98,9 @@ pub struct Choices {
 pub enum Rating {
     Free,
     Users,
+    /// Without CMA a node's ranks reach each other through the cards, and through the switch if they prefer
+    /// different ones.
+    Harmful,
     /// The environment is hidden, and may hold one.
     Unknown,
 }
@@ -105,6 +109,7 @@ impl Choices {
     pub fn read(sources: &Sources) -> Self {
         let mode = sources.value(REACHABILITY).unwrap_or_default().trim();
         let rails = sources.value(RNDV_RAILS).or(sources.value(RNDV_LANES));
+        let lacks_cma = sources.value(TRANSPORTS).is_some_and(|it| !admits(it, CMA));
         Self {
             stays_on_subnet: sources.value(LOCAL_SUBNET).is_some_and(is_yes)
                 || mode.eq_ignore_ascii_case("local_subnet"),
@@ -113,6 +118,7 @@ impl Choices {
             stripes: rails.map_or(2, |rails| rails.trim().parse().unwrap_or(usize::MAX)),
             rating: match sources.value(RATINGS).or(sources.value(SHORT_RATINGS)) {
                 Some(_) => Rating::Users,
+                None if lacks_cma => Rating::Harmful,
                 None if sources.vars.is_none() => Rating::Unknown,
                 None => Rating::Free,
             },
@@ -134,17 +140,21 @@ const RDMA_TRANSPORTS: &[&[&str]] = &[
     &["dc_mlx5", "dc_x", "dc", "ib"],
 ];
 
+/// The transport for large messages within a node, and its aliases.
+const CMA: &[&str] = &["cma", "sm", "shm"];
+
 /// Whether this value of `UCX_TLS` leaves UCX no use for a card.
 fn admits_no_rdma(transports: &str) -> bool {
-    let transports = transports.trim().to_ascii_lowercase();
-    let denied = transports.strip_prefix('^');
-    let list = denied.unwrap_or(&transports);
-    let mut rdma = RDMA_TRANSPORTS.iter();
-    rdma.all(|names| is_listed(list, names) == denied.is_some())
+    !RDMA_TRANSPORTS
+        .iter()
+        .any(|names| admits(transports, names))
 }
 
-fn is_listed(list: &str, names: &[&str]) -> bool {
-    entries(list).any(|entry| entry == "all" || names.contains(&entry.trim_start_matches('\\')))
+fn admits(transports: &str, names: &[&str]) -> bool {
+    let transports = transports.trim().to_ascii_lowercase();
+    let denied = transports.strip_prefix('^');
+    let is_named = |entry: &str| entry == "all" || names.contains(&entry.trim_start_matches('\\'));
+    entries(denied.unwrap_or(&transports)).any(is_named) != denied.is_some()
 }
 
 /// UCX also takes TCP interfaces, which have no port, and GPU-initiated devices.

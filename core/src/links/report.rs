@@ -70,7 +70,7 @@ pub enum State {
     Unknown,
     /// The fault is here or on a peer.
     Suspect,
-    /// It is slow only while the node's other rails are busy.
+    /// Slow only while the node's other rails are busy.
     Shared,
     Slow,
     Miswired,

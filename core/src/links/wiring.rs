@@ -62,7 +62,7 @@ pub(super) enum Place {
     Alone,
     /// It reaches some ports, and not the rest of its rail.
     Apart,
-    /// It is on this other rail's network.
+    /// On this other rail's network.
     OnRail(usize),
 }
 

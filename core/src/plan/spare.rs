@@ -7,7 +7,7 @@
 
 use super::Basis;
 use super::cards::sorted;
-use crate::library::ucx;
+use crate::library::ucx::{self, Rating};
 use crate::node::{CpuSet, Link, Nearness, Node, PortId};
 use crate::rails::Rails;
 use crate::settings::{Policy, Settings};
@@ -50,7 +50,7 @@ pub fn wide_ports(
         _ if !rails_meet(node, rails, ucx) => every_rail(),
         Chooser::BySetting => own.to_vec(),
         // The user's rating may be there to keep UCX off a card.
-        Chooser::Nearnic if ucx.rating == ucx::Rating::Users => every_rail(),
+        Chooser::Nearnic if matches!(ucx.rating, Rating::Users | Rating::Harmful) => every_rail(),
         Chooser::Nearnic if own == rails.live => own.to_vec(),
         Chooser::Nearnic => stripes(node, &rails.live, own, cpus, ucx.stripes),
     }

@@ -176,7 +176,7 @@ fn acs(bridge: &Path) -> Option<Acs> {
     })
 }
 
-/// It is 0 if the function lacks the capability, and `None` if that cannot be read, as for anyone but root.
+/// 0 if the function lacks the capability, and `None` if that cannot be read, as for anyone but root.
 fn control_register(function: &Path, capability: u16) -> Option<u16> {
     let config = super::files::open(&function.join("config")).ok()?;
     let word = |offset: u64| {

@@ -32,7 +32,7 @@ pub enum SnapshotError {
         "it is a version {0} capture, and this nearnic reads version {VERSION}; use a newer nearnic"
     )]
     Newer(u64),
-    /// It is over [`MAX_CAPTURE_BYTES`].
+    /// Over [`MAX_CAPTURE_BYTES`].
     #[error("it is larger than {} MiB", MAX_CAPTURE_BYTES >> 20)]
     TooLarge,
     /// It claims to be a capture, but a member is wrong.

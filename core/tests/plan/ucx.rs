@@ -346,3 +346,20 @@ fn ucx_is_left_alone_without_an_rdma_transport() {
         assert_eq!(values(&launch(&machine, "gpu=0", Daemon), UCX), expected);
     }
 }
+
+#[test]
+fn ranks_that_reach_each_other_through_the_cards_are_not_steered() {
+    let (steered, left_alone) = (["a,b", "b,a"], ["a,b,c,d", "-"]);
+    for (transports, expected) in [
+        ("rc", left_alone),
+        ("rc,mm,self", left_alone),
+        ("^cma", left_alone),
+        ("^sm", left_alone),
+        ("rc,CMA", steered),
+        ("rc,shm", steered),
+        ("^knem,xpmem", steered),
+    ] {
+        let got = with_variable(&machine(&four(), ""), "UCX_TLS", transports);
+        assert_eq!(got, expected, "{transports}");
+    }
+}

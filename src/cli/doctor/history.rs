@@ -32,7 +32,7 @@ pub fn path(settings: Option<&Settings>, args: &SiteArgs, vars: &Vars) -> PathBu
     sysfs.with_file_name("run").join("nearnic-health.json")
 }
 
-/// It is empty unless the file is sound, and no one but this user and root could have written it.
+/// Empty unless the file is sound, and no one but this user and root could have written it.
 pub fn load(path: &Path) -> History {
     read_trusted(path).map_or_else(History::default, |json| History::from_json(&json))
 }

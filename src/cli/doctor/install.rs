@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-/// These are not asked for their version. torchrun takes seconds to answer.
+/// Not asked for their version: torchrun takes seconds to answer.
 const KNOWN_BY_NAME: [&str; 2] = ["torchrun", "flux"];
 const LARGEST_FILE: u64 = 1 << 20;
 

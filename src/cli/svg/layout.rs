@@ -5,7 +5,7 @@
 
 use super::canvas::{CHIP, Canvas, Point};
 use super::{Chip, Id};
-use crate::view::View;
+use crate::node_state::NodeState;
 use nearnic_core::node::{Location, Node, PortId};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -24,19 +24,19 @@ fn on_one_host_bridge(one: &Location, other: &Location) -> bool {
 }
 
 /// GPUs that have no rail on their own host bridge share a frame with those that have the same cards.
-pub fn gpu_anchor(view: &View, gpu: usize) -> &Location {
-    let (node, rails) = (&view.snapshot.node, view.rails.all());
+pub fn gpu_anchor(state: &NodeState, gpu: usize) -> &Location {
+    let (node, rails) = (&state.snapshot.node, state.rails.all());
     let place = |gpu: usize| &node.gpus[gpu].location;
     let has_own = |gpu: usize| {
         let mut cards = rails.iter().map(|port| &node.cards[port.card].location);
         cards.any(|card| on_one_host_bridge(card, place(gpu)))
     };
-    if has_own(gpu) || view.rails.live.is_empty() {
+    if has_own(gpu) || state.rails.live.is_empty() {
         return place(gpu);
     }
     let traits = |gpu: usize| {
         (
-            &view.rails.cards_for_gpu(gpu).cards,
+            &state.rails.cards_for_gpu(gpu).cards,
             node.package_of(place(gpu)),
         )
     };
@@ -45,8 +45,8 @@ pub fn gpu_anchor(view: &View, gpu: usize) -> &Location {
 }
 
 /// A rail that has no GPU on its own host bridge is drawn with the GPUs that it serves.
-pub fn port_anchor(view: &View, port: PortId) -> &Location {
-    let (node, rails) = (&view.snapshot.node, &view.rails);
+pub fn port_anchor(state: &NodeState, port: PortId) -> &Location {
+    let (node, rails) = (&state.snapshot.node, &state.rails);
     let own = &node.cards[port.card].location;
     let has_own = node
         .gpus
@@ -57,7 +57,7 @@ pub fn port_anchor(view: &View, port: PortId) -> &Location {
     }
     let served = rails.gpus_beside(node, port.card).into_iter();
     let nearest = served.min_by_key(|&gpu| Reverse(own.nearness(&node.gpus[gpu].location)));
-    nearest.map_or(own, |gpu| gpu_anchor(view, gpu))
+    nearest.map_or(own, |gpu| gpu_anchor(state, gpu))
 }
 
 /// The rows of a frame, whose chips are sorted.

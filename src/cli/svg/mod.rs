@@ -6,8 +6,8 @@
 pub mod canvas;
 mod layout;
 
+use crate::node_state::NodeState;
 use crate::output::or_empty;
-use crate::view::View;
 use canvas::Canvas;
 use layout::{GAP, TITLE, gpu_anchor, lay_out, port_anchor};
 use nearnic_core::audit::ranks::rank_list;
@@ -46,17 +46,17 @@ struct Chip<'a> {
 }
 
 /// Draws the node with `ranks`. Without any, each GPU is joined to its nearest live rails.
-pub fn draw(view: &View, ranks: &[Placed]) -> String {
-    draw_numbered(view, ranks, &Vec::from_iter(0..ranks.len()))
+pub fn draw(state: &NodeState, ranks: &[Placed]) -> String {
+    draw_numbered(state, ranks, &Vec::from_iter(0..ranks.len()))
 }
 
-pub fn draw_numbered(view: &View, ranks: &[Placed], numbers: &[usize]) -> String {
-    let node = &view.snapshot.node;
-    let (mut chips, mut lines) = (device_chips(view), BTreeSet::new());
+pub fn draw_numbered(state: &NodeState, ranks: &[Placed], numbers: &[usize]) -> String {
+    let node = &state.snapshot.node;
+    let (mut chips, mut lines) = (device_chips(state), BTreeSet::new());
     if ranks.is_empty() {
         for gpu in 0..node.gpus.len() {
-            let cards = view.rails.cards_for_gpu(gpu).cards.iter();
-            let ports = cards.flat_map(|&card| view.rails.live_on(card));
+            let cards = state.rails.cards_for_gpu(gpu).cards.iter();
+            let ports = cards.flat_map(|&card| state.rails.live_on(card));
             lines.extend(ports.map(|&port| (Id::Gpu(gpu), Id::Port(port))));
         }
     }
@@ -70,10 +70,10 @@ pub fn draw_numbered(view: &View, ranks: &[Placed], numbers: &[usize]) -> String
             .push(local_rank);
     }
     for ((gpus, ports), members) in alike {
-        let gpu = gpus.first().map(|&gpu| gpu_anchor(view, gpu));
-        let card = ports.first().map(|&port| port_anchor(view, port));
+        let gpu = gpus.first().map(|&gpu| gpu_anchor(state, gpu));
+        let card = ports.first().map(|&port| port_anchor(state, port));
         let chip = rank_chip(&members, ranks, numbers, gpu.or(card).unwrap_or(&nowhere));
-        lines.extend(rank_lines(view, chip.id, gpus, ports));
+        lines.extend(rank_lines(state, chip.id, gpus, ports));
         chips.push(chip);
     }
 
@@ -87,15 +87,15 @@ pub fn draw_numbered(view: &View, ranks: &[Placed], numbers: &[usize]) -> String
             canvas.join_far(start, end);
         }
     }
-    canvas.heading((GAP, 22), &heading(view, ranks.len()));
+    canvas.heading((GAP, 22), &heading(state, ranks.len()));
     let width = width.max(legend(&mut canvas, bottom, !ranks.is_empty()));
     canvas.finish((width, bottom + TITLE))
 }
 
 fn heading(
-    View {
+    NodeState {
         snapshot, rails, ..
-    }: &View,
+    }: &NodeState,
     ranks: usize,
 ) -> String {
     let counts = [(ranks, "rank"), (snapshot.node.gpus.len(), "GPU")];
@@ -154,10 +154,10 @@ fn rank_chip<'a>(
     }
 }
 
-fn rank_lines(view: &View, rank: Id, gpus: &[usize], ports: &[PortId]) -> Vec<(Id, Id)> {
+fn rank_lines(state: &NodeState, rank: Id, gpus: &[usize], ports: &[PortId]) -> Vec<(Id, Id)> {
     let mut lines: Vec<_> = gpus.iter().map(|&gpu| (rank, Id::Gpu(gpu))).collect();
     for &port in ports {
-        let is_beside = |gpu: &usize| view.rails.cards_for_gpu(*gpu).cards.contains(&port.card);
+        let is_beside = |gpu: &usize| state.rails.cards_for_gpu(*gpu).cards.contains(&port.card);
         let mut users: Vec<_> = gpus.iter().copied().filter(is_beside).collect();
         if users.is_empty() {
             users = gpus.to_vec();
@@ -168,8 +168,8 @@ fn rank_lines(view: &View, rank: Id, gpus: &[usize], ports: &[PortId]) -> Vec<(I
     lines
 }
 
-fn device_chips(view: &View) -> Vec<Chip<'_>> {
-    let (snapshot, rails) = (&view.snapshot, &view.rails);
+fn device_chips(state: &NodeState) -> Vec<Chip<'_>> {
+    let (snapshot, rails) = (&state.snapshot, &state.rails);
     let node = &snapshot.node;
     let gpus = gpu_numbers(node)
         .into_iter()
@@ -185,7 +185,7 @@ fn device_chips(view: &View) -> Vec<Chip<'_>> {
                     gpu.vendor.to_string(),
                 ],
                 location: &gpu.location,
-                anchor: gpu_anchor(view, index),
+                anchor: gpu_anchor(state, index),
             }
         });
     // A card's unused ports share a chip, since it can have hundreds.
@@ -214,7 +214,7 @@ fn device_chips(view: &View) -> Vec<Chip<'_>> {
             class,
             lines: [name, joined(place.into_iter().chain(pci), ", "), status],
             location: &card.location,
-            anchor: port_anchor(view, id),
+            anchor: port_anchor(state, id),
         }
     });
     gpus.chain(ports).collect()

@@ -5,9 +5,9 @@
 pub mod relay;
 
 use crate::args::Format;
+use crate::node_state::NodeState;
 use crate::output::{self, JSON_VERSION, Table};
 use crate::site::SiteArgs;
-use crate::view::View;
 use crate::watch::command::{self, Destination};
 use crate::watch::ports;
 use crate::{Failure, Outcome};
@@ -43,7 +43,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let before = View::load(&args.site, Depth::Full)?;
+    let before = NodeState::load(&args.site, Depth::Full)?;
     let mut destination = Destination::open(args.output.as_deref())?;
     if before.inputs.machine.capture().is_some() {
         say("the counters of a capture do not move, so the report will show no traffic");

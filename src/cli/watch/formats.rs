@@ -4,9 +4,9 @@ use super::ports;
 use super::recorder::Recorder;
 use super::report::{self, FindingRow, RankRow, Report};
 use crate::args::DrawnFormat;
+use crate::node_state::NodeState;
 use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::svg::{self, Placed};
-use crate::view::View;
 use nearnic_core::audit::usage::{CHECKS, percent, size};
 use nearnic_core::audit::{Finding, Severity};
 use nearnic_core::inventory::hostlist;
@@ -239,8 +239,8 @@ fn folded(rows: Vec<&FindingRow>, has_hosts: bool, has_jobs: bool) -> Vec<Findin
 }
 
 /// This node, with each rank joined to the GPUs and ports that it was seen on.
-pub fn picture(recorder: &Recorder, view: &View) -> String {
-    let node = &view.snapshot.node;
+pub fn picture(recorder: &Recorder, state: &NodeState) -> String {
+    let node = &state.snapshot.node;
     let records = report::jobs(recorder).into_iter().flatten();
     let placed = records.map(|record| {
         let rank = record.usage();
@@ -258,5 +258,5 @@ pub fn picture(recorder: &Recorder, view: &View) -> String {
         (placed, rank.number)
     });
     let (placed, numbers): (Vec<_>, Vec<_>) = placed.unzip();
-    svg::draw_numbered(view, &placed, &numbers)
+    svg::draw_numbered(state, &placed, &numbers)
 }

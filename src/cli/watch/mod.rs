@@ -1,5 +1,5 @@
 //! `nearnic watch`: samples the running ranks ([`recorder`]), has the core judge them ([`report`]), and prints
-//! ([`formats`]). It only reads.
+//! ([`formats`]). It never touches the job.
 
 pub mod command;
 mod formats;
@@ -17,15 +17,17 @@ mod threads;
 
 use crate::args::{DrawnFormat, seconds};
 use crate::exec::launcher;
+use crate::inputs::{Inputs, Machine};
+use crate::node_state::NodeState;
 use crate::site::SiteArgs;
 use crate::traffic::relay;
-use crate::view::View;
 use crate::{Failure, Outcome, output};
 use clap::ValueHint;
 use command::Destination;
-use nearnic_core::probe::Depth;
 use nearnic_core::probe::process::say;
+use nearnic_core::probe::{Depth, hwloc};
 use nearnic_core::text::{joined, printable, quoted};
+use nearnic_os::task;
 use recorder::Recorder;
 use report::Report;
 use std::ffi::OsString;
@@ -101,8 +103,18 @@ pub fn run(args: &Args) -> Outcome {
     require_ranks(&report, job).map(|()| report.problems().next().is_none())
 }
 
+/// Discovering the hardware would cost a third of all the watching.
+fn node_now(site: &SiteArgs) -> Result<NodeState, Failure> {
+    let machine = match Machine::named(site)? {
+        Some(machine) => machine,
+        None if hwloc::replay_requested().is_some() => Machine::here()?,
+        None => Machine::Hardware(task::hardware(None).map_err(|it| Failure::Failed(it.0))?),
+    };
+    NodeState::of(Inputs::of(machine, site)?, Depth::Full)
+}
+
 fn for_a_while(args: &Args, job: Option<&str>, length: Duration) -> Result<Report, Failure> {
-    let before = View::load(&args.site, Depth::Full)?;
+    let before = node_now(&args.site)?;
     let (mut recorder, started) = (Recorder::new(&before, job), Instant::now());
     let mut pause = recorder.sample();
     // The first and last samples are paid for anyway, so those between get half their usual budget.
@@ -117,7 +129,7 @@ fn for_a_while(args: &Args, job: Option<&str>, length: Duration) -> Result<Repor
 
 /// Whatever can fail is tried before the command starts.
 fn around_command(args: &Args, job: Option<&str>) -> Outcome {
-    let before = View::load(&args.site, Depth::Full)?;
+    let before = node_now(&args.site)?;
     let mut destination = Destination::open(args.output.as_deref())?;
     let (mut recorder, started) = (Recorder::new(&before, job), Instant::now());
     let (length, mut early) = (args.seconds.unwrap_or(Duration::MAX), None);

@@ -1,8 +1,8 @@
 //! Each port's bytes and new errors, for `watch` and `traffic`.
 
 use crate::Failure;
+use crate::node_state::NodeState;
 use crate::output::{Table, or_empty};
-use crate::view::View;
 use nearnic_core::audit::usage::size;
 use nearnic_core::audit::{PortTraffic, Traffic};
 use nearnic_core::probe::Depth;
@@ -14,7 +14,7 @@ use std::time::Duration;
 const COUNTER_CACHE: Duration = Duration::from_millis(25);
 
 /// Looks at the node again, and subtracts the counters of `before`.
-pub fn since(before: &View) -> Result<(Snapshot, Traffic), Failure> {
+pub fn since(before: &NodeState) -> Result<(Snapshot, Traffic), Failure> {
     std::thread::sleep(COUNTER_CACHE);
     let (after, _) = before.inputs.look(Depth::Full)?;
     let traffic = Traffic::between(&before.snapshot, &after, &before.rails);

@@ -5,7 +5,7 @@
 
 use super::procfs::{self, Stat};
 use nearnic_core::request::launcher::{Kind, Launcher};
-use nearnic_core::vars::{Vars, split_entry};
+use nearnic_core::vars::Vars;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -48,11 +48,8 @@ pub struct Member {
 impl Identity {
     fn of(environment: Vec<u8>) -> Option<Self> {
         let entries: Vec<_> = environment.split(|&byte| byte == 0).collect();
-        // The launchers are asked for dozens of names, in every process of the user.
-        let index: HashMap<_, _> = entries.iter().rev().map(|it| split_entry(it)).collect();
-        let launcher = Launcher(|name: &str| {
-            Some(String::from_utf8_lossy(index.get(name.as_bytes())?).into_owned())
-        });
+        let vars = Vars::from_entries(&entries);
+        let launcher = Launcher(|name: &str| vars.get(name).map(String::from));
         let launched = launcher.launched().ok()?;
         let (job, number) = match launched.by {
             Kind::Alone => (launcher.text("SLURM_JOB_ID"), None),
@@ -63,7 +60,7 @@ impl Identity {
             job,
             number: number.unwrap_or(launched.local_rank),
             local_count: launched.count,
-            vars: Vars::from_entries(&entries),
+            vars,
         })
     }
 

@@ -4,7 +4,7 @@ use super::recorder::{Record, Recorder};
 use super::{formats, ports, procfs};
 use crate::Failure;
 use crate::args::DrawnFormat;
-use crate::view::View;
+use crate::node_state::NodeState;
 use nearnic_core::audit::usage::{self, Allotment, Host, Job, QueuePairs, Rank};
 use nearnic_core::audit::{PortTraffic, Severity};
 use nearnic_core::node::CpuSet;
@@ -67,19 +67,19 @@ pub struct FindingRow {
 impl Report {
     pub fn of(
         recorder: &Recorder,
-        view: &View,
+        state: &NodeState,
         length: Duration,
         format: DrawnFormat,
     ) -> Result<Self, Failure> {
         let (mut report, seconds) = (Self::default(), length.as_secs_f64());
-        let (_, traffic) = ports::since(view)?;
+        let (_, traffic) = ports::since(state)?;
         let unknown = recorder.unknown.iter();
         let mut unknown: Vec<_> = unknown
             .map(|(what, why)| format!("{what}: {why}"))
             .collect();
         let idle_gpus = recorder.gpus_in_use.iter().filter(|it| !it.1);
         let idle_gpus: Vec<_> = idle_gpus.map(|it| *it.0).collect();
-        let (online, name) = (procfs::online_cpus(), &view.snapshot.host);
+        let (online, name) = (procfs::online_cpus(), &state.snapshot.host);
         for records in jobs(recorder) {
             let (id, job) = (&records[0].member.rank.job, job(recorder, &records));
             let others = recorder
@@ -87,9 +87,9 @@ impl Report {
                 .iter()
                 .filter(|it| it.1.as_ref() != Some(id));
             let host = Host {
-                snapshot: &view.snapshot,
-                settings: &view.settings,
-                rails: &view.rails,
+                snapshot: &state.snapshot,
+                settings: &state.settings,
+                rails: &state.rails,
                 online: &online,
                 seconds,
                 traffic: &traffic,
@@ -112,7 +112,7 @@ impl Report {
             let rows = records
                 .iter()
                 .zip(job.ranks)
-                .map(|(record, rank)| row(recorder, view, record, rank));
+                .map(|(record, rank)| row(recorder, state, record, rank));
             report.ranks.extend(rows);
             let count = records[0].member.identity.local_count.unwrap_or(0);
             if count > records.len() {
@@ -130,7 +130,7 @@ impl Report {
             unknown,
         });
         let is_drawn = format == DrawnFormat::Svg && !report.ranks.is_empty();
-        report.picture = is_drawn.then(|| formats::picture(recorder, view));
+        report.picture = is_drawn.then(|| formats::picture(recorder, state));
         Ok(report)
     }
 
@@ -203,13 +203,13 @@ fn job(recorder: &Recorder, records: &[&Record]) -> Job {
     }
 }
 
-fn row(recorder: &Recorder, view: &View, record: &Record, rank: Rank) -> RankRow {
+fn row(recorder: &Recorder, state: &NodeState, record: &Record, rank: Rank) -> RankRow {
     let knows = |what| !recorder.unknown.contains_key(what);
     let is_timed = knows("threads") && record.seconds > 0.0;
     let average = |sum: f64| is_timed.then_some((sum * 1000.0).round() / 1000.0 + 0.0);
-    let numbers = gpu_numbers(&view.snapshot.node);
+    let numbers = gpu_numbers(&state.snapshot.node);
     RankRow {
-        host: view.snapshot.host.clone(),
+        host: state.snapshot.host.clone(),
         job: printable(&record.member.rank.job),
         rank: rank.number,
         pid: record.pid,
@@ -221,7 +221,7 @@ fn row(recorder: &Recorder, view: &View, record: &Record, rank: Rank) -> RankRow
         waiting: average(rank.loads.iter().map(|load| load.waiting).sum()),
         memory_bytes: record.memory_bytes,
         gpus: knows("GPUs").then(|| rank.gpus.iter().map(|it| numbers[it.gpu]).collect()),
-        tcp_bytes: (knows("TCP") && !view.rails.live.is_empty()).then_some(rank.tcp_bytes),
+        tcp_bytes: (knows("TCP") && !state.rails.live.is_empty()).then_some(rank.tcp_bytes),
         queue_pairs: knows("queue pairs").then_some(rank.queue_pairs),
         memory_by_node: rank.memory,
         cpus: rank.cpus,

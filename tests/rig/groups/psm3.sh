@@ -28,6 +28,8 @@ sed 's/0207 \[15b3:101b/0208 [8086:24f0/; s/mlx5_/hfi1_/' "$mini" >omni-path.xml
 placed=(CUDA_VISIBLE_DEVICES=0 FI_PROVIDER_PATH="$psm3/lib" LD_LIBRARY_PATH="$psm3/lib" nearnic exec --topology omni-path.xml --libraries psm3 --)
 
 gives "PSM3: takes the card that it is given" hfi1_1 with_psm3 '' "${placed[@]}"
+gives "PSM3: stripes over every rail under PSM3_MULTIRAIL" "autoselect:hfi1_0;hfi1_1" with_psm3 '' PSM3_MULTIRAIL=1 "${placed[@]}"
+gives "PSM3: and if psm3.conf sets it" "autoselect:hfi1_0;hfi1_1" with_psm3 PSM3_MULTIRAIL=1 "${placed[@]}"
 gives "PSM3: keeps every card of PSM3_MULTIRAIL_MAP" "autoselect:hfi1_0;hfi1_1" \
     with_psm3 '' PSM3_MULTIRAIL=1 PSM3_MULTIRAIL_MAP=hfi1_0,hfi1_1 "${placed[@]}"
 gives "PSM3: and of one in psm3.conf" "autoselect:hfi1_0;hfi1_1" \

@@ -31,4 +31,7 @@ both rails route 198.18.{0..3}.0/24
 leaves "routed rails: with a route to each subnet, ranks keep their own cards" "rxe0 rxe1 rxe0 rxe1" "$mpi" 2 "$rdma" PAIR_SHIFT=1 ROCR_VISIBLE_DEVICES=0,1
 survives "routed rails: UCX_IB_ROCE_REACHABILITY_MODE isolates them all the same" "$mpi" "${both_sockets[@]}" \
     UCX_IB_ROCE_REACHABILITY_MODE=local_subnet
+ends "routed rails: where ranks that keep to their own cards cannot connect" error 'nreachable' \
+    on n1 launch "$mpi" 2 "$rdma" PAIR_SHIFT=1 NEARNIC_CARD_ORDER=0,2 --bind-to none \
+    UCX_IB_ROCE_REACHABILITY_MODE=local_subnet -- "$(program turns "$mpi")" 256
 both rails address joined

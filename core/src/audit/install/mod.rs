@@ -66,7 +66,7 @@ pub enum Loading {
     Missing,
     /// It finds it, and the component declines with this message.
     Declined(String),
-    /// It is older than 4.2.1, and looks for other file names.
+    /// Older than 4.2.1, so it looks for other file names.
     TooOld,
     /// The library itself cannot be loaded, for this reason.
     Absent(String),

@@ -25,7 +25,7 @@ impl Recorder<'_> {
     }
 
     pub(super) fn read_gpus(&mut self, running: &Running) {
-        let (node, sysfs) = (&self.view.snapshot.node, &self.view.settings.sysfs_root);
+        let (node, sysfs) = (&self.state.snapshot.node, &self.state.settings.sysfs_root);
         let drivers = self
             .drivers
             .get_or_insert_with(|| Drivers::open(node, sysfs));
@@ -62,7 +62,7 @@ impl Recorder<'_> {
     }
 
     pub(super) fn read_queue_pairs(&mut self, running: &Running) {
-        if self.view.snapshot.node.cards.is_empty() {
+        if self.state.snapshot.node.cards.is_empty() {
             return;
         }
         let by_thread = match netlink::queue_pairs() {
@@ -99,11 +99,11 @@ impl Recorder<'_> {
     }
 
     pub(super) fn read_tcp(&mut self, running: &Running, has_baseline: bool) {
-        if self.view.rails.live.is_empty() {
+        if self.state.rails.live.is_empty() {
             return;
         }
         let networks = self
-            .view
+            .state
             .snapshot
             .interfaces
             .iter()

@@ -12,7 +12,7 @@ use super::gpus::Drivers;
 use super::procfs::{self, Ticks};
 use super::ranks::{Processes, RankId};
 use super::threads::Threads;
-use crate::view::View;
+use crate::node_state::NodeState;
 use nearnic_core::node::CpuSet;
 use nearnic_core::probe::process::is_root;
 use rustix::time::{ClockId, clock_gettime};
@@ -31,7 +31,7 @@ pub struct JobRecord {
 }
 
 pub struct Recorder<'a> {
-    view: &'a View,
+    state: &'a NodeState,
     job: Option<&'a str>,
     processes: Processes,
     drivers: Option<Drivers<'a>>,
@@ -59,11 +59,11 @@ fn cpu_time() -> Duration {
 
 impl<'a> Recorder<'a> {
     /// Only root, and only by naming it, sees another user's job.
-    pub fn new(view: &'a View, job: Option<&'a str>) -> Self {
+    pub fn new(state: &'a NodeState, job: Option<&'a str>) -> Self {
         let lacks_times = procfs::lacks_schedstat();
         let user = rustix::process::geteuid().as_raw();
         Self {
-            view,
+            state,
             job,
             processes: Processes::of(Some(user).filter(|_| !is_root() || job.is_none())),
             drivers: None,

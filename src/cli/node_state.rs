@@ -8,16 +8,19 @@ use nearnic_core::rails::Rails;
 use nearnic_core::settings::Settings;
 use nearnic_core::snapshot::Snapshot;
 
-pub struct View {
+pub struct NodeState {
     pub inputs: Inputs,
     pub snapshot: Snapshot,
     pub settings: Settings,
     pub rails: Rails,
 }
 
-impl View {
+impl NodeState {
     pub fn load(args: &SiteArgs, depth: Depth) -> Result<Self, Failure> {
-        let inputs = Inputs::load(args)?;
+        Self::of(Inputs::load(args)?, depth)
+    }
+
+    pub fn of(inputs: Inputs, depth: Depth) -> Result<Self, Failure> {
         let (snapshot, settings) = inputs.look(depth)?;
         Ok(Self {
             rails: Rails::of(&snapshot, &settings),
