@@ -58,9 +58,10 @@ start_guest() {
     for share in usr=/usr etc=/etc "cache=$hosts"; do
         arguments+=(-virtfs "local,mount_tag=${share%%=*},path=${share#*=},security_model=none,readonly=on,multidevs=remap")
     done
+    # With norandmaps a library has the same address in every rank, and QEMU translates it only once.
     arguments+=(-virtfs "local,mount_tag=shared,path=$work/shared,security_model=none"
         -kernel "$image/kernel" -initrd "$image/initramfs"
-        -append "console=ttyS0 quiet panic=-1 mitigations=off transparent_hugepage=never init_on_alloc=0 no_timer_check node=$node cache=$hosts"
+        -append "console=ttyS0 quiet panic=-1 mitigations=off transparent_hugepage=never init_on_alloc=0 no_timer_check norandmaps node=$node cache=$hosts"
         -serial "file:$work/$guest.console" -qmp "pipe:$work/$guest.monitor"
         -device virtio-serial-pci -chardev "pipe,id=commands,path=$work/$guest" -device "virtserialport,chardev=commands,nr=1")
     # Last, or QEMU would plug the devices above into a socket's bus, which takes only bridges.
