@@ -95,6 +95,7 @@ isolate() {
     shift
     if [[ ${ISOLATED_SCRIPT:-} == "$0" ]]; then
         mount -t tmpfs tmpfs /run
+        mount -t tmpfs tmpfs /dev/shm
         ip link set lo up
         return
     fi

@@ -23,7 +23,6 @@ nccl_suite() {
         missing "conda-forge's prterun, and NCCL $nccl"
         finish
     fi
-    mount -t tmpfs tmpfs /dev/shm
     mkdir lib
     echo 'IBVERBS_1.1 { global: ibv_*; local: *; };' >verbs.map
     compile bin/rank -rdynamic "$sources/rank.c" "$sources/cuda.c" -ldl
