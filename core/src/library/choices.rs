@@ -117,9 +117,10 @@ mod tests {
 
     #[test]
     fn ranks_that_differ_only_in_their_lists_chose_alike() {
-        let first = choices(&["UCX_NET_DEVICES=mlx5_0:1", "UCX_TLS=rc", "NCCL_NET=IB"]);
+        let first = choices(&["UCX_NET_DEVICES=mlx5_0:1", "UCX_TLS=rc,sm", "NCCL_NET=IB"]);
         assert_eq!(first, choices(&["UCX_NET_DEVICES=mlx5_1:1"]));
         assert_ne!(first, choices(&[]));
         assert_ne!(first, choices(&["UCX_NET_DEVICES=mlx5_0:1", "UCX_TLS=tcp"]));
+        assert_ne!(first, choices(&["UCX_NET_DEVICES=mlx5_0:1", "UCX_TLS=rc"]));
     }
 }
