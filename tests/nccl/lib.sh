@@ -9,6 +9,7 @@
 
 nccl=$recent_nccl
 limit=180
+card_error='NET/IB|ibv_modify_qp'
 
 # nccl_suite SECONDS "$@"
 nccl_suite() {
@@ -93,7 +94,7 @@ connect() {
     ((connected == ranks[0] + ranks[1])) || status=${status/#0/1}
     output="$rings rings, $estimate GB/s, $indirect of $sends sends without GPUDirect, $crossed of $pairs queue pairs crossed"
     ((strays == 0)) || output+=", $strays off the rails"
-    ((status == 0)) || output="no connection: $(grep -ho 'NCCL WARN .*' job/log.* | grep -v 'socket' | head -n 1)"
+    ((status == 0)) || output="no connection: $(grep -hoE 'NCCL WARN .*|double free.*' job/log.* | grep -v 'socket' | head -n 1)"
 }
 
 # holds NAME CONDITION: the last job connected, and the arithmetic condition on its figures holds.
@@ -113,7 +114,7 @@ no_worse() {
     connect alone
     echo "# $1, alone: $output"
     # Any other failure would be the stand-ins', and leave nothing to compare with.
-    [[ $status == 0 || $output == *'NET/IB'* ]] || fail "$1, alone" "expected a connection, or an error about a card"
+    [[ $status == 0 || $output =~ $card_error ]] || fail "$1, alone" "expected a connection, or an error about a card"
     alone=$(floor)
     if ((status == 0 && strays > 0)); then
         connect alone NCCL_IB_HCA="=$(paste -sd , n2/rails)"
@@ -131,7 +132,7 @@ no_worse() {
 # only_with_nearnic NAME
 only_with_nearnic() {
     connect alone
-    if [[ $status != 0 && $output == *'NET/IB'* ]]; then pass "$1, alone: $output"; else fail "$1, alone" "expected NCCL to fail"; fi
+    if [[ $status != 0 && $output =~ $card_error ]]; then pass "$1, alone: $output"; else fail "$1, alone" "expected NCCL to fail"; fi
     connect component
     holds "$1, component" "strays == 0"
 }

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include "node.h"
 #include <dirent.h>
+#include <errno.h>
 #include <infiniband/verbs.h>
 #include <unistd.h>
 
@@ -21,6 +22,11 @@ static const char *port_file(struct ibv_context *context, int port, const char *
     char path[256];
     snprintf(path, sizeof path, "/sys/class/infiniband/%s/ports/%d/%s", context->device->name, port, file);
     return first_line(path);
+}
+
+static int is_infiniband(struct ibv_context *context, int port)
+{
+    return *port_file(context, port, "link_layer") == 'I';
 }
 
 // A port's LID and the end of its GID, from which a peer can tell its node and card.
@@ -89,8 +95,7 @@ int ibv_query_port(struct ibv_context *context, uint8_t number, struct _compat_i
     int rate = atoi(port_file(context, number, "rate"));
     int lane_rate = rate / (rate < 100 ? 1 : rate < 800 ? 4 : 8);
     port->state = atoi(port_file(context, number, "state"));
-    port->link_layer =
-        *port_file(context, number, "link_layer") == 'I' ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
+    port->link_layer = is_infiniband(context, number) ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET;
     port->lid = address_of(context, number);
     port->max_mtu = port->active_mtu = IBV_MTU_4096;
     port->gid_tbl_len = port->pkey_tbl_len = 1;
@@ -111,8 +116,11 @@ int ibv_modify_qp(struct ibv_qp *pair, struct ibv_qp_attr *to, int mask)
     if (to->qp_state != IBV_QPS_RTR || !(mask & IBV_QP_AV)) return 0;
     const uint8_t *gid = to->ah_attr.grh.dgid.raw;
     int peer = to->ah_attr.is_global ? gid[14] << 8 | gid[15] : to->ah_attr.dlid;
-    if (peer >> 12 != node_number())
-        dprintf(STDERR_FILENO, "queue pair: %s %s\n", pair->context->device->name, devices[peer >> 4 & 0xff].name);
+    if (peer >> 12 == node_number()) return 0;
+    struct ibv_context far = {.device = &devices[peer >> 4 & 0xff]};
+    // No cable joins InfiniBand to Ethernet, and older releases of NCCL do not check.
+    if (is_infiniband(pair->context, to->ah_attr.port_num) != is_infiniband(&far, peer & 0xf)) return ENETUNREACH;
+    dprintf(STDERR_FILENO, "queue pair: %s %s\n", pair->context->device->name, far.device->name);
     return 0;
 }
 

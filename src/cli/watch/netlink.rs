@@ -16,8 +16,8 @@ const NLA_TYPE_MASK: u16 = 0x3fff;
 const HEADING: usize = 16;
 
 // From rdma/rdma_netlink.h and rdma/ib_user_ioctl_verbs.h.
-const NLDEV_GET: u16 = 5 << 10 | 1;
-const NLDEV_RES_QP_GET: u16 = 5 << 10 | 10;
+const NLDEV_GET: u16 = (5 << 10) | 1;
+const NLDEV_RES_QP_GET: u16 = (5 << 10) | 10;
 const DEV_INDEX: u16 = 1;
 const DEV_NAME: u16 = 2;
 const PORT_INDEX: u16 = 3;
