@@ -40,7 +40,7 @@ fn shares_are_even_disjoint_within_the_job_and_the_same_for_ranks_that_plan_alon
         }
         let node = machine.snapshot.node.clone();
         // About a quarter of the CPUs are another job's.
-        let is_ours = |cpu: &usize| (withheld & (withheld >> 1)) >> cpu & 1 == 0 || *cpu == 0;
+        let is_ours = |cpu: &usize| ((withheld & (withheld >> 1)) >> cpu) & 1 == 0 || *cpu == 0;
         let job: CpuSet = node.cpus.iter().filter(is_ours).collect();
         machine.request.job_cpus = Some(job.clone());
         let ranks = "|".repeat(count - 1);
@@ -93,7 +93,7 @@ fn bound_ranks_never_double_up_on_a_gpu_while_one_is_free() {
     let machine = machine(&pairs(["gpu"; 4]), "assign=gpus").with_smt();
     let check = |masks: Vec<u8>| {
         let rank = |mask: &u8| {
-            let cpus: CpuSet = (0..8).filter(|cpu| mask >> cpu & 1 == 1).collect();
+            let cpus: CpuSet = (0..8).filter(|cpu| (mask >> cpu) & 1 == 1).collect();
             format!("cpus={cpus}")
         };
         let ranks: Vec<_> = masks.iter().map(rank).collect();
