@@ -129,10 +129,15 @@ impl Rates {
                 }
             }
         }
+        let mut lane_failures = BTreeMap::<_, u8>::new();
         for &([from, to], _) in &self.samples {
             if [verdicts[from][SEND], verdicts[to][RECEIVE]] == [Verdict::Unproven; 2] {
-                verdicts[from][SEND] = Verdict::SlowWith(to);
-                verdicts[to][RECEIVE] = Verdict::SlowWith(from);
+                let count = lane_failures.entry([from, to]).or_default();
+                *count += 1;
+                if *count == RESULTS_TO_BLAME {
+                    verdicts[from][SEND] = Verdict::SlowWith(to);
+                    verdicts[to][RECEIVE] = Verdict::SlowWith(from);
+                }
             }
         }
         (verdicts, failures)
