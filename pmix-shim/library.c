@@ -290,8 +290,12 @@ static void on_logged(pmix_status_t status, void *message)
     free(message);
 }
 
-/* PRRTE's daemons have no stderr that the user sees, but pass on what is logged in a rank's name. Before PMIx 5 the
- * call runs on the caller's thread, which is not safe here. */
+/* PRRTE's daemons have no stderr that the user sees, but pass on what is logged. Before PMIx 5 the call runs on the
+ * caller's thread, which is not safe here.
+ *
+ * Nothing is logged in a rank's name: PMIx 5 and 6 add a NUL to the line, and would put it before that rank's next
+ * output, on any stream. Under prterun the line is the daemon's own, and so stays out of the files of `--output`. A
+ * persistent DVM sends prun only what comes from its job, so there it is the job's, and no rank's. */
 bool library_relay(const pmix_proc_t *rank, const char *line)
 {
     bool in_daemon = !strcmp(program_invocation_short_name, "prted") || !strcmp(program_invocation_short_name, "prte");
@@ -303,10 +307,14 @@ bool library_relay(const pmix_proc_t *rank, const char *line)
     } *message = malloc(sizeof *message + strlen(line) + 1);
     if (!message) return false;
     message->source = *rank;
+    message->source.rank = PMIX_RANK_UNDEF;
     message->data = (pmix_info_t) {PMIX_LOG_STDERR, 0, {PMIX_STRING, {.string = strcpy(message->line, line)}}};
-    message->directives[0] = (pmix_info_t) {PMIX_LOG_SOURCE, 0, {PMIX_PROC, {.proc = &message->source}}};
-    message->directives[1] = (pmix_info_t) {PMIX_LOG_ONCE, 0, {PMIX_BOOL, {.flag = true}}};
-    bool sent = pmix.PMIx_Log_nb(&message->data, 1, message->directives, 2, on_logged, message) == PMIX_SUCCESS;
+    message->directives[0] = (pmix_info_t) {PMIX_LOG_ONCE, 0, {PMIX_BOOL, {.flag = true}}};
+    message->directives[1] = (pmix_info_t) {PMIX_LOG_SOURCE, 0, {PMIX_PROC, {.proc = &message->source}}};
+    bool under_prterun = !strncmp(rank->nspace, "prterun-", strlen("prterun-"));
+    size_t directives = under_prterun ? 1 : 2;
+    bool sent =
+        pmix.PMIx_Log_nb(&message->data, 1, message->directives, directives, on_logged, message) == PMIX_SUCCESS;
     if (!sent) free(message);
     return sent;
 }
