@@ -44,7 +44,7 @@ soak:
 	LONG=1 ci/setup test
 	ci/build tests
 	status=0; for suite in tests/c/run tests/launch/cluster tests/programs/run tests/rig/run tests/aarch64/run; do LONG=1 $$suite || status=1; done; exit $$status
-	LONG=1 cargo test --locked -p nearnic-core --test links
+	LONG=1 cargo test --locked -p nearnic --test links
 	ci/fuzz 60
 
 fuzz:

@@ -200,4 +200,4 @@ __attribute__((constructor)) static void describe_components(void)
     defer_to_earlier_copy();
 }
 
-_Static_assert(sizeof(component_t) <= 512, "src/plugin/mod.rs reserves 512 bytes for a component");
+_Static_assert(sizeof(component_t) <= 512, "src/lib.rs reserves 512 bytes for a component");

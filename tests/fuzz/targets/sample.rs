@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 
 pub static SNAPSHOT: LazyLock<Snapshot> = LazyLock::new(|| {
     let xml = include_str!("../../../tests/machines/dgx-two-rails-down.xml");
-    let hardware = nearnic_core::probe::hwloc::replay_hardware(xml).unwrap();
+    let hardware = nearnic_os::probe::hwloc::replay_hardware(xml).unwrap();
     hardware.node().clone().into()
 });
 

@@ -1,0 +1,235 @@
+//! Judging one launcher on `PATH`: first whether its ranks get cards, from the component or from an exec agent, and
+//! then that agent, which alone can bind cores and memory.
+
+use super::{Installation, Lacking, Loading, Parameter, Pmix, SEARCH_PATH, lacking};
+use crate::audit::Finding;
+use nearnic_core::text::quoted;
+use std::path::{Path, PathBuf};
+
+/// The static exec agent, which is installed beside the command.
+const AGENT: &str = "nearnic-agent";
+
+/// The kinds of launcher that differ in how they reach nearnic.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Family {
+    /// Open MPI up to 4, which has a runtime of its own and often a PMIx of its own.
+    OpenMpi4,
+    /// Open MPI from 5 on, which runs PRRTE.
+    OpenMpi5,
+    /// PRRTE's own `prterun`.
+    Prrte,
+    /// Hydra, PALS, torchrun and any other that has no place for a plugin or an agent.
+    #[default]
+    Other,
+}
+
+impl Family {
+    /// Tells the family from what the launcher's `--version` prints.
+    pub fn of_version(text: &str) -> Self {
+        let after = |mark| text.split_once(mark).map(|(_, rest)| rest);
+        let open_mpi = after("(Open MPI) ").or(after("(OpenRTE) "));
+        match open_mpi.and_then(|version| version.split('.').next()?.parse::<u32>().ok()) {
+            Some(..=4) => Self::OpenMpi4,
+            Some(_) => Self::OpenMpi5,
+            None if after("(PRRTE) ").is_some() => Self::Prrte,
+            None => Self::Other,
+        }
+    }
+
+    /// Returns the name of the parameter that gives its exec agent.
+    pub fn agent_parameter(self) -> &'static str {
+        match self {
+            Self::OpenMpi4 => "orte_fork_agent",
+            _ => "odls_base_exec_agent",
+        }
+    }
+
+    fn runtime(self) -> &'static str {
+        match self {
+            Self::OpenMpi4 => "Open MPI 4",
+            _ => "PRRTE",
+        }
+    }
+}
+
+/// A launcher on `PATH`.
+#[derive(Clone, Debug, Default)]
+pub struct Launcher {
+    pub path: PathBuf,
+    pub family: Family,
+    /// The shared PMIx library that it uses. One that is built in loads no component.
+    pub pmix: Option<Pmix>,
+    /// The parameter file that holds for all its users.
+    pub parameter_file: PathBuf,
+    /// The program that it starts ranks with, if it is given one.
+    pub agent: Option<Agent>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Agent {
+    /// The parameter that names it.
+    pub parameter: Parameter,
+    /// Whether its first word is a program on this node.
+    pub exists: bool,
+}
+
+impl Agent {
+    fn is_nearnic(&self) -> bool {
+        let mut words = self.parameter.value.split_whitespace();
+        words.any(|word| Path::new(word).ends_with(AGENT)) || self.is_exec()
+    }
+
+    fn is_exec(&self) -> bool {
+        let words: Vec<_> = self.parameter.value.split_whitespace().collect();
+        words
+            .windows(2)
+            .any(|pair| Path::new(pair[0]).ends_with("nearnic") && pair[1] == "exec")
+    }
+}
+
+/// Cargo installs only the command, which then has to serve.
+fn agent_line(command: &Path) -> String {
+    match command.ends_with(AGENT) {
+        true => command.display().to_string(),
+        false => format!("{} exec --", command.display()),
+    }
+}
+
+impl Launcher {
+    /// `binds` if the settings ask for cores or memory.
+    pub(super) fn judge(&self, all: &Installation, binds: bool, lacks: Lacking) -> Vec<Finding> {
+        let launcher = self.path.display();
+        if self.family == Family::Other {
+            let fix = if self.path.ends_with("torchrun") {
+                "start it with `PYTHON_EXEC=nearnic` in its environment"
+            } else {
+                "put `nearnic exec --` before the program on its command line"
+            };
+            return vec![Finding::note(
+                "launcher",
+                format!("{launcher} loads no plugin, so by itself it gives no rank a card"),
+                fix,
+            )];
+        }
+        let mut findings = vec![self.cards(all, lacks)];
+        findings.extend(self.search_path().filter(|_| all.has_search_path));
+        findings.extend(self.agent(&all.command, binds));
+        findings
+    }
+
+    fn loads_component(&self) -> bool {
+        self.pmix.as_ref().is_some_and(Pmix::loads_component)
+    }
+
+    fn cards(&self, all: &Installation, lacks: Lacking) -> Finding {
+        let launcher = self.path.display();
+        // Plain prterun does not tell an agent the local rank.
+        let agent_suffices = self.family != Family::Prrte;
+        let has_agent = self.agent.iter().any(|it| it.exists && it.is_nearnic());
+        let is_broken = |pmix: &Pmix| matches!(pmix.loading, Loading::Fails(_));
+        if agent_suffices
+            && has_agent
+            && !self.loads_component()
+            && !self.pmix.iter().any(is_broken)
+        {
+            let message = format!("{launcher} loads no component; its exec agent places the ranks");
+            return Finding::ok("pmix", message);
+        }
+        let otherwise = if agent_suffices {
+            self.how_to_add_agent(&all.command)
+        } else {
+            "launch with Open MPI's mpirun and an exec agent".into()
+        };
+        match &self.pmix {
+            Some(pmix) => pmix.judge(&format!("{pmix} of {launcher}"), &otherwise, lacks),
+            None => lacks(
+                "pmix",
+                format!("{launcher} has its PMIx built in, and loads no component"),
+                otherwise,
+            ),
+        }
+    }
+
+    /// What the variable does to this launcher, where that is not what it seems to.
+    fn search_path(&self) -> Option<Finding> {
+        let launcher = self.path.display();
+        match &self.pmix {
+            Some(pmix) if pmix.loading == Loading::LoadedBySearchPath => Some(Finding::note(
+                "config",
+                format!(
+                    "{pmix} finds the component only through {SEARCH_PATH}, which a launcher does not give its daemons on other nodes"
+                ),
+                pmix.how_to_link(),
+            )),
+            Some(pmix) if pmix.loading != Loading::TooOld => None,
+            None if self.family != Family::OpenMpi4 => None,
+            _ => Some(Finding::problem(
+                "config",
+                format!(
+                    "{SEARCH_PATH} hides PMIx's own components from {launcher}, which then aborts"
+                ),
+                "unset it, and run `nearnic-setup pmix` for launchers with a newer PMIx",
+            )),
+        }
+    }
+
+    fn agent(&self, command: &Path, binds: bool) -> Option<Finding> {
+        let runtime = self.family.runtime();
+        let unbound = "so `assign` binds no cores or memory under it";
+        let Some(agent) = &self.agent else {
+            // Without the component, the finding on cards has offered the agent already.
+            return self.loads_component().then(|| {
+                let message = format!("{runtime} has no exec agent, {unbound}");
+                lacking(!binds)("agent", message, self.how_to_add_agent(command))
+            });
+        };
+        let Parameter { place, value, .. } = &agent.parameter;
+        let named = format!("{runtime}'s exec agent, {} in {place},", quoted(value));
+        Some(if !agent.exists {
+            Finding::problem(
+                "agent",
+                format!("{named} is missing on this node, so every job fails"),
+                "install it on every node, or remove the parameter",
+            )
+        } else if agent.is_nearnic() && self.family != Family::OpenMpi4 && !value.starts_with('/') {
+            // Its threads each cut up the one copy of PATH while they search it.
+            Finding::problem(
+                "agent",
+                format!("{named} has no full path, so PRRTE now and then fails to find it"),
+                "begin it with the program's full path",
+            )
+        } else if agent.is_exec() {
+            Finding::note(
+                "agent",
+                format!(
+                    "{named} dies in a job whose LD_PRELOAD or LD_LIBRARY_PATH does not suit it"
+                ),
+                format!(
+                    "replace `nearnic exec --` with `{}`, once every node has it",
+                    command.with_file_name(AGENT).display()
+                ),
+            )
+        } else if agent.is_nearnic() {
+            Finding::ok("agent", format!("{named} starts the ranks"))
+        } else {
+            lacking(!binds)(
+                "agent",
+                format!("{named} is not nearnic's, {unbound}"),
+                format!("append `{}` to it", agent_line(command)),
+            )
+        })
+    }
+
+    fn how_to_add_agent(&self, command: &Path) -> String {
+        if command.to_string_lossy().contains(char::is_whitespace) {
+            return "install nearnic under a path without spaces, so that it can be the exec agent"
+                .into();
+        }
+        format!(
+            "add `{} = {}` to {}, once every node has that program",
+            self.family.agent_parameter(),
+            agent_line(command),
+            self.parameter_file.display()
+        )
+    }
+}

@@ -1,0 +1,128 @@
+//! The parameter files of PMIx, PRRTE and Open MPI, read as those read them, and the lines in them that do not do what
+//! they seem to. All three share one parser. It takes a value up to the end of its line, a comment and a carriage return
+//! included, and says nothing of a name that no component asks for.
+
+use super::Family;
+use crate::audit::Finding;
+use nearnic_core::settings::{PARAMETER_PREFIX, Setting};
+use nearnic_core::text::{quoted, trimmed};
+use std::path::Path;
+
+/// Others' parameters that decide whether nearnic is called.
+const LOADING: [&str; 3] = ["pnet", "pmdl", "mca_base_component_path"];
+/// A name that is so few edits from one of ours was meant to be it.
+const SLIPS: usize = 2;
+
+/// One `NAME = VALUE`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parameter {
+    /// The file and line that give it, or the variable.
+    pub place: String,
+    pub name: String,
+    /// As the launcher gets it.
+    pub value: String,
+    /// Whether PMIx's components see it. They see nothing of Open MPI 4's own files.
+    pub reaches_pmix: bool,
+}
+
+impl Parameter {
+    /// Reads a file's parameters in order. A later one replaces an earlier one.
+    pub fn read_all(path: &Path, text: &str, reaches_pmix: bool) -> Vec<Self> {
+        let blank = [' ', '\t'];
+        let mut parameters = Vec::new();
+        let mut in_comment = false;
+        for (line, number) in text.trim_start_matches('\u{feff}').split('\n').zip(1..) {
+            let mut line = line.trim_start_matches(blank);
+            if in_comment || line.starts_with("/*") {
+                let rest = line.split_once("*/").map(|(_, rest)| rest);
+                in_comment = rest.is_none();
+                line = rest.unwrap_or_default().trim_start_matches(blank);
+            }
+            let as_option = line.strip_prefix("--mca ").or(line.strip_prefix("-mca "));
+            let pair = match as_option {
+                Some(rest) => rest.trim_start().split_once(blank),
+                None if line.starts_with('#') || line.starts_with("//") => None,
+                None => line.split_once('='),
+            };
+            parameters.extend(pair.map(|(name, value)| {
+                let value = value.trim_matches(blank);
+                Self {
+                    place: format!("{}:{number}", path.display()),
+                    name: name.trim().into(),
+                    value: as_option.map_or(value, |_| trimmed(value)).into(),
+                    reaches_pmix,
+                }
+            }));
+        }
+        parameters
+    }
+
+    pub(super) fn judge(&self) -> Option<Finding> {
+        let Self {
+            place, name, value, ..
+        } = self;
+        let problem = |what: String, fix: String| {
+            Some(Finding::problem("config", format!("{place}: {what}"), fix))
+        };
+        let setting = self.meant_setting();
+        let agents = [Family::OpenMpi4, Family::Prrte].map(Family::agent_parameter);
+        let is_others = LOADING.iter().chain(&agents).any(|other| other == name);
+        if setting.is_none() && !is_others {
+            return None;
+        }
+        if let Some(right) = setting
+            .map(Setting::parameter)
+            .filter(|right| right != name)
+        {
+            return problem(
+                format!("{} is no parameter, and is ignored", quoted(name)),
+                format!("the nearest is {right}"),
+            );
+        }
+        if setting.is_some() && !self.reaches_pmix {
+            return problem(
+                format!("{name} is ignored, since PMIx does not read Open MPI 4's files"),
+                "move it to the site file, or to pmix-mca-params.conf".into(),
+            );
+        }
+        // A template may have a `#` of its own.
+        if value.contains(" #")
+            || value.contains("\t#")
+            || (value.contains('#') && name != "pnet_nearnic_env")
+        {
+            return problem(
+                format!(
+                    "the comment is read as part of the value of {name}, {}",
+                    quoted(value)
+                ),
+                "put the comment on a line of its own".into(),
+            );
+        }
+        if is_others && value.ends_with('\r') {
+            return problem(
+                format!("a carriage return is read as part of the value of {name}"),
+                "save the file with Unix line ends".into(),
+            );
+        }
+        let valid = setting
+            .filter(|_| !trimmed(value).is_empty())?
+            .check(value)
+            .err()?;
+        problem(
+            format!("{name}={} is not valid", quoted(value)),
+            valid.to_string(),
+        )
+    }
+
+    /// The setting that this is, or that a slip of the hand has kept it from being.
+    fn meant_setting(&self) -> Option<&'static Setting> {
+        let name = self.name.to_ascii_lowercase().replace('-', "_");
+        if let Some((_, rest)) = name.split_once("nearnic") {
+            return Some(Setting::nearest(rest.trim_start_matches('_')));
+        }
+        let rest = name.splitn(3, '_').nth(2)?;
+        let prefix = name.strip_suffix(rest)?;
+        (strsim::damerau_levenshtein(prefix, PARAMETER_PREFIX) <= SLIPS)
+            .then(|| Setting::nearest(rest))
+    }
+}

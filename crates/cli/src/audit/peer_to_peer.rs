@@ -1,0 +1,102 @@
+//! What keeps a card from reaching the memory of a GPU on its own PCI switch: ACS, and an IOMMU that translates.
+//!
+//! Both send the traffic up through the processor. Where a GPU and its card share no switch it goes that way in any
+//! case, and a machine such as Grace needs both, so nothing is said.
+
+use super::Finding;
+use nearnic_core::node::{Nearness, PciAddress};
+use nearnic_core::rails::{Verdicts, cards_of};
+use nearnic_core::snapshot::{Acs, Snapshot};
+use nearnic_core::text::{joined, printable};
+use std::collections::BTreeSet;
+
+/// The host bridge, and one more.
+const SHARED_SWITCH: Nearness = Nearness::Bridges(2);
+
+/// The state of the way between one card and the GPUs on its switch.
+pub(super) struct Route {
+    /// The ports that redirect, or `None` where only root could tell.
+    pub redirecting: Option<BTreeSet<PciAddress>>,
+    pub is_translated: bool,
+}
+
+impl Route {
+    /// `None` for a card that shares a switch with no GPU, or that reaches its GPU through Data Direct.
+    pub fn of(snapshot: &Snapshot, card: usize) -> Option<Self> {
+        let (node, details) = (&snapshot.node, snapshot.card(card));
+        let nearness = |gpu: usize| node.gpus[gpu].location.nearness(&node.cards[card].location);
+        let gpus: Vec<_> = (0..node.gpus.len())
+            .filter(|&gpu| nearness(gpu) >= SHARED_SWITCH)
+            .collect();
+        let (_, own) = details.pci_path.split_last()?;
+        if gpus.is_empty() || details.data_direct.is_some() {
+            return None;
+        }
+        let mut ports = Vec::new();
+        for (_, theirs) in gpus
+            .iter()
+            .filter_map(|&gpu| snapshot.gpu(gpu).pci_path.split_last())
+        {
+            let shared = own
+                .iter()
+                .zip(theirs)
+                .take_while(|(a, b)| a.address == b.address);
+            // The traffic turns round at the last bridge that both are behind.
+            if let Some(turn) = shared.count().checked_sub(1) {
+                ports.extend(own[turn..].iter().chain(&theirs[turn..]));
+            }
+        }
+        // With ATS a card translates addresses itself, and a port may let those pass.
+        let redirects =
+            |acs| acs == Acs::Redirects || (acs == Acs::RedirectsUntranslated && !details.uses_ats);
+        let redirecting = ports.iter().filter(|port| port.acs.is_some_and(redirects));
+        let is_known = ports.iter().all(|port| port.acs.is_some());
+        let translates = details
+            .iommu
+            .as_deref()
+            .is_some_and(|domain| domain.starts_with("DMA"));
+        Some(Self {
+            redirecting: is_known.then(|| redirecting.map(|port| port.address).collect()),
+            is_translated: translates && !details.uses_ats,
+        })
+    }
+}
+
+pub(super) fn check(snapshot: &Snapshot, rails: &Verdicts) -> Vec<Finding> {
+    let (mut ports, mut redirected, mut translated) = (BTreeSet::new(), Vec::new(), Vec::new());
+    let mut is_unknown = false;
+    for card in cards_of(&rails.all()) {
+        let Some(route) = Route::of(snapshot, card) else {
+            continue;
+        };
+        let name = printable(&snapshot.node.cards[card].name);
+        is_unknown |= route.redirecting.is_none();
+        if let Some(own) = route.redirecting.filter(|own| !own.is_empty()) {
+            ports.extend(own);
+            redirected.push(name.clone());
+        }
+        if route.is_translated {
+            translated.push(name);
+        }
+    }
+    let mut findings = Vec::new();
+    if !redirected.is_empty() {
+        let (cards, ports) = (redirected.join(","), joined(ports, ","));
+        let message =
+            format!("ACS sends the GPUDirect traffic of {cards} through the processor, at {ports}");
+        let fix = "switch ACS off in the firmware, or with pci=disable_acs_redir; a virtual machine needs ATS on the card instead";
+        findings.push(Finding::problem("acs", message, fix));
+    }
+    if is_unknown {
+        let message = "only root can read whether ACS redirects GPUDirect traffic";
+        findings.push(Finding::note("acs", message, "run doctor as root"));
+    }
+    if !translated.is_empty() {
+        let message = format!(
+            "the IOMMU translates the DMA of {}, which defeats GPUDirect",
+            translated.join(",")
+        );
+        findings.push(Finding::problem("iommu", message, "boot with iommu=pt"));
+    }
+    findings
+}

@@ -1,0 +1,330 @@
+//! Making a profile from a snapshot, or from the little that an inventory records.
+
+use super::{Class, Part, Profile, Value};
+use crate::audit::counters::{counted_since, is_too_many, many_retransmits};
+use crate::audit::peer_to_peer::Route;
+use crate::audit::{gigabits, is_representor};
+use nearnic_core::inventory::{CardRecord, Record};
+use nearnic_core::node::{Link, PciAddress, PortId, PortState, Subnet};
+use nearnic_core::rails::{Verdict, Verdicts};
+use nearnic_core::request::visible::gpu_numbers;
+use nearnic_core::snapshot::{PciFunction, Snapshot};
+use nearnic_core::text::joined;
+use std::collections::BTreeSet;
+
+// The topics that both sources know.
+const STATE: &str = "state";
+const LINK: &str = "link layer";
+const SUBNET: &str = "subnet";
+const ROLE: &str = "role";
+
+const RATE: &str = "rate";
+const ADDRESS: &str = "IP address";
+const PCI_LINK: &str = "PCI link";
+const PCI_RATE: &str = "PCI link's rate";
+const PCI_WIDTH: &str = "PCI link's width";
+const PATH_WIDTHS: &str = "width of the PCI links above it";
+const ACS: &str = "ACS on the way to its GPU";
+const IOMMU: &str = "IOMMU";
+
+/// The topics in which a change for the worse slows jobs.
+pub(super) const VITAL: &[&str] = &[
+    STATE,
+    LINK,
+    SUBNET,
+    RATE,
+    ADDRESS,
+    PCI_LINK,
+    PCI_RATE,
+    PCI_WIDTH,
+    PATH_WIDTHS,
+    ACS,
+    IOMMU,
+];
+
+impl Part {
+    fn new(class: Class, name: impl Into<String>, address: Option<PciAddress>) -> Self {
+        let (model, name, facts) = (None, name.into(), Vec::new());
+        Self {
+            class,
+            model,
+            name,
+            address,
+            facts,
+        }
+    }
+
+    /// Whether jobs use that port of it or, with `None`, any of it.
+    pub(super) fn is_used(&self, port: Option<u32>) -> bool {
+        let mut roles = self.facts.iter().filter(|(topic, _)| topic.1 == ROLE);
+        self.class == Class::Gpu
+            || roles
+                .any(|(topic, value)| port.is_none_or(|_| topic.0 == port) && *value == role(true))
+    }
+
+    fn add(&mut self, port: Option<u32>, topic: &'static str, value: impl Into<Option<Value>>) {
+        self.facts
+            .extend(value.into().map(|value| ((port, topic), value)));
+    }
+}
+
+fn plain(value: impl ToString) -> Value {
+    ranked(0, value)
+}
+
+fn ranked(merit: impl TryInto<u64>, value: impl ToString) -> Value {
+    Value {
+        merit: merit.try_into().unwrap_or(0),
+        text: value.to_string(),
+    }
+}
+
+fn either(is_good: bool, good: &str, bad: &str) -> Value {
+    ranked(u64::from(is_good), if is_good { good } else { bad })
+}
+
+fn state(state: String) -> Option<Value> {
+    let is_active = state == PortState::Active.to_string();
+    (state != PortState::Unrecorded.to_string()).then(|| ranked(u64::from(is_active), state))
+}
+
+fn role(is_rail: bool) -> Value {
+    plain(if is_rail { "rail" } else { "other" })
+}
+
+impl Profile {
+    /// Takes the profile of a snapshot, whose verdicts `rails` are.
+    pub fn of(snapshot: &Snapshot, rails: &Verdicts) -> Self {
+        let node = &snapshot.node;
+        let mut parts = vec![whole_node(snapshot)];
+        // Virtual functions come and go with the pods that use them.
+        let counts = |&card: &usize| {
+            let is_spare = |port| rails.verdicts[&port] == Verdict::VirtualFunction;
+            !snapshot.card(card).gone && !node.ports_of(card).all(is_spare)
+        };
+        let cards = (0..node.cards.len()).filter(counts);
+        parts.extend(cards.map(|index| card(snapshot, rails, index)));
+        let mut addresses = BTreeSet::new();
+        for (index, number) in gpu_numbers(node).into_iter().enumerate() {
+            let address = node.gpus[index].location.address;
+            if addresses.insert(address.ok_or(number)) {
+                parts.push(gpu(snapshot, index));
+            }
+        }
+        let cores = Some(node.cores.len());
+        Self { cores, parts }
+    }
+
+    /// Adds whether each port and PCI path has counted too many errors. Between nodes that is a difference, while
+    /// `doctor` judges the counters by themselves.
+    pub fn with_errors(mut self, snapshot: &Snapshot) -> Self {
+        let node = &snapshot.node;
+        for part in self.parts.iter_mut().filter(|_| snapshot.full_depth) {
+            if part.class == Class::Gpu {
+                let gpu = node
+                    .gpus
+                    .iter()
+                    .position(|gpu| gpu.location.address == part.address);
+                add_pci_errors(part, gpu.map_or(&[], |gpu| &snapshot.gpu(gpu).pci_path));
+            } else if let Some(card) = node.cards.iter().position(|card| card.name == part.name) {
+                let details = snapshot.card(card);
+                add_pci_errors(part, &details.pci_path);
+                let ports = node.ports_of(card);
+                for port in
+                    ports.filter(|&port| details.ports.contains_key(&node.port(port).number))
+                {
+                    add_port_errors(part, snapshot, port);
+                }
+            }
+        }
+        self
+    }
+
+    /// Takes the profile of a node in an inventory file.
+    pub fn of_record(record: &Record) -> Self {
+        let gpus = record.cards.iter().flat_map(|card| &card.nearest_gpus);
+        let gpus: BTreeSet<_> = gpus.filter_map(|gpu| PciAddress::parse(gpu)).collect();
+        let mut parts = vec![Part::new(Class::Node, NODE, None)];
+        parts.extend(record.cards.iter().map(recorded_card));
+        parts.extend(gpus.into_iter().map(|address| gpu_at(Some(address))));
+        Self { cores: None, parts }
+    }
+}
+
+const NODE: &str = "the node";
+
+fn whole_node(snapshot: &Snapshot) -> Part {
+    let (node, mut part) = (&snapshot.node, Part::new(Class::Node, NODE, None));
+    let cpus = node.cpus.iter().count();
+    part.add(None, "count of CPUs", plain(cpus));
+    part.add(None, "count of NUMA nodes", plain(node.numa_nodes.len()));
+    if snapshot.full_depth && !node.gpus.is_empty() {
+        let module = either(snapshot.peer_memory.is_some(), "loaded", "absent");
+        part.add(None, "peer-memory module", module);
+    }
+    part
+}
+
+fn card(snapshot: &Snapshot, rails: &Verdicts, index: usize) -> Part {
+    let (card, details) = (&snapshot.node.cards[index], snapshot.card(index));
+    let class = Class::Card(card.ports.first().map(|port| port.link));
+    let mut part = Part::new(class, &card.name, card.location.address);
+    part.model = card.id.map(|id| (id.vendor, id.device));
+    add_model_and_place(&mut part, snapshot.node.numa_node_of(&card.location));
+    part.add(None, "board", details.board.as_ref().map(plain));
+    part.add(None, "firmware", details.firmware.as_ref().map(plain));
+    match details.pci_link.map(|link| link.current) {
+        Some(link) => part.add(None, PCI_LINK, ranked(link.mbps(), link)),
+        None => {
+            // hwloc's last digits differ between its releases.
+            let rate = |mbps: u32| ranked(mbps / 1000, format!("{} Gb/s", mbps / 1000));
+            part.add(None, PCI_RATE, card.pci_mbps.map(rate));
+        }
+    }
+    part.add(None, PATH_WIDTHS, path_widths(&details.pci_path));
+    if let Some(route) = Route::of(snapshot, index) {
+        let acs = route
+            .redirecting
+            .map(|ports| either(ports.is_empty(), "direct", "redirecting"));
+        part.add(None, ACS, acs);
+        part.add(
+            None,
+            IOMMU,
+            either(!route.is_translated, "out of the way", "translating"),
+        );
+    }
+    for port in snapshot.node.ports_of(index) {
+        add_port(&mut part, snapshot, rails, port);
+    }
+    part
+}
+
+/// From the processor down, as in `x16,x8`.
+fn path_widths(path: &[PciFunction]) -> Option<Value> {
+    let lanes = path
+        .iter()
+        .filter_map(|bridge| Some(bridge.link?.current.lanes));
+    let text = joined(lanes.clone().map(|lanes| format!("x{lanes}")), ",");
+    (!text.is_empty()).then(|| ranked(lanes.map(u64::from).sum::<u64>(), text))
+}
+
+fn add_pci_errors(part: &mut Part, path: &[PciFunction]) {
+    let mut errors = path.iter().flat_map(|function| &function.errors);
+    let is_low = !errors.any(|(name, &count)| is_too_many(&(name, count)));
+    let value = (!path.is_empty()).then(|| either(is_low, "low", "high"));
+    part.add(None, "count of PCIe errors", value);
+}
+
+fn add_port_errors(part: &mut Part, snapshot: &Snapshot, id: PortId) {
+    let port = snapshot.node.port(id);
+    let is_low = !counted_since(None, &snapshot.port(id).counters)
+        .iter()
+        .any(is_too_many);
+    part.add(
+        Some(port.number),
+        "count of link errors",
+        either(is_low, "low", "high"),
+    );
+    if port.link == Link::Roce {
+        let is_low = many_retransmits(snapshot, id).is_none();
+        part.add(
+            Some(port.number),
+            "count of retransmits",
+            either(is_low, "low", "high"),
+        );
+    }
+}
+
+fn add_model_and_place(part: &mut Part, numa_node: Option<usize>) {
+    let model = |(vendor, device)| plain(format!("{vendor:04x}:{device:04x}"));
+    part.add(None, "model", part.model.map(model));
+    part.add(None, "NUMA node", numa_node.map(plain));
+}
+
+fn add_port(part: &mut Part, snapshot: &Snapshot, rails: &Verdicts, id: PortId) {
+    let (port, verdict) = (snapshot.node.port(id), rails.verdicts[&id]);
+    if is_representor(snapshot, id) {
+        return;
+    }
+    let number = Some(port.number);
+    part.add(number, STATE, state(port.state.to_string()));
+    part.add(number, LINK, plain(port.link));
+    // A port that is down reports a token rate and the default prefix.
+    if !port.is_up() {
+        return;
+    }
+    let rate = port.rate_mbps.map(|mbps| ranked(mbps, gigabits(mbps)));
+    part.add(number, RATE, rate);
+    part.add(number, "MTU", snapshot.port(id).mtu.map(plain));
+    part.add(number, SUBNET, shared_subnet(snapshot, id).map(plain));
+    // Whether it may be opened depends on who looks.
+    let is_rail = matches!(verdict, Verdict::Rail | Verdict::Withheld);
+    part.add(number, ROLE, role(is_rail));
+    if port.link == Link::Roce {
+        let has_address = port.subnet().is_some_and(|own| own != Subnet::LINK_LOCAL);
+        part.add(number, ADDRESS, either(has_address, "set", "missing"));
+    }
+}
+
+/// The subnet that the port's peers must be on too. Behind a router each rack, or each port, has one of its own.
+fn shared_subnet(snapshot: &Snapshot, port: PortId) -> Option<Subnet> {
+    if snapshot.node.port(port).link != Link::Roce {
+        return snapshot.subnet(port);
+    }
+    let (interface, network) = snapshot.ip_network(port)?;
+    let mut routes = snapshot.routes.iter();
+    let is_routed = routes.any(|route| {
+        route.interface == interface.name
+            && route.destination.address.is_ipv4()
+            && !network.includes(route.destination)
+    });
+    let has_neighbours = network.address.is_ipv4() && network.prefix < 30;
+    snapshot
+        .subnet(port)
+        .filter(|_| has_neighbours && !is_routed)
+}
+
+/// A GPU's number shifts when another is lost, so it goes by its address.
+fn gpu_at(address: Option<PciAddress>) -> Part {
+    let name = address.map_or("GPU".into(), |address| format!("GPU {address}"));
+    Part::new(Class::Gpu, name, address)
+}
+
+fn gpu(snapshot: &Snapshot, index: usize) -> Part {
+    let (node, gpu) = (&snapshot.node, &snapshot.node.gpus[index]);
+    let mut part = gpu_at(gpu.location.address);
+    part.model = Some((gpu.id.vendor, gpu.id.device));
+    add_model_and_place(&mut part, node.numa_node_of(&gpu.location));
+    let partitions = node
+        .gpus
+        .iter()
+        .filter(|other| other.location == gpu.location);
+    part.add(None, "count of partitions", plain(partitions.count()));
+    let lanes = snapshot.gpu(index).pci_link.map(|link| link.current.lanes);
+    let width = lanes.map(|lanes| ranked(lanes, format!("x{lanes}")));
+    part.add(None, PCI_WIDTH, width);
+    part.add(
+        None,
+        PATH_WIDTHS,
+        path_widths(&snapshot.gpu(index).pci_path),
+    );
+    part
+}
+
+fn recorded_card(card: &CardRecord) -> Part {
+    let class = Class::Card(card.ports.first().map(|port| port.link_layer));
+    let address = card.pci.as_deref().and_then(PciAddress::parse);
+    let mut part = Part::new(class, &card.name, address);
+    for port in &card.ports {
+        let number = Some(port.number);
+        part.add(number, STATE, state(port.state.clone()));
+        part.add(number, LINK, plain(port.link_layer));
+        if port.state == PortState::Active.to_string() {
+            let prefix = port.subnet_prefix.as_ref();
+            let prefix = prefix.filter(|_| port.link_layer != Link::Roce);
+            part.add(number, SUBNET, prefix.map(plain));
+            part.add(number, ROLE, role(port.rail));
+        }
+    }
+    part
+}

@@ -1,0 +1,146 @@
+//! Whether running ranks have what they should.
+//!
+//! Each rank is planned again as it now is, and its real cores, memory, threads, GPUs and device lists
+//! are held against that plan. Another choice among equally near cards is no fault. What nearnic itself
+//! chose for the rank is taken from its records, since the evidence for that choice may be gone.
+//! [`across_ranks`] then finds what only all reports together show.
+
+mod binding;
+mod cards;
+mod gpus;
+mod job;
+
+pub use job::{JobFindings, across_ranks, rank_list};
+
+use super::{Severity, variables};
+use nearnic_core::inventory::Record;
+use nearnic_core::node::CpuSet;
+use nearnic_core::plan::{MemoryPolicy, NoCards, Plan, Share, plan};
+use nearnic_core::rails::Refusal;
+use nearnic_core::request::launcher::GPU_LISTS;
+use nearnic_core::request::{Environment, Request};
+use nearnic_core::settings::{Policy, Settings};
+use nearnic_core::snapshot::Snapshot;
+use nearnic_core::vars::Vars;
+use nearnic_core::wrote;
+use serde::{Deserialize, Serialize};
+
+/// One rank's account of itself, as it travels to the rank that prints.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RankReport {
+    /// Counted over all nodes.
+    pub rank: usize,
+    pub host: String,
+    /// Its CPU mask.
+    pub cores: String,
+    /// The PCI addresses of its visible GPUs.
+    pub gpus: Vec<String>,
+    /// The fabric's main library will use these ports.
+    pub ports: Vec<String>,
+    /// nearnic would give it these.
+    pub expected_ports: Vec<String>,
+    pub problems: Vec<String>,
+    pub notes: Vec<String>,
+    /// NCCL will use these ports, where it was told.
+    pub nccl_ports: Option<Vec<String>>,
+    /// Its memory policy, such as `prefer 0`, unless it has the default.
+    #[serde(default)]
+    pub memory: Option<String>,
+    /// Its `OMP_NUM_THREADS`.
+    #[serde(default)]
+    pub threads: Option<usize>,
+    /// Where rails do not reach each other, its ports are on these subnets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subnets: Vec<String>,
+    /// One rank on each node describes the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<Record>,
+}
+
+/// What a rank has, and what the launcher or the user says that it should.
+pub struct Facts<'a> {
+    pub vars: &'a Vars,
+    /// In no cgroup of Slurm's.
+    pub unconfined: bool,
+    /// Its CPU mask.
+    pub cpus: Option<CpuSet>,
+    pub expected_cpus: Option<CpuSet>,
+    /// The environment with the GPU list that it should have.
+    pub expected_gpus: Option<Vars>,
+}
+
+/// A running rank.
+pub struct Running<'a> {
+    /// Counted over all nodes.
+    pub rank: usize,
+    pub local_rank: usize,
+    /// Its launcher says that it bound it to these CPUs.
+    pub launcher_cpus: Option<CpuSet>,
+    /// `None` for the default policy.
+    pub memory: Option<MemoryPolicy>,
+    pub facts: Facts<'a>,
+}
+
+impl RankReport {
+    /// Judges a rank of the job that `request` describes.
+    pub fn of(snapshot: &Snapshot, settings: &Settings, request: Request, it: &Running) -> Self {
+        let plan = plan_as_it_is(snapshot, settings, request, it.facts.vars);
+        let mut report = Self {
+            rank: it.rank,
+            host: snapshot.host.clone(),
+            ..Self::default()
+        };
+        let Some(share) = plan.rank(it.local_rank) else {
+            let problem = "the launcher does not count this rank";
+            report.problems.push(problem.into());
+            return report;
+        };
+        report.check_binding(&plan, &share, it);
+        match &plan.no_cards {
+            None => report.notes.extend_from_slice(&plan.complaints),
+            Some(NoCards::Refused(why)) if *why != Refusal::NoFabric => {
+                report.problems.push(why.to_string());
+            }
+            Some(why) => report.notes.push(format!("cards not checked: {why}")),
+        }
+        report.check_devices(&plan, &share, &it.facts);
+        let detours = variables::detours(&plan.snapshot, &plan.rails, it.facts.vars).into_iter();
+        let detours = detours.filter(|finding| finding.severity == Severity::Problem);
+        report.problems.extend(detours.map(|it| it.message));
+        if it.local_rank == 0 {
+            report.node = Some(Record::of(&plan.snapshot, &plan.rails));
+        }
+        report
+    }
+
+    pub(crate) fn check_devices(&mut self, plan: &Plan, share: &Share, facts: &Facts) {
+        let is_misplaced = self.check_gpus(plan, share, facts);
+        if plan.no_cards.is_none() {
+            self.check_lists(plan, share, facts.vars);
+        }
+        self.check_later_changes(plan, share, facts.vars, is_misplaced);
+    }
+}
+
+/// A launch inside this rank would take back what nearnic wrote. This plan keeps it.
+fn plan_as_it_is(
+    snapshot: &Snapshot,
+    settings: &Settings,
+    mut request: Request,
+    vars: &Vars,
+) -> Plan {
+    let (mut settings, mut now) = (settings.clone(), vars.clone());
+    now.replace(wrote::WROTE, None);
+    let mut written = wrote::unchanged(vars).chain(wrote::changed(vars));
+    let was_given_gpus = written.any(|name| GPU_LISTS.contains(&name));
+    settings.assign.gpus &= !was_given_gpus;
+    // That policy picks one GPU of a list, but all of this list were handed to the rank.
+    if was_given_gpus && settings.policy == Policy::Gpu {
+        settings.policy = Policy::Auto;
+    }
+    request.environment = match request.environment {
+        Environment::Shared(_) if !was_given_gpus => Environment::Shared(now),
+        _ => Environment::Own(now),
+    };
+    plan(snapshot, &settings, &request)
+}

@@ -1,0 +1,224 @@
+//! `nearnic doctor`: gathers the findings and prints them.
+//!
+//! The launchers and MPI are tried in child processes, by the modules here. The node and the variables are judged by
+//! the core, from the snapshot. A capture is judged alone, and `--quick` judges only the node.
+
+mod history;
+mod install;
+mod mpi;
+pub mod mpi_probe;
+pub mod pmix;
+mod prometheus;
+mod slurm;
+
+use crate::args::seconds;
+use crate::audit::{self, Action, Baseline, Finding, Fitness, History, Severity, first_and_count};
+use crate::inputs::{self, Machine, read_capture};
+use crate::output::{self, JSON_VERSION, Table, or_empty};
+use crate::site::SiteArgs;
+use crate::{Failure, Outcome};
+use clap::ValueEnum;
+use nearnic_core::rails::Rails;
+use nearnic_core::settings::Settings;
+use nearnic_core::snapshot::Snapshot;
+use nearnic_core::text::counted;
+use nearnic_core::vars::Vars;
+use nearnic_os::probe::{Depth, process};
+use nearnic_os::{in_child, reading_limit};
+use serde_json::json;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// A card whose firmware hangs blocks its readers. This is less than NHC and Slurm allow a check.
+const READING_LIMIT: Duration = Duration::from_secs(15);
+
+/// Check the installation, the cards and your variables, and say how to fix what is wrong
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  nearnic doctor
+  nearnic doctor --quick --baseline good.json
+  nearnic doctor --quick --format json | jq .unfit
+  nearnic doctor --quick --format prometheus
+  nearnic doctor --libpmix /opt/pmix/lib/libpmix.so.2 --libmpi /opt/mpi/lib/libmpi.so")]
+pub struct Args {
+    /// Also compare the node with this capture of a good one
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
+    /// For health checks: judge only the node, start no PMIx or MPI, and print one line if there is a problem
+    #[arg(long, conflicts_with_all = ["libpmix", "libmpi"])]
+    quick: bool,
+    /// How long each probe of a library may take
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "20")]
+    pub timeout: Duration,
+    /// The PMIx library to check
+    #[arg(long, value_name = "FILE", conflicts_with = "snapshot")]
+    pub libpmix: Option<PathBuf>,
+    /// The MPI library to check
+    #[arg(long, value_name = "FILE", conflicts_with = "snapshot")]
+    pub libmpi: Option<PathBuf>,
+    /// How to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    site: SiteArgs,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+    Prometheus,
+    /// For a scheduler's health check: wait, drain, hold, resume or unknown, and why. It implies --quick
+    Action,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let is_quick = args.quick || args.format == Format::Action;
+    let mut findings = Vec::new();
+    let good = args
+        .baseline
+        .as_deref()
+        .map(|path| read_capture("baseline", path));
+    // A health check goes on without its baseline.
+    let good = match good.transpose() {
+        Err(failure) if is_quick => {
+            let fix = "capture a good node with `nearnic capture`";
+            findings.push(Finding::problem("baseline", failure.into_cause(), fix));
+            None
+        }
+        good => good?,
+    };
+    let baseline = match (&good, &args.baseline) {
+        (Some(good), _) => Baseline::Given(good),
+        (None, Some(_)) => Baseline::Unusable,
+        (None, None) => Baseline::None,
+    };
+    let vars = Vars::from_entries(&process::environment());
+    let node = read_node(&args.site, Machine::named(&args.site)?, &vars);
+    let is_live = args.site.snapshot.is_none();
+    let settings = node.as_ref().ok().map(|node| &node.1);
+    if is_live && !is_quick {
+        findings = install::check(args, settings)?;
+    }
+    let history_file = is_live.then(|| history::path(settings, &args.site, &vars));
+    let mut history = history_file
+        .as_deref()
+        .map(history::load)
+        .unwrap_or_default();
+    let (mut fitness, now) = (Fitness::default(), history::now());
+    let judged = match &node {
+        Ok((snapshot, settings)) => {
+            let rails = Rails::of(snapshot, settings);
+            let growing = history.growing(snapshot, &rails, now);
+            fitness = Fitness::of(snapshot, settings, &rails, baseline);
+            fitness
+                .unfit
+                .extend(growing.iter().map(|one| one.message.clone()));
+            findings.extend(audit::node(snapshot, settings, &rails, good.as_ref()));
+            findings.extend(growing);
+            // A health check's own variables and limits are not those of jobs.
+            if !is_quick {
+                findings.extend(audit::surroundings(snapshot, &rails, &vars));
+                let capture = args.site.snapshot.as_ref().and(Some(snapshot));
+                findings.extend(audit::site_assign(&inputs::layers(
+                    &args.site, &vars, capture,
+                )?));
+            }
+            Some((snapshot, rails))
+        }
+        Err(finding) => {
+            findings.push(finding.clone());
+            None
+        }
+    };
+    if is_live && !is_quick {
+        findings.push(mpi::check(args)?);
+    }
+
+    let problems = findings
+        .iter()
+        .filter(|one| one.severity == Severity::Problem);
+    let problems: Vec<_> = problems.map(|problem| &problem.message).collect();
+    let ok = problems.is_empty();
+    let text = match args.format {
+        Format::Table if is_quick && ok => String::new(),
+        Format::Table if is_quick => first_and_count(&problems) + "\n",
+        Format::Table => output::findings(&findings) + &counted(problems.len(), "problem") + "\n",
+        Format::Json => output::json(&json!({
+            "version": JSON_VERSION,
+            "ok": ok,
+            "unfit": fitness.unfit,
+            "judged": fitness.is_judged,
+            "findings": findings,
+        })),
+        Format::Csv => csv(&findings),
+        Format::Prometheus => prometheus::text(&findings, &fitness, judged),
+        Format::Action => action_line(history.decide(&fitness, now), &problems),
+    };
+    if let Some(path) = history_file.filter(|_| history != History::default()) {
+        // Anyone may run doctor, but only a scheduler's check depends on being remembered.
+        let saved = history::save(&path, history);
+        if args.format == Format::Action {
+            saved?;
+        }
+    }
+    output::print(&text)?;
+    Ok(ok)
+}
+
+/// The node and its settings, or the finding that stands in their way.
+fn read_node(
+    args: &SiteArgs,
+    named: Option<Machine>,
+    vars: &Vars,
+) -> Result<(Snapshot, Settings), Finding> {
+    let unusable = |cause| Finding::problem("settings", cause, "correct or unset it");
+    let layers = inputs::layers(args, vars, named.as_ref().and_then(Machine::capture));
+    let layers = layers.map_err(|failure| unusable(failure.into_cause()))?;
+    let settings = layers
+        .resolve()
+        .map_err(|error| unusable(error.to_string()))?;
+    if let Some(Machine::Captured(snapshot)) = named {
+        return Ok((snapshot, settings));
+    }
+    let read = || {
+        named
+            .map_or_else(Machine::here, Ok)?
+            .look(&settings, vars, Depth::Full)
+    };
+    match in_child(Instant::now() + READING_LIMIT.max(reading_limit()), || {
+        read().map_err(Failure::into_cause)
+    }) {
+        Ok(snapshot) => Ok((snapshot.map_err(unusable)?, settings)),
+        Err(error) => {
+            let fix = "look in `dmesg` for a card or a file system that does not answer";
+            Err(Finding::problem(
+                "node",
+                format!("reading the node {error}"),
+                fix,
+            ))
+        }
+    }
+}
+
+fn action_line(action: Action, problems: &[&String]) -> String {
+    match action {
+        Action::Drain(reason) => format!("drain {reason}\n"),
+        Action::Hold(reason) => format!("hold {reason}\n"),
+        Action::Wait(reason) => format!("wait {reason}\n"),
+        Action::Unknown => format!("unknown {}\n", first_and_count(problems)),
+        Action::Resume => "resume\n".into(),
+    }
+}
+
+fn csv(findings: &[Finding]) -> String {
+    let mut table = Table::new(&["severity", "check", "message", "fix"]);
+    for finding in findings {
+        let severity = output::word(finding.severity).into();
+        let (message, fix) = (finding.message.clone(), or_empty(finding.fix.as_ref()));
+        table.row([severity, finding.check.into(), message, fix], None);
+    }
+    table.csv()
+}

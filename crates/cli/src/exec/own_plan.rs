@@ -1,0 +1,152 @@
+//! A rank's plan where no plugin has made one.
+
+use super::{launcher, own_task};
+use crate::Failure;
+use crate::inputs::{self, Machine};
+use crate::site::{NO_FABRIC, SiteArgs};
+use nearnic_core::request::launcher::{Kind, Launched, Task};
+use nearnic_core::settings::{Layer, Layers};
+use nearnic_core::snapshot::Snapshot;
+use nearnic_core::vars::Vars;
+use nearnic_os::probe::{self, Depth, hwloc, process};
+use nearnic_os::task::{self, Declined, OwnRank, Placement};
+use nearnic_os::{Unfinished, in_grandchild, reading_limit, say};
+use serde::{Deserialize, Serialize};
+use std::os::unix::process::parent_id;
+use std::path::Path;
+use std::time::Instant;
+
+/// Why a rank is not placed.
+#[derive(Serialize, Deserialize)]
+enum Trouble {
+    NoMachine(Declined),
+    Other(Declined),
+}
+
+impl<E: Into<Declined>> From<E> for Trouble {
+    fn from(cause: E) -> Self {
+        Self::Other(cause.into())
+    }
+}
+
+/// Plans, and says what there is to say. It fails only for a machine that the user must put right.
+pub fn placement(site: &SiteArgs) -> Result<Placement, Failure> {
+    let vars = Vars::from_entries(&process::environment());
+    let launched = match launcher().launched() {
+        Ok(launched) => launched,
+        Err(cause) => {
+            say(&format!("{cause}; no card is chosen for this rank"));
+            return Ok(Placement::default());
+        }
+    };
+    match plan(site, launched, &vars)? {
+        Ok(mut placement) => {
+            speak(&placement, launched);
+            hand_down_flags(&mut placement, site, &vars);
+            Ok(placement)
+        }
+        Err(Trouble::NoMachine(Declined(cause)))
+            if launched.by == Kind::Alone || site.topology.is_some() =>
+        {
+            Err(cause.into())
+        }
+        // No rank can know that another has the same trouble.
+        Err(Trouble::NoMachine(Declined(cause)) | Trouble::Other(Declined(cause))) => {
+            let (host, rank) = (process::hostname(), launched.local_rank);
+            say(&format!(
+                "{host}: {cause}; no card is chosen for local rank {rank}"
+            ));
+            Ok(Placement::default())
+        }
+    }
+}
+
+fn plan(
+    site: &SiteArgs,
+    launched: Launched,
+    vars: &Vars,
+) -> Result<Result<Placement, Trouble>, Failure> {
+    let given = Layers {
+        job: Layer::from_own_vars(vars),
+        flags: site.settings.0.clone(),
+        ..Layers::default()
+    };
+    // No file can switch on what these switch off, so none is read.
+    if given.resolve().is_ok_and(|settings| settings.is_off()) {
+        return Ok(place(&given, None, None, launched, &Task::default(), vars));
+    }
+    // The reader has none of our descriptors, so it can open no pipe of the shell's.
+    let is_plain = |path: &&Path| !path.starts_with("/dev") && path.is_file();
+    let flagged = site.topology.as_deref().filter(is_plain);
+    let named = flagged.map_or_else(|| Machine::named(site), |_| Ok(None))?;
+    let replay = flagged.map(Into::into).or_else(hwloc::replay_requested);
+    let (replay, parent) = (replay.as_deref(), parent_id());
+    let planned = in_grandchild(Instant::now() + reading_limit(), || {
+        let layers = inputs::layers(site, vars, named.as_ref().and_then(Machine::capture));
+        let layers = layers.map_err(|failure| Declined(failure.into_cause()))?;
+        let task = own_task(launched, parent, vars);
+        place(&layers, named, replay, launched, &task, vars)
+    });
+    Ok(planned.unwrap_or_else(|error| match error {
+        Unfinished::Crashed if flagged.is_some() => {
+            Err(Trouble::NoMachine(Declined::unfinished(error, replay)))
+        }
+        _ => Err(Declined::unfinished(error, replay).into()),
+    }))
+}
+
+fn place(
+    layers: &Layers,
+    named: Option<Machine>,
+    replay: Option<&Path>,
+    launched: Launched,
+    task: &Task,
+    vars: &Vars,
+) -> Result<Placement, Trouble> {
+    let settings = &layers.resolve()?;
+    let rank = OwnRank {
+        launched,
+        vars,
+        layers,
+        settings,
+    };
+    let hardware = match named {
+        _ if settings.is_off() => {
+            return Ok(Placement::of(&rank, task, Snapshot::default(), false)?);
+        }
+        Some(Machine::Captured(snapshot)) => {
+            return Ok(Placement::of(&rank, task, snapshot, false)?);
+        }
+        Some(Machine::Hardware(hardware)) => hardware,
+        None => task::hardware(replay).map_err(Trouble::NoMachine)?,
+    };
+    let snapshot = probe::look(&hardware, settings, Depth::Launch)?;
+    Ok(Placement::of(&rank, task, snapshot, true)?)
+}
+
+/// The first rank speaks for the job, but one without a card must not count on that.
+fn speak(placement: &Placement, launched: Launched) {
+    let is_agent = matches!(launched.by, Kind::OpenMpi | Kind::Pmix);
+    let is_first = launched.local_rank == 0;
+    let is_heard = is_first || placement.has_no_card;
+    let complaints = placement.complaints.iter().filter(|_| is_heard);
+    let changes = &placement.changes;
+    for line in complaints.chain(&changes.notes).chain(&changes.report) {
+        say(line);
+    }
+    // An agent runs in every job of a site.
+    if placement.is_pointless && is_first && !is_agent {
+        say(NO_FABRIC);
+    }
+}
+
+/// The flags are for this launch and its `verify`. Like a site file's values, they are recorded as
+/// nearnic's own, so that a plugin under a launcher inside this rank passes them over.
+fn hand_down_flags(placement: &mut Placement, site: &SiteArgs, vars: &Vars) {
+    let flags = Layers {
+        site: site.settings.0.clone(),
+        ..Layers::default()
+    };
+    placement.changes.hand_down(&flags, vars);
+    placement.hand_down_topology(site.topology.as_deref().filter(|path| path.is_file()));
+}

@@ -1,0 +1,72 @@
+//! Reading this node's rails, and opening them.
+
+use super::Args;
+use super::verbs::{Port, Verbs};
+use crate::Failure;
+use crate::inputs::Inputs;
+use crate::links::analysis::Host;
+use nearnic_core::node::{Link, Node, PortId};
+use nearnic_core::plan::MemoryPolicy;
+use nearnic_core::rails::Rails;
+use nearnic_os::probe::{Depth, process};
+
+/// One for each of the host's rails; `None` for those that are down.
+pub type OpenRails = Vec<Option<Port>>;
+
+/// A node that cannot take part says why in its description, so that the others need not wait for it.
+pub fn open(args: &Args) -> (Host, OpenRails) {
+    let read = Inputs::load(&args.site).and_then(|inputs| inputs.look(Depth::Launch));
+    let (snapshot, settings) = match read {
+        Ok(read) => read,
+        Err(failure) => {
+            let host = Host {
+                name: process::hostname(),
+                trouble: Some(failure.into_cause()),
+                ..Host::default()
+            };
+            return (host, Vec::new());
+        }
+    };
+    let (mut host, ports) = Host::of(&snapshot, &Rails::of(&snapshot, &settings));
+    if args.quick || host.rails.iter().all(|rail| rail.fault.is_some()) {
+        return (host, Vec::new());
+    }
+    let open = open_rails(&snapshot.node, &ports, &mut host).unwrap_or_else(|failure| {
+        host.trouble = Some(failure.into_cause());
+        Vec::new()
+    });
+    (host, open)
+}
+
+fn open_rails(node: &Node, ports: &[PortId], host: &mut Host) -> Result<OpenRails, Failure> {
+    let mut links = ports.iter().map(|&port| node.port(port).link);
+    if let Some(link) = links.find(|link| matches!(link, Link::Efa | Link::Slingshot)) {
+        let cause = format!("{link} has no reliable connections (RC); only --quick works there");
+        return Err(cause.into());
+    }
+    let verbs = Verbs::load().map_err(|error| format!("cannot load libibverbs: {error}"))?;
+    let mut open = Vec::new();
+    for (&id, rail) in ports.iter().zip(&mut host.rails) {
+        if rail.fault.is_some() {
+            open.push(None);
+            continue;
+        }
+        let card = &node.cards[id.card];
+        let memory = node
+            .numa_node_of(&card.location)
+            .map(|numa_node| MemoryPolicy {
+                nodes: [numa_node].into_iter().collect(),
+                strict: false,
+            });
+        // A job that may not use that memory is measured from the memory that it has.
+        let _ = nearnic_os::bind(None, memory.as_ref());
+        let port = verbs.open(&card.name, node.port(id));
+        let port = port.map_err(|error| error.on(&rail.name))?;
+        if port.is_software {
+            // Its pace is the CPU's, whatever its interface's speed.
+            rail.link_mbps = None;
+        }
+        open.push(Some(port));
+    }
+    Ok(open)
+}

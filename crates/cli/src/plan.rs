@@ -1,0 +1,314 @@
+//! `nearnic plan`: turns its flags into the job that a launcher would describe, and prints that job's plan.
+
+use crate::args::{self, DrawnFormat, PerRank};
+use crate::node_state::NodeState;
+use crate::output::{self, JSON_VERSION, Table, or_empty};
+use crate::site::{NO_FABRIC, SiteArgs};
+use crate::svg::{self, Placed};
+use crate::{Failure, Outcome};
+use nearnic_core::node::{CpuSet, Node, Region};
+use nearnic_core::plan::card_loads;
+use nearnic_core::plan::{NoCards, Plan, Share, plan};
+use nearnic_core::rails::Refusal;
+use nearnic_core::render::{render, render_share};
+use nearnic_core::request::visible::gpu_numbers;
+use nearnic_core::request::{Choice, Environment, MAX_LOCAL_RANKS, Rank, Ranks, Request};
+use nearnic_core::text::{joined, printable};
+use nearnic_os::probe::Depth;
+use nearnic_os::probe::process::say;
+use serde::Serialize;
+use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Preview what each rank of a job would get
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  nearnic plan --ranks 8
+  nearnic plan --ranks 8 --assign all --format svg > ranks.svg
+  nearnic plan --ranks 4 --bind package --policy cpu --format json
+  nearnic plan --cpus 0-7:16-23 --gpus 0:4")]
+pub struct Args {
+    /// How many ranks the node runs
+    #[arg(short = 'n', long, value_name = "N", value_parser = rank_count)]
+    #[arg(required_unless_present_any = ["cpus", "gpus"], allow_negative_numbers = true)]
+    ranks: Option<usize>,
+    /// Bind ranks in turn to each core, numa or package; none; or CPU lists as for --cpus [default: core, unless
+    /// --assign has cores]
+    #[arg(long, value_parser = binding, conflicts_with = "cpus")]
+    bind: Option<Binding>,
+    #[command(flatten)]
+    per_rank: PerRank,
+    /// How to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: DrawnFormat,
+    #[command(flatten)]
+    site: SiteArgs,
+}
+
+#[derive(Clone)]
+enum Binding {
+    Core,
+    Numa,
+    Package,
+    None,
+    Lists(Vec<CpuSet>),
+}
+
+fn binding(text: &str) -> Result<Binding, &'static str> {
+    Ok(match text.trim().to_ascii_lowercase().as_str() {
+        "core" | "cores" => Binding::Core,
+        "numa" => Binding::Numa,
+        "package" | "socket" | "sockets" => Binding::Package,
+        "none" => Binding::None,
+        lists => {
+            let lists: Result<_, _> = lists.split(':').map(str::parse).collect();
+            let advice = "use core, numa, package, none, or CPU lists such as 0-3:4-7";
+            Binding::Lists(lists.map_err(|_| advice)?)
+        }
+    })
+}
+
+fn rank_count(text: &str) -> Result<usize, String> {
+    let count = text.trim().parse().ok();
+    let count = count.filter(|count| (1..=MAX_LOCAL_RANKS).contains(count));
+    count.ok_or(format!("use a number from 1 to {MAX_LOCAL_RANKS}"))
+}
+
+#[derive(Serialize)]
+struct Row {
+    local_rank: usize,
+    gpus: Vec<usize>,
+    cores: Option<String>,
+    memory: Option<String>,
+    threads: Option<usize>,
+    ports: Vec<String>,
+    env: BTreeMap<String, String>,
+    reason: String,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let mut state = NodeState::load(&args.site, Depth::Launch)?;
+    if std::mem::take(&mut state.settings.observe) {
+        say("observe is on, so jobs are left as they are; this is what they would get");
+    }
+    let plan = plan(&state.snapshot, &state.settings, &request(args, &state)?);
+    let refusal = match &plan.no_cards {
+        // GPUs and cores are worth planning without a card too.
+        Some(NoCards::Refused(Refusal::NoFabric)) if state.settings.assign.any() => None,
+        Some(NoCards::Refused(Refusal::NoFabric)) => Some(NO_FABRIC.to_owned()),
+        Some(NoCards::Refused(refusal)) => Some(refusal.to_string()),
+        _ => None,
+    };
+    let shares: Vec<_> = (0..)
+        .map_while(|local_rank| plan.rank(local_rank))
+        .collect();
+    if refusal.is_none() {
+        say_what_a_launch_would(&plan, shares.len());
+    }
+    let rows = || rows(&plan, &shares);
+    match args.format {
+        // A script still gets its rows; a person needs only the cause.
+        DrawnFormat::Table if refusal.is_some() => {}
+        DrawnFormat::Table => output::print(&tables(&plan, &rows()))?,
+        DrawnFormat::Csv => output::print(&csv(&plan, &rows()))?,
+        DrawnFormat::Json => output::print(&json(&plan, &rows()))?,
+        DrawnFormat::Svg => {
+            let ranks: Vec<_> = shares.into_iter().map(placed).collect();
+            output::print(&svg::draw(&state, &ranks))?;
+        }
+    }
+    refusal.map_or(Ok(true), |cause| Err(cause.into()))
+}
+
+fn request(args: &Args, state: &NodeState) -> Result<Request, Failure> {
+    let PerRank { cpus, gpus } = &args.per_rank;
+    let count = args.ranks.unwrap_or(cpus.len().max(gpus.len()));
+    let places = places(&state.snapshot.node, args)?;
+    // One list that all ranks have is the job's, as a batch system would give it.
+    let job_cpus = match cpus.as_slice() {
+        [only] if state.settings.assign.cores => Some(only.clone()),
+        _ => None,
+    };
+    let rank = |local_rank| Rank {
+        cpus: args::entry_for(&places, local_rank).cloned(),
+        assigned: Vec::new(),
+    };
+    let choice = match args.bind {
+        Some(Binding::None) => Choice::Unbound,
+        None if cpus.is_empty() || job_cpus.is_some() => Choice::Default,
+        _ => Choice::Bound,
+    };
+    Ok(Request {
+        ranks: Ranks::All((0..count).map(rank).collect()),
+        environment: environment(state, gpus)?,
+        job_cpus,
+        binding_is_chosen: choice.stays(&state.inputs.layers),
+        ..Request::default()
+    })
+}
+
+/// The bindings that ranks take in turn.
+fn places(node: &Node, args: &Args) -> Result<Vec<CpuSet>, Failure> {
+    let regions = |regions: &[Region]| {
+        let mut sets: Vec<CpuSet> = Vec::new();
+        // Two memories can lie over the same cores, and some have none.
+        for region in regions {
+            if !region.cpus.is_empty() && !sets.iter().any(|set| set.intersects(&region.cpus)) {
+                sets.push(region.cpus.clone());
+            }
+        }
+        sets
+    };
+    let places = match &args.bind {
+        _ if !args.per_rank.cpus.is_empty() => args.per_rank.cpus.clone(),
+        Some(Binding::Lists(lists)) => lists.clone(),
+        None | Some(Binding::Core) => {
+            let usable = node
+                .cores
+                .iter()
+                .filter(|core| core.intersects(&node.allowed_cpus));
+            usable.cloned().collect()
+        }
+        Some(Binding::Numa) => regions(&node.numa_nodes),
+        Some(Binding::Package) => regions(&node.packages),
+        Some(Binding::None) => Vec::new(),
+    };
+    match places.iter().find(|cpus| !node.cpus.includes(cpus)) {
+        Some(cpus) => Err(Failure::Usage(format!(
+            "CPUs {cpus} are not all on this machine, which has {}",
+            node.cpus
+        ))),
+        None => Ok(places),
+    }
+}
+
+/// This process's variables, with each of `lists` as a rank's GPUs.
+fn environment(state: &NodeState, lists: &[String]) -> Result<Environment, Failure> {
+    let with = |list: &String| state.inputs.with_gpus(&state.snapshot, list);
+    Ok(match lists {
+        [] => Environment::Shared(state.inputs.vars.clone()),
+        [only] => Environment::Shared(with(only)?),
+        several => Environment::ByRank(several.iter().map(with).collect::<Result<_, _>>()?),
+    })
+}
+
+fn say_what_a_launch_would(plan: &Plan, count: usize) {
+    let mut said = BTreeSet::new();
+    let of_ranks = (0..count).flat_map(|local_rank| {
+        let changes = render(plan, local_rank);
+        changes.notes.into_iter().chain(changes.report)
+    });
+    for message in plan.complaints.iter().cloned().chain(of_ranks) {
+        if said.insert(message.clone()) {
+            say(&message);
+        }
+    }
+}
+
+fn placed(share: Share) -> Placed {
+    Placed {
+        gpus: share.gpus,
+        ports: share.ports,
+        cpus: share.cpus,
+        memory: share.memory.map(|memory| memory.nodes),
+    }
+}
+
+fn rows(plan: &Plan, shares: &[Share]) -> Vec<Row> {
+    let (node, numbers) = (plan.node(), gpu_numbers(plan.node()));
+    let row = |(local_rank, share): (usize, &Share)| {
+        let changes = render_share(plan, local_rank, share);
+        let set = changes.set.iter();
+        Row {
+            local_rank,
+            gpus: share.gpus.iter().map(|&gpu| numbers[gpu]).collect(),
+            cores: share.cpus.as_ref().map(CpuSet::to_string),
+            memory: share.memory.as_ref().map(|memory| memory.nodes.to_string()),
+            threads: share.threads.map(|threads| threads.count),
+            ports: share.ports.iter().map(|&id| node.port_name(id)).collect(),
+            env: set
+                .map(|(name, value)| (name.to_string(), value.to_string()))
+                .collect(),
+            reason: plan.reason(share) + &changes.left_alone(),
+        }
+    };
+    shares.iter().enumerate().map(row).collect()
+}
+
+/// Each rail's card, and any other that a rank has, with the ranks that it carries.
+fn loads(plan: &Plan, rows: &[Row]) -> Vec<(String, f64)> {
+    let loads = card_loads(rows.iter().map(|row| row.ports.as_slice()));
+    let cards = plan.node().cards.iter().enumerate();
+    let used = cards.filter_map(|(index, card)| {
+        let idle = plan.rails.cards.contains(&index).then_some(0.0);
+        let load = loads.get(card.name.as_str()).copied().or(idle)?;
+        Some((printable(&card.name), (load * 100.0).round() / 100.0))
+    });
+    used.collect()
+}
+
+fn json(plan: &Plan, rows: &[Row]) -> String {
+    let card = |(name, load)| json!({"name": name, "load": load});
+    let cards: Vec<_> = loads(plan, rows).into_iter().map(card).collect();
+    output::json(&json!({"version": JSON_VERSION, "ranks": rows, "cards": cards}))
+}
+
+fn tables(plan: &Plan, rows: &[Row]) -> String {
+    let mut ranks = Table::new(&[
+        "rank", "gpu", "cores", "memory", "threads", "ports", "reason",
+    ]);
+    for row in rows {
+        let cells = [
+            row.local_rank.to_string(),
+            row.gpus.iter().copied().collect::<CpuSet>().to_string(),
+            or_empty(row.cores.as_ref()),
+            or_empty(row.memory.as_ref()),
+            or_empty(row.threads),
+            row.ports.join(","),
+            row.reason.clone(),
+        ];
+        ranks.row(cells, None);
+    }
+    let loads = loads(plan, rows);
+    if loads.is_empty() {
+        return ranks.aligned();
+    }
+    let mut cards = Table::new(&["card", "ranks"]);
+    for (name, load) in loads {
+        cards.row([name, load.to_string()], None);
+    }
+    format!("{}\n{}", ranks.aligned(), cards.aligned())
+}
+
+/// Scripts count on the first five columns, so the others follow, and only where they are assigned.
+fn csv(plan: &Plan, rows: &[Row]) -> String {
+    const HEADER: &[&str] = &[
+        "local_rank",
+        "gpus",
+        "cores",
+        "ports",
+        "reason",
+        "memory",
+        "threads",
+    ];
+    let assign = plan.settings.assign;
+    let columns = if assign.memory || assign.threads {
+        HEADER.len()
+    } else {
+        5
+    };
+    let mut table = Table::new(&HEADER[..columns]);
+    for row in rows {
+        let cells = [
+            row.local_rank.to_string(),
+            joined(&row.gpus, " "),
+            or_empty(row.cores.as_ref()),
+            row.ports.join(" "),
+            row.reason.clone(),
+            or_empty(row.memory.as_ref()),
+            or_empty(row.threads),
+        ];
+        table.row(cells.into_iter().take(columns), None);
+    }
+    table.csv()
+}

@@ -1,0 +1,105 @@
+//! `nearnic verify`: run as the job, each rank judges itself, and one prints for all.
+//!
+//! A rank first [meets](crate::meet) the others. It then makes its report ([`rank`]) and sends it. The
+//! rank that receives them adds what only all together show, and prints ([`summary`]).
+
+mod rank;
+mod summary;
+
+use crate::Outcome;
+use crate::args::{Format, PerRank, seconds};
+use crate::audit::ranks::{JobFindings, RankReport, across_ranks, rank_list};
+use crate::audit::usage::{Start, before_start};
+use crate::exec::launcher;
+use crate::meet::Meeting;
+use crate::site::SiteArgs;
+use nearnic_core::request::launcher::Kind;
+use nearnic_os::probe::process::{self, say};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Run as the job, and check that each rank has what it should
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  prterun -n 8 nearnic verify
+  srun --mpi=pmix -N 2 -n 16 ./wrapper.sh nearnic verify")]
+pub struct Args {
+    /// How long to wait for the other ranks
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, default_value = "30")]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub expected: PerRank,
+    /// The PMIx library to use
+    #[arg(long, value_name = "FILE")]
+    pub libpmix: Option<PathBuf>,
+    /// How to print
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    pub format: Format,
+    #[command(flatten)]
+    pub site: SiteArgs,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    // Launchers give ranks a terminal, wherever their own output goes.
+    if launcher().rank().is_some() {
+        anstream::ColorChoice::Never.write_global();
+    }
+    let meeting = Meeting::join(args.libpmix.as_deref(), args.timeout);
+    let meeting = meeting.inspect_err(|cause| say(&format!("{cause}; this rank reports alone")));
+    let Ok(Some(mut meeting)) = meeting else {
+        let (report, _) = rank::own_report(args, None)?;
+        return summary::show(&[report], &[], JobFindings::default(), args.format);
+    };
+    let client = meeting.pmix().copied();
+    // A rank that cannot judge itself still takes part, so that the others need not wait for it.
+    let (report, start) = rank::own_report(args, client.as_ref()).unwrap_or_else(|failure| {
+        let report = RankReport {
+            rank: rank::number(client.as_ref()),
+            host: process::hostname(),
+            problems: vec![failure.into_cause()],
+            ..RankReport::default()
+        };
+        (report, Start::default())
+    });
+    let bytes = serde_json::to_vec(&(&report, start)).unwrap_or_default();
+    let outcome = match meeting.gather(&bytes, args.timeout) {
+        // Only the rank that prints may fail: a launcher ends the job at the first failure.
+        Ok(None) => Ok(true),
+        Ok(Some(gathered)) => show_all(&gathered, meeting.is_one_node(), args),
+        Err(error) => {
+            let findings = JobFindings {
+                problems: vec![format!("the ranks could not compare reports: {error}")],
+                notes: Vec::new(),
+            };
+            summary::show(&[report], &[], findings, args.format)
+        }
+    };
+    meeting.leave();
+    outcome
+}
+
+fn show_all(gathered: &[Option<Vec<u8>>], is_one_node: bool, args: &Args) -> Outcome {
+    let (mut reports, mut missing) = (Vec::<(RankReport, Start)>::new(), Vec::new());
+    for (rank, bytes) in gathered.iter().enumerate() {
+        match bytes.as_deref().map(serde_json::from_slice) {
+            Some(Ok(report)) => reports.push(report),
+            _ => missing.push(rank),
+        }
+    }
+    let (mut reports, starts): (Vec<_>, Vec<_>) = reports.into_iter().unzip();
+    let by = launcher().launched().map_or(Kind::Alone, |it| it.by);
+    let fixes = before_start(&mut reports, &starts, by);
+    let mut findings = across_ranks(&reports);
+    let advice = |fix: String| format!("try `{}`", fix.lines().next().unwrap_or_default());
+    findings.notes.extend(fixes.into_iter().map(advice));
+    if !missing.is_empty() {
+        let local = if is_one_node { "local " } else { "" };
+        let ranks = if missing.len() == 1 { "rank" } else { "ranks" };
+        findings.problems.push(format!(
+            "{local}{ranks} {} did not report within {:?}",
+            rank_list(&missing),
+            args.timeout
+        ));
+    }
+    summary::show(&reports, &missing, findings, args.format)
+}

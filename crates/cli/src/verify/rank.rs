@@ -1,0 +1,138 @@
+//! Gathering what one rank has and what its launcher says of the job, for the core to judge.
+
+use super::Args;
+use crate::Failure;
+use crate::args::entry_for;
+use crate::audit::ranks::{Facts, RankReport, Running};
+use crate::audit::usage::Start;
+use crate::exec::{launcher, own_task};
+use crate::inputs::{Inputs, Machine};
+use crate::meet::{Client, number_in};
+use crate::site::NO_FABRIC;
+use crate::watch::procfs;
+use nearnic_core::node::CpuSet;
+use nearnic_core::request::launcher::{Kind, Launched};
+use nearnic_core::request::{Rank, Ranks};
+use nearnic_os::probe::{self, Depth, hwloc};
+use nearnic_pmix::sys::*;
+use nearnic_pmix::{ALL_RANKS, Value};
+use std::os::unix::process::parent_id;
+
+/// The ranks of this node as the PMIx server describes them, by local rank.
+struct Peers {
+    ranks: Vec<Rank>,
+    /// Each one's place among the node's sorted ranks.
+    places: Vec<usize>,
+    own: usize,
+}
+
+pub fn own_report(args: &Args, client: Option<&Client>) -> Result<(RankReport, Start), Failure> {
+    let inputs = inputs(args, client)?;
+    let (snapshot, settings) = inputs.look(Depth::Launch)?;
+    if snapshot.node.cards.is_empty() && !settings.assign.any() {
+        return Err(NO_FABRIC.to_owned().into());
+    }
+    let peers = client.and_then(Peers::of);
+    let launched = match (&peers, launcher().launched()) {
+        (Some(peers), launched) => Launched {
+            by: launched.map_or(Kind::Pmix, |launched| launched.by),
+            local_rank: peers.own,
+            count: Some(peers.ranks.len()),
+        },
+        (None, launched) => launched.map_err(|error| error.to_string())?,
+    };
+    let (local_rank, vars) = (launched.local_rank, &inputs.vars);
+    let task = own_task(launched, parent_id(), vars);
+    let mut request = task.request(launched, vars, &inputs.layers);
+    let mut cpus = task.cpus.clone();
+    let mut launcher_cpus = None;
+    if let Some(mut peers) = peers {
+        launcher_cpus = peers.ranks[local_rank].cpus.clone();
+        let real = task.narrowed(&cpus);
+        match &launcher_cpus {
+            // A launcher that replays a machine only pretends to bind.
+            Some(meant) if real.is_none() && snapshot.replayed => cpus.clone_from(meant),
+            _ => peers.ranks[local_rank].cpus.clone_from(&real),
+        }
+        // Slurm binds without telling PMIx, and after a new binding PMIx's are stale.
+        request.ranks = match peers.ranks[local_rank].cpus == launcher_cpus {
+            true => Ranks::All(peers.ranks),
+            false if launched.by == Kind::Slurm => request.ranks,
+            false => Ranks::Own {
+                rank: peers.ranks.swap_remove(local_rank),
+                count: launched.count,
+            },
+        };
+        request.other_numbering = peers.places;
+    }
+    let listed_gpus = entry_for(&args.expected.gpus, local_rank);
+    let running = Running {
+        rank: number(client),
+        local_rank,
+        launcher_cpus,
+        memory: nearnic_os::memory_policy().unwrap_or_default(),
+        facts: Facts {
+            vars,
+            unconfined: task.unconfined,
+            cpus: Some(cpus),
+            expected_cpus: entry_for(&args.expected.cpus, local_rank).cloned(),
+            expected_gpus: listed_gpus
+                .map(|list| inputs.with_gpus(&snapshot, list))
+                .transpose()?,
+        },
+    };
+    let report = RankReport::of(&snapshot, &settings, request, &running);
+    let mut start = Start::of(vars, &report);
+    start.has_meant_cpus |= !args.expected.cpus.is_empty();
+    start.has_meant_gpus |= listed_gpus.is_some();
+    start.node =
+        (local_rank == 0).then(|| (snapshot.node, procfs::cgroup_cpus(std::process::id())));
+    Ok((report, start))
+}
+
+/// This rank's number in the whole job, or on its node where the launcher gives no other.
+pub fn number(client: Option<&Client>) -> usize {
+    let local_rank = || Some(launcher().launched().ok()?.local_rank);
+    let known = client.map(Client::rank).or_else(|| launcher().rank());
+    known.or_else(local_rank).unwrap_or(0)
+}
+
+/// On a machine with no card, a launcher that replays one is what there is to check.
+fn inputs(args: &Args, client: Option<&Client>) -> Result<Inputs, Failure> {
+    let mut inputs = Inputs::load(&args.site)?;
+    let is_bare = match &inputs.machine {
+        Machine::Hardware(it) => !it.is_replayed() && !probe::has_fabric(it, &inputs.settings()?),
+        Machine::Captured(_) => false,
+    };
+    let replay = |xml: Value| hwloc::replay_hardware(xml.text()?).ok();
+    let mut keys = [PMIX_HWLOC_XML_V2, PMIX_HWLOC_XML_V1].into_iter();
+    let shared = keys.find_map(|key| client.filter(|_| is_bare)?.local(ALL_RANKS, key, replay));
+    if let Some(hardware) = shared.filter(|it| it.node().has_fabric()) {
+        inputs.machine = Machine::Hardware(hardware);
+    }
+    Ok(inputs)
+}
+
+impl Peers {
+    fn of(client: &Client) -> Option<Self> {
+        let sorted = client.local(ALL_RANKS, PMIX_LOCAL_PEERS, |it| Some(it.local_peers()))?;
+        let mut places: Vec<_> = (0..sorted.len()).collect();
+        // Under Open MPI 5, local ranks need not rise with the ranks.
+        places.sort_by_cached_key(|&place| client.local(sorted[place], PMIX_LOCAL_RANK, number_in));
+        let describe = |&place: &usize| Rank {
+            cpus: client.local(sorted[place], PMIX_CPUSET, |it| {
+                it.text()?.parse::<CpuSet>().ok()
+            }),
+            assigned: client
+                .local(sorted[place], PMIX_DEVICE_ID, |it| Some(it.device_names()))
+                .unwrap_or_default(),
+        };
+        Some(Self {
+            ranks: places.iter().map(describe).collect(),
+            own: places
+                .iter()
+                .position(|&place| sorted[place] as usize == client.rank())?,
+            places,
+        })
+    }
+}

@@ -1,0 +1,199 @@
+//! What the kernel tells any user over netlink: whose queue pairs each card has, and each TCP socket's bytes.
+
+use crate::audit::usage::QueuePairs;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::net::{IpAddr, Ipv6Addr};
+use std::time::{Duration, Instant};
+
+// From linux/netlink.h.
+const NLMSG_ERROR: u16 = 2;
+const NLMSG_DONE: u16 = 3;
+const NLM_F_REQUEST_DUMP: u16 = 0x301;
+const NLA_TYPE_MASK: u16 = 0x3fff;
+const HEADING: usize = 16;
+
+// From rdma/rdma_netlink.h and rdma/ib_user_ioctl_verbs.h.
+const NLDEV_GET: u16 = (5 << 10) | 1;
+const NLDEV_RES_QP_GET: u16 = (5 << 10) | 10;
+const DEV_INDEX: u16 = 1;
+const DEV_NAME: u16 = 2;
+const PORT_INDEX: u16 = 3;
+const RES_QP: u16 = 19;
+const RES_TYPE: u16 = 26;
+const RES_STATE: u16 = 27;
+const RES_PID: u16 = 28;
+const QPT_RC: u8 = 2;
+const QPS_RTR: u8 = 2;
+
+// From linux/sock_diag.h, linux/inet_diag.h and linux/tcp.h.
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
+const INET_DIAG_INFO: u16 = 2;
+const TCP_ESTABLISHED: u32 = 1;
+const DIAG_REQUEST: usize = 56;
+const DIAG_MESSAGE: usize = 72;
+const BYTES_ACKED: usize = 120;
+const BYTES_RECEIVED: usize = 128;
+
+/// A card's firmware answers for each queue pair, and a large job has very many.
+const LONGEST_DUMP: Duration = Duration::from_secs(2);
+
+fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+    bytes.get(at..)?.first_chunk().copied()
+}
+
+fn word(bytes: &[u8], at: usize) -> Option<u32> {
+    field(bytes, at).map(u32::from_ne_bytes)
+}
+
+fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let length = usize::from(u16::from_ne_bytes(field(bytes, 0)?));
+        let (kind, value) = (u16::from_ne_bytes(field(bytes, 2)?), bytes.get(4..length)?);
+        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((kind & NLA_TYPE_MASK, value))
+    })
+}
+
+fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
+    attributes(bytes).find(|it| it.0 == kind).map(|it| it.1)
+}
+
+/// Sends one request, and hands over the body of each answer.
+fn dump(
+    protocol: Protocol,
+    kind: u16,
+    body: &[u8],
+    mut each: impl FnMut(&[u8]) -> Option<()>,
+) -> io::Result<()> {
+    let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
+    let socket = net::socket_with(family, SocketType::RAW, flags, Some(protocol))?;
+    let length = (HEADING + body.len()) as u32;
+    let heading = [
+        &length.to_ne_bytes()[..],
+        &kind.to_ne_bytes(),
+        &NLM_F_REQUEST_DUMP.to_ne_bytes(),
+        &[0; 8],
+    ];
+    net::send(
+        &socket,
+        &[&heading.concat(), body].concat(),
+        SendFlags::empty(),
+    )?;
+    let (mut buffer, deadline) = (vec![0; 32 << 10], Instant::now() + LONGEST_DUMP);
+    while Instant::now() < deadline {
+        let (length, _) = net::recv(&socket, &mut buffer[..], RecvFlags::empty())?;
+        let mut rest = &buffer[..length];
+        while let Some(body) = word(rest, 0).and_then(|end| rest.get(HEADING..end as usize)) {
+            match (
+                field(rest, 4).map(u16::from_ne_bytes),
+                word(body, 0).unwrap_or(0) as i32,
+            ) {
+                (Some(NLMSG_DONE), 0) => return Ok(()),
+                (Some(NLMSG_DONE | NLMSG_ERROR), code) => {
+                    return Err(io::Error::from_raw_os_error(code.wrapping_neg()));
+                }
+                _ => each(body),
+            };
+            rest = rest
+                .get((HEADING + body.len()).next_multiple_of(4)..)
+                .unwrap_or_default();
+        }
+    }
+    Err(io::ErrorKind::TimedOut.into())
+}
+
+/// The queue pairs of programs, by the thread that made them and by port.
+pub fn queue_pairs() -> io::Result<HashMap<u32, BTreeMap<String, QueuePairs>>> {
+    let mut cards = Vec::new();
+    let listed = dump(net::netlink::RDMA, NLDEV_GET, &[], |card| {
+        let name = String::from_utf8_lossy(attribute(card, DEV_NAME)?);
+        cards.push((
+            word(attribute(card, DEV_INDEX)?, 0)?,
+            name.trim_end_matches('\0').to_owned(),
+        ));
+        Some(())
+    });
+    let mut owners = HashMap::<_, BTreeMap<_, QueuePairs>>::new();
+    match listed {
+        // A kernel without an RDMA stack.
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::PROTONOSUPPORT) => {
+            return Ok(owners);
+        }
+        listed => listed?,
+    }
+    for (index, card) in cards {
+        let request = [
+            &8u16.to_ne_bytes()[..],
+            &DEV_INDEX.to_ne_bytes(),
+            &index.to_ne_bytes(),
+        ]
+        .concat();
+        dump(net::netlink::RDMA, NLDEV_RES_QP_GET, &request, |body| {
+            for (_, entry) in attributes(attribute(body, RES_QP)?) {
+                let number = |kind| word(attribute(entry, kind)?, 0);
+                let byte = |kind| attribute(entry, kind)?.first().copied();
+                if let Some((owner, port)) = number(RES_PID).zip(number(PORT_INDEX)) {
+                    let pairs = owners
+                        .entry(owner)
+                        .or_default()
+                        .entry(format!("{card}:{port}"))
+                        .or_default();
+                    pairs.all += 1;
+                    pairs.connected += usize::from(
+                        byte(RES_TYPE) == Some(QPT_RC) && byte(RES_STATE) >= Some(QPS_RTR),
+                    );
+                }
+            }
+            Some(())
+        })?;
+    }
+    Ok(owners)
+}
+
+/// The bytes of each connection that may lead to a rank on another host, by its socket's inode.
+pub fn tcp_bytes(own_addresses: &[IpAddr]) -> io::Result<HashMap<u32, u64>> {
+    let mut sockets = HashMap::new();
+    for family in [AddressFamily::INET, AddressFamily::INET6] {
+        let mut request = [0; DIAG_REQUEST];
+        request[..3].copy_from_slice(&[
+            family.as_raw() as u8,
+            libc::IPPROTO_TCP as u8,
+            1 << (INET_DIAG_INFO - 1),
+        ]);
+        request[4..8].copy_from_slice(&(1u32 << TCP_ESTABLISHED).to_ne_bytes());
+        dump(
+            net::netlink::SOCK_DIAG,
+            SOCK_DIAG_BY_FAMILY,
+            &request,
+            |socket| {
+                let address = |at| match family {
+                    AddressFamily::INET => field::<4>(socket, at).map(IpAddr::from),
+                    _ => field(socket, at).map(|it| Ipv6Addr::from(it).to_canonical()),
+                };
+                let (port, own, peer) = (
+                    u16::from_be_bytes(field(socket, 6)?),
+                    address(8)?,
+                    address(24)?,
+                );
+                // Ranks cannot listen below 1024, as web and file servers do.
+                if port >= 1024
+                    && peer != own
+                    && !peer.is_loopback()
+                    && !own_addresses.contains(&peer)
+                {
+                    let info = attribute(socket.get(DIAG_MESSAGE..)?, INET_DIAG_INFO)?;
+                    let count = |at| field(info, at).map(u64::from_ne_bytes);
+                    sockets.insert(
+                        word(socket, 68)?,
+                        count(BYTES_ACKED)? + count(BYTES_RECEIVED)?,
+                    );
+                }
+                Some(())
+            },
+        )?;
+    }
+    Ok(sockets)
+}

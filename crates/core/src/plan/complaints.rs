@@ -1,0 +1,64 @@
+//! What the user is told once for a job.
+
+use super::{NoCards, Plan};
+use crate::library::rank_scope_warning;
+use crate::node::{Node, PortId};
+use crate::rails::{Rails, Refusal};
+use crate::settings::Settings;
+use crate::snapshot::Snapshot;
+use crate::text::{joined, quoted};
+
+pub fn of(
+    snapshot: &Snapshot,
+    settings: &Settings,
+    rails: &Rails,
+    no_cards: Option<&NoCards>,
+) -> Vec<String> {
+    let ignored = |name| {
+        format!("{name} is ignored, since a process running as root takes no path from a job")
+    };
+    let mut complaints: Vec<_> = snapshot.ignored_paths.iter().map(ignored).collect();
+    match no_cards {
+        Some(NoCards::Off | NoCards::Nvd) => return Vec::new(),
+        Some(NoCards::Refused(Refusal::NoFabric)) => {}
+        Some(why) => complaints.push(format!("{why}; no card is chosen for this job")),
+        None => {
+            complaints.extend(unmatched_devices(&snapshot.node, settings));
+            let warning = rank_scope_warning(&snapshot.node, rails.cards.len());
+            complaints.extend(warning.filter(|_| settings.nccl_per_rank).map(String::from));
+        }
+    }
+    let on_host = |complaint| format!("{}: {complaint}", snapshot.host);
+    complaints.into_iter().map(on_host).collect()
+}
+
+impl Plan {
+    /// The complaints, and the rails that the job runs without. A preview leaves those to `topo`.
+    pub fn complaints_at_launch(&self) -> Vec<String> {
+        let dead = dead_rails(self.node(), &self.rails).filter(|_| self.no_cards.is_none());
+        let dead = dead.map(|dead| format!("{}: {dead}", self.snapshot.host));
+        self.complaints.iter().cloned().chain(dead).collect()
+    }
+}
+
+fn unmatched_devices(node: &Node, settings: &Settings) -> Option<String> {
+    let filter = settings.devices.as_ref()?;
+    let mut unmatched = filter.unmatched(node);
+    // A glob that leaves cards out is often meant for the nodes that have them.
+    unmatched.retain(|entry| !filter.excluding || !entry.contains(['*', '?']));
+    let (names, cards) = (quoted(&unmatched.join(",")), node.card_list());
+    (!unmatched.is_empty())
+        .then(|| format!("{names} in devices matches no port; the cards here are {cards}"))
+}
+
+/// A port that was never cabled is not missed, nor a card that the scheduler withheld.
+fn dead_rails(node: &Node, rails: &Rails) -> Option<String> {
+    let mut dead = rails.all();
+    dead.retain(|&port| !node.port(port).is_up() && !rails.is_spare(port));
+    let state = |&port: &PortId| {
+        let (name, state) = (node.port_name(port), node.port(port).state);
+        format!("{name} (link is {state})")
+    };
+    let list = joined(dead.iter().map(state), ", ");
+    (!dead.is_empty()).then(|| format!("this job runs without {list}"))
+}

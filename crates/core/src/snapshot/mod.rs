@@ -1,0 +1,159 @@
+//! Everything that was read of one node, as one value.
+//!
+//! `nearnic_os::probe` fills a [`Snapshot`], and everything after it is a pure function of one. The
+//! [`Node`] in it has the devices and their places. The other members add what the kernel says of
+//! each card, the IP network, and the libraries' own files. A snapshot can be saved as JSON, and
+//! replaying it reads nothing of the machine that it is replayed on.
+
+mod capture;
+mod details;
+mod hardware;
+mod network;
+
+pub use crate::library::files::Configured;
+pub use capture::{MAX_CAPTURE_BYTES, SnapshotError};
+pub use details::{
+    AbsentGpu, CardDetails, Counters, DataDirect, GpuDetails, PciLink, PciSpeed, PortDetails,
+};
+pub use details::{Acs, PciFunction};
+pub use hardware::NO_MEMORY;
+pub use network::{Interface, Route};
+
+use crate::node::products::Role;
+use crate::node::{CpuSet, Location, Node, PciId, PortId, Region};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// One node at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Snapshot {
+    pub host: String,
+    /// Whether the hardware came from an hwloc file, and so may be another machine's.
+    pub replayed: bool,
+    /// Whether it was read at full depth, with counters and firmware.
+    pub full_depth: bool,
+    pub node: Node,
+    /// More about each card, by its name. [`Self::card`] and [`Self::port`] look it up.
+    pub cards: BTreeMap<String, CardDetails>,
+    /// More about each of [`Node::gpus`], in their order. [`Self::gpu`] looks it up.
+    pub gpus: Vec<GpuDetails>,
+    /// The GPUs that the topology has and no job can use.
+    pub absent_gpus: Vec<AbsentGpu>,
+    /// The PCI functions through which cards reach a GPU's memory directly.
+    pub data_direct: Vec<DataDirect>,
+    /// hwloc's word for each NUMA node that has one, such as `HBM` or `GPUMemory`. One without
+    /// usable memory has `None`.
+    pub memory_kinds: BTreeMap<usize, String>,
+    /// The network interfaces that are running and have an address.
+    pub interfaces: Vec<Interface>,
+    /// The kernel's routes through the interfaces of RoCE ports.
+    pub routes: Vec<Route>,
+    /// What the libraries' own files set, by variable. [`Self::configured`] looks it up.
+    pub library_variables: BTreeMap<String, Configured>,
+    /// The NCCL topology file that placed the devices, if one did.
+    pub layout: Option<Layout>,
+    /// The job's variables whose paths a root daemon did not follow, each worth a message.
+    pub ignored_paths: Vec<String>,
+    /// The sysfs path that shows a peer-memory module, such as `module/nvidia_peermem`. It is read
+    /// only at full depth.
+    pub peer_memory: Option<String>,
+    /// How many bytes the reading process may lock; `None` is no limit. It is read only at full
+    /// depth.
+    pub locked_memory: Option<u64>,
+}
+
+/// An NCCL topology file that was applied.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Layout {
+    pub file: String,
+    /// Where the cards and then the GPUs were before, so that a job's own file can take its place.
+    pub before: Vec<Location>,
+}
+
+impl From<Node> for Snapshot {
+    fn from(node: Node) -> Self {
+        Self {
+            node,
+            ..Self::default()
+        }
+    }
+}
+
+impl Snapshot {
+    /// Returns the details of the card at this index of [`Node::cards`].
+    pub fn card(&self, card: usize) -> &CardDetails {
+        static UNKNOWN: CardDetails = CardDetails::UNKNOWN;
+        let name = &self.node.cards[card].name;
+        self.cards.get(name).unwrap_or(&UNKNOWN)
+    }
+
+    pub fn port(&self, port: PortId) -> &PortDetails {
+        static UNKNOWN: PortDetails = PortDetails::UNKNOWN;
+        let number = self.node.port(port).number;
+        self.card(port.card).ports.get(&number).unwrap_or(&UNKNOWN)
+    }
+
+    /// Returns the details of the GPU at this index of [`Node::gpus`].
+    pub fn gpu(&self, gpu: usize) -> &GpuDetails {
+        static UNKNOWN: GpuDetails = GpuDetails::UNKNOWN;
+        self.gpus.get(gpu).unwrap_or(&UNKNOWN)
+    }
+
+    /// A function that is on several devices' paths comes once for each.
+    pub fn pci_functions(&self) -> impl Iterator<Item = &PciFunction> {
+        let of_cards = self.cards.values().flat_map(|card| &card.pci_path);
+        of_cards.chain(self.gpus.iter().flat_map(|gpu| &gpu.pci_path))
+    }
+
+    pub fn is_same_host(&self, other: &Self) -> bool {
+        !self.host.is_empty() && self.host == other.host
+    }
+
+    /// Returns a card's PCI id or, for a virtual function, that of the physical one if it is known.
+    pub fn product(&self, card: usize) -> Option<PciId> {
+        let physical = self.card(card).physical_function;
+        physical.and_then(|(_, id)| id).or(self.node.cards[card].id)
+    }
+
+    /// Returns what a card is for, where its ids or its VPD say so.
+    pub fn role(&self, card: usize) -> Option<Role> {
+        let details = self.card(card);
+        if details.manages_nvlink {
+            return Some(Role::NvlinkManagement);
+        }
+        let product = self.product(card)?;
+        product.role(details.board.as_deref(), details.subsystem)
+    }
+
+    /// Returns what the library's own files give `variable`, if they set it or may.
+    pub fn configured(&self, variable: &str) -> Option<&Configured> {
+        self.library_variables.get(variable)
+    }
+
+    /// Returns the NUMA nodes that are ordinary memory, by number: no HBM, and no GPU's.
+    ///
+    /// hwloc gives a node without CPUs those of the package that it hangs on. So each CPU keeps one
+    /// node only, which is HBM only where it has nothing else.
+    pub fn cpu_memories(&self) -> impl Iterator<Item = &Region> {
+        let kind = |region: &Region| self.memory_kinds.get(&region.number).map(String::as_str);
+        let mut candidates: Vec<_> = self.node.numa_nodes.iter().collect();
+        candidates.retain(|region| {
+            !region.cpus.is_empty() && !matches!(kind(region), Some("GPUMemory" | NO_MEMORY))
+        });
+        candidates.sort_by_cached_key(|region| {
+            let is_special = kind(region).is_some_and(|kind| kind != "DRAM");
+            (is_special, region.cpus.iter().count(), region.number)
+        });
+        let mut served = CpuSet::default();
+        candidates.retain(|region| {
+            let is_first = !served.intersects(&region.cpus);
+            if is_first {
+                served.add(&region.cpus);
+            }
+            is_first
+        });
+        candidates.sort_by_key(|region| region.number);
+        candidates.into_iter()
+    }
+}

@@ -1,0 +1,19 @@
+//! The system calls that nearnic's front ends share, made safe.
+//!
+//! A front end reads the node under a deadline ([`Reader`]), plans in the core, and then applies the
+//! plan ([`bind`]) or logs it ([`syslog`]).
+
+mod binding;
+mod evict;
+mod kept;
+mod message;
+pub mod probe;
+mod reader;
+mod siblings;
+mod signals;
+pub mod task;
+
+pub use binding::{BindError, affinity, bind, memory_policy};
+pub use message::{guard, say, syslog};
+pub use reader::{Answers, Reader, Unfinished, in_child, in_grandchild, reading_limit};
+pub use siblings::Siblings;

@@ -1,0 +1,198 @@
+//! The libraries' own configuration files, such as `ucx.conf` and `nccl.conf`.
+//!
+//! The environment beats all of them, so a variable that nearnic wrote would silently undo one. Each
+//! library's files are read from the weakest to the strongest: the system's, and then those that the
+//! job's environment leads to. Only the variables that nearnic asks about are kept.
+
+use super::{ProbeError, Whose, files, process};
+use nearnic_core::library::DIALECTS;
+use nearnic_core::library::files::{self as library, Files, HOME, Place, SEARCH_PATH};
+use nearnic_core::settings::Settings;
+use nearnic_core::snapshot::{Configured, Snapshot};
+use nearnic_core::vars::Vars;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+pub(super) use nearnic_core::library::NCCL_TOPO_FILE;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// A longer value is cut, since only a path or the fact of a list is of use.
+const MAX_VALUE_CHARS: usize = 4096;
+const MAX_SEARCHED_FOLDERS: usize = 64;
+
+enum OwnFile {
+    Readable(PathBuf),
+    /// Only the job names it and this process is root, so it is not read. This is what to call it.
+    Unseen(&'static str),
+}
+
+/// The paths in a job's environment, and whether this process may follow them.
+pub(super) struct JobPaths<'a> {
+    vars: &'a Vars,
+    whose: Whose,
+}
+
+impl<'a> JobPaths<'a> {
+    pub(super) fn new(vars: &'a Vars, whose: Whose) -> Self {
+        Self { vars, whose }
+    }
+
+    fn get(&self, variable: &str) -> Option<&'a OsStr> {
+        self.vars.get_os(variable).filter(|path| !path.is_empty())
+    }
+
+    /// Tells whether this is a root daemon, and the path is not that of its own environment.
+    pub(super) fn is_foreign(&self, variable: &str) -> bool {
+        let path = self.get(variable);
+        self.whose == Whose::Daemon
+            && path.is_some()
+            && path != std::env::var_os(variable).as_deref()
+            && process::is_root()
+    }
+
+    pub(super) fn followed(&self, variable: &str) -> Option<&'a OsStr> {
+        self.get(variable).filter(|_| !self.is_foreign(variable))
+    }
+
+    fn files(&self, place: &Place) -> Vec<OwnFile> {
+        let file = match *place {
+            Place::Named(variable) => match self.is_foreign(variable) {
+                true => Some(OwnFile::Unseen(variable)),
+                false => self
+                    .get(variable)
+                    .map(|path| OwnFile::Readable(path.into())),
+            },
+            Place::Dotfile(name) => match self.is_foreign(HOME) {
+                true => Some(OwnFile::Unseen(name.trim_start_matches('.'))),
+                false => self.under(HOME, self.get(HOME).map(Path::new), name),
+            },
+            Place::Under(variable, path) => {
+                self.under(variable, self.get(variable).map(Path::new), path)
+            }
+            Place::Beside(library, path) => {
+                self.under(SEARCH_PATH, self.folder_of(library).as_deref(), path)
+            }
+            Place::Here(path) => {
+                (self.whose == Whose::Task).then(|| OwnFile::Readable(path.into()))
+            }
+            Place::Else(first, others) => match self.files(first).pop() {
+                None => return others.iter().flat_map(|it| self.files(it)).collect(),
+                file => file,
+            },
+        };
+        Vec::from_iter(file)
+    }
+
+    fn folder_of(&self, library: &str) -> Option<PathBuf> {
+        let folders = std::env::split_paths(self.get(SEARCH_PATH)?);
+        let mut folders = folders.take(MAX_SEARCHED_FOLDERS);
+        folders.find(|folder| folder.join(library).exists())
+    }
+
+    /// The file at `relative` in a folder that came from `variable`.
+    fn under(
+        &self,
+        variable: &str,
+        folder: Option<&Path>,
+        relative: &'static str,
+    ) -> Option<OwnFile> {
+        let path = folder?.join(relative);
+        if !self.is_foreign(variable) {
+            return Some(OwnFile::Readable(path));
+        }
+        // Few have such a file, and to assume one would leave every job of a root daemon unplaced.
+        let name = relative.rsplit('/').next()?;
+        path.exists().then_some(OwnFile::Unseen(name))
+    }
+}
+
+/// Tells whether the settings let nearnic write this library's variable.
+pub(super) fn is_written(settings: &Settings, library: &str) -> bool {
+    let mut dialects = DIALECTS.iter();
+    dialects.any(|dialect| dialect.library == library && settings.libraries.wants(dialect))
+}
+
+/// Tells for each library whether a launch reads its files.
+pub(super) fn wanted(settings: &Settings) -> impl Iterator<Item = bool> {
+    (library::all().into_iter()).map(|files| is_wanted(settings, files))
+}
+
+fn is_wanted(settings: &Settings, files: &Files) -> bool {
+    files.dialects().any(|it| settings.libraries.wants(it))
+}
+
+/// Lays the system's files, a job's, or both, over what the snapshot has.
+pub(super) fn read(
+    snapshot: &mut Snapshot,
+    settings: &Settings,
+    with_system: bool,
+    job: Option<&JobPaths>,
+) -> Result<(), ProbeError> {
+    for files in library::all() {
+        if !snapshot.full_depth && (!is_wanted(settings, files) || snapshot.node.cards.is_empty()) {
+            continue;
+        }
+        for path in files.system.iter().filter(|_| with_system) {
+            read_file(files, Path::new(path), snapshot)?;
+        }
+        let Some(job) = job else {
+            continue;
+        };
+        for file in files.own.iter().flat_map(|place| job.files(place)) {
+            match file {
+                OwnFile::Readable(path) => read_file(files, &path, snapshot)?,
+                OwnFile::Unseen(name) => assume_lists(files, name, snapshot),
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn read_file(
+    library: &Files,
+    path: &Path,
+    snapshot: &mut Snapshot,
+) -> Result<(), ProbeError> {
+    let text = match files::read_text(path, MAX_FILE_BYTES) {
+        Ok(text) => text,
+        // The library would get nothing from it either.
+        Err(error) if files::is_absence(&error) => return Ok(()),
+        Err(error) => return Err(ProbeError::unreadable(path, &error)),
+    };
+    let asked: Vec<_> = library.variables().collect();
+    let mut found = BTreeMap::new();
+    for (name, value) in text.lines().filter_map(assignment) {
+        if asked.contains(&name) && (library.last_line_counts || !found.contains_key(name)) {
+            found.insert(name, value);
+        }
+    }
+    for (name, value) in found {
+        let configured = Configured {
+            value: Some(value.chars().take(MAX_VALUE_CHARS).collect()),
+            file: path.to_string_lossy().into_owned(),
+        };
+        snapshot.library_variables.insert(name.into(), configured);
+    }
+    Ok(())
+}
+
+/// A file that was not read may set the library's lists. Of several, the strongest is named.
+fn assume_lists(library: &Files, file: &str, snapshot: &mut Snapshot) {
+    for dialect in library.dialects() {
+        let known = snapshot.configured(dialect.variable);
+        if known.is_none_or(|known| known.value.is_none()) {
+            let (value, file) = (None, file.into());
+            let variables = &mut snapshot.library_variables;
+            variables.insert(dialect.variable.into(), Configured { value, file });
+        }
+    }
+}
+
+/// Splits `NAME = value # comment`. UCX also takes a colon, and a semicolon for the comment.
+fn assignment(line: &str) -> Option<(&str, &str)> {
+    let (name, value) = line.split_once(['=', ':'])?;
+    let mut marks = value.match_indices(['#', ';']).map(|(at, _)| at);
+    let comment = marks.find(|&at| value[..at].ends_with(char::is_whitespace));
+    Some((name.trim(), value[..comment.unwrap_or(value.len())].trim()))
+}

@@ -1,0 +1,124 @@
+//! What the component learns when it opens, and never changes: the hardware and the administrator's settings.
+//!
+//! Opening folds PMIx's parameters with this process's own variables, reads the site file under them, and decides
+//! whether there is anything to do on this node.
+#![forbid(unsafe_code)]
+
+use super::host::{Host, is_slurmstepd, spank_plugin_is_loaded};
+use super::reader::{Budget, Files, Process, ReadError, Readers};
+use hwlocality::object::TopologyObject;
+use nearnic_core::settings::{Layer, Layers, Settings, TABLE};
+use nearnic_core::snapshot::Snapshot;
+use nearnic_core::vars::Vars;
+use nearnic_os::probe::process;
+use nearnic_os::probe::{self, Depth, Hardware, hwloc};
+use nearnic_os::{Unfinished, say};
+
+pub struct Daemon {
+    pub host: Host,
+    pub hardware: Hardware,
+    pub readers: Readers,
+    /// This process's own environment.
+    pub vars: Vars,
+    /// The layers that lie under every job's.
+    pub layers: Layers,
+    /// Otherwise nearnic is off or the file is unusable, and a job that needs it reads it for itself.
+    pub has_read_site_file: bool,
+    /// slurmstepd gave up on that file. Its tasks must not try again, since nothing could take a stuck reader of
+    /// theirs out of the step's cgroup.
+    pub site_file_hangs: bool,
+    /// With defaults in place of unusable values. Those are reported to each job that they affect, since a daemon's
+    /// own stderr often goes nowhere.
+    pub settings: Settings,
+}
+
+impl Daemon {
+    /// `None` declines.
+    pub fn open(host: Host, topology: &TopologyObject) -> Option<Self> {
+        if is_slurmstepd() && spank_plugin_is_loaded() {
+            log::info!("declining: the SPANK plugin places the tasks");
+            return None;
+        }
+        let vars = Vars::from_entries(&process::environment());
+        let mut layers = Layers::default();
+        for setting in TABLE {
+            if let Some(value) = host.parameter(setting.name) {
+                layers.launcher.set(setting, &setting.parameter(), &value);
+            }
+        }
+        layers.launcher.overlay(Layer::from_vars(&vars, true));
+
+        let process = match is_slurmstepd() {
+            true => Process::Slurmstepd,
+            false => Process::Daemon,
+        };
+        let (readers, mut budget) = (Readers::new(process), Budget::default());
+        let is_off = layers.resolve_leniently().0.is_off();
+        let site =
+            (!is_off).then(|| readers.read(&[Files::Site], &mut budget, |_| probe::site_file()));
+        if let Some(Ok(site)) = &site {
+            layers.site = site.clone();
+        }
+        let (settings, error) = layers.resolve_leniently();
+        let daemon = Self {
+            host,
+            // PMIx marks even a topology from a file as this system's.
+            hardware: hwloc::hardware(topology).replayed(true),
+            readers,
+            vars,
+            layers,
+            has_read_site_file: matches!(site, Some(Ok(_))),
+            site_file_hangs: process == Process::Slurmstepd
+                && matches!(site, Some(Err(ReadError::Unfinished(_, Unfinished::Late)))),
+            settings,
+        };
+        if daemon.has_work(&mut budget) {
+            log::info!("open, with cards {}", daemon.hardware.node().card_list());
+            return Some(daemon);
+        }
+        // No job will be told of a mistake that may be what kept it closed.
+        let reasons_to_open = ["always_open", "assign", "devices"];
+        let error = error.filter(|error| reasons_to_open.contains(&error.setting));
+        match (site, error) {
+            (Some(Err(error)), _) => say(&format!("not used: {error}")),
+            (_, Some(error)) => say(&error.to_string()),
+            _ => log::info!("declining: no fabric card"),
+        }
+        None
+    }
+
+    fn has_work(&self, budget: &mut Budget) -> bool {
+        let (settings, node) = (&self.settings, self.hardware.node());
+        if settings.always_open {
+            return true;
+        }
+        if settings.compat_nvd {
+            return node
+                .cards
+                .iter()
+                .filter_map(|card| card.id)
+                .any(|id| id.is_nvd_card());
+        }
+        if node.has_fabric() || settings.assign.any() || !settings.env.is_empty() {
+            return true;
+        }
+        // hwloc does not list every card that `devices` can name.
+        let node = [Files::Node(settings.clone().into())];
+        let has_fabric = |_: &mut dyn FnMut()| Ok(probe::has_fabric(&self.hardware, settings));
+        // If that hangs, the job is told.
+        settings.devices.is_some()
+            && !settings.is_off()
+            && self.readers.read(&node, budget, has_fabric).unwrap_or(true)
+    }
+
+    /// Reads the node for no job in particular, unless the daemon's own settings rule that out.
+    pub fn look(&self) -> Option<Result<Snapshot, ReadError>> {
+        let is_wanted = self.has_read_site_file && !self.settings.is_off();
+        is_wanted.then(|| {
+            let node = [Files::Node(self.settings.clone().into())];
+            self.readers.read(&node, &mut Budget::default(), |_| {
+                probe::look(&self.hardware, &self.settings, Depth::Launch)
+            })
+        })
+    }
+}

@@ -1,0 +1,256 @@
+//! The inventory: each daemon's record of its node, and on the head, what the daemons delivered.
+//!
+//! When the head launches a job, and when it closes, it warns once of nodes that disagree and writes `inventory_file`.
+//! A child writes that file while the job starts, and only closing waits for it.
+//! Where their rails do not reach each other, it has the job leave out a rail that is dead on some.
+#![forbid(unsafe_code)]
+
+use super::component::Info;
+use super::daemon::Daemon;
+use super::host::List;
+use super::lock::Lock;
+use nearnic_core::forward::Entry;
+use nearnic_core::inventory::{Archive, Delivery, RecordError, hosts_in, short_name};
+use nearnic_core::rails::Rails;
+use nearnic_core::settings::{Setting, Settings};
+use nearnic_core::text::quoted;
+use nearnic_os::probe::files::write_atomically;
+use nearnic_os::probe::process::hostname;
+use nearnic_os::{Answers, Reader, Unfinished, reading_limit, say};
+use nearnic_pmix::Value;
+use nearnic_pmix::sys::{NEARNIC_INVENTORY_KEY, PMIX_NODE_MAP};
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub struct Inventory {
+    daemon: Arc<Daemon>,
+    /// Under a lock of its own, which no fork waits for.
+    state: Lock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    archive: Archive,
+    /// The hosts of the job that was launched last, if the launcher said.
+    job_hosts: Option<Vec<String>>,
+    has_launched: bool,
+    includes_head: bool,
+    /// Reviewing at each delivery would take time quadratic in the nodes.
+    is_unreviewed: bool,
+    is_unwritten: bool,
+    has_warned: bool,
+    has_skipped: bool,
+    writer: Option<Reader>,
+}
+
+impl State {
+    fn disagreements(&self) -> String {
+        let hosts = self.job_hosts.as_ref();
+        let of_job = hosts.and_then(|hosts| self.archive.of_hosts(hosts));
+        let nodes = of_job.unwrap_or_else(|| self.archive.of_all_hosts());
+        nodes.disagreements().join("\n")
+    }
+}
+
+/// `card_order` counts the rails, so its numbers would shift.
+fn leaves_cards_to_nearnic(settings: &Settings) -> bool {
+    !settings.observe && !settings.compat_nvd && settings.card_order.is_empty()
+}
+
+impl Inventory {
+    pub fn new(daemon: Arc<Daemon>) -> Self {
+        Self {
+            daemon,
+            state: Lock::default(),
+        }
+    }
+
+    /// This node as it is now. Without a card, or when it cannot be read, there is no record; a job says why.
+    fn own_record(&self) -> Option<Delivery> {
+        let look = self.daemon.look()?;
+        let snapshot = look
+            .inspect_err(|error| log::info!("no inventory: {error}"))
+            .ok()?;
+        let rails = Rails::of(&snapshot, &self.daemon.settings);
+        (!snapshot.node.cards.is_empty()).then(|| Delivery::of(&snapshot, &rails))
+    }
+
+    pub fn collect(&self, list: &List) {
+        match self.own_record().map(|record| record.encode_within_limit()) {
+            Some(Ok(record)) => _ = self.daemon.host.append_record(list, &record),
+            Some(Err(error)) => say(&format!(
+                "{}: its inventory record is left out, since {error}",
+                hostname()
+            )),
+            None => {}
+        }
+    }
+
+    pub fn deliver(&self, info: &[Info]) {
+        for (_, value) in info.iter().filter(|info| info.0 == NEARNIC_INVENTORY_KEY) {
+            let Value::Bytes {
+                compressed: false,
+                bytes,
+            } = *value
+            else {
+                continue;
+            };
+            match Delivery::decode(bytes) {
+                Ok(record) => self.insert(record),
+                Err(error) => self.skip(&error),
+            }
+        }
+    }
+
+    /// Says so only once: what is wrong with one node's record is often wrong with every node's.
+    fn skip(&self, error: &RecordError) {
+        let message = format!("a node's inventory record is left out, since {error}");
+        match self
+            .state
+            .with(|state| std::mem::replace(&mut state.has_skipped, true))
+        {
+            false => say(&message),
+            true => log::info!("{message}"),
+        }
+    }
+
+    fn insert(&self, mut delivery: Delivery) {
+        let (record, settings) = (&mut delivery.record, &self.daemon.settings);
+        if let Some(subnet) = settings.subnet {
+            record.confine_to(subnet);
+        }
+        if let Some(devices) = settings.devices.as_ref().filter(|_| self.job_has_devices()) {
+            record.confine_to_devices(devices);
+        }
+        log::debug!("keeping the inventory of {}", quoted(&record.host));
+        self.state.with(|state| {
+            state.archive.deliver(delivery);
+            (state.is_unreviewed, state.is_unwritten) = (true, true);
+        });
+    }
+
+    /// The site file's `devices` is no job's choice, and each node's record already follows its own.
+    fn job_has_devices(&self) -> bool {
+        let launcher = &self.daemon.layers.launcher;
+        Setting::named("devices").is_some_and(|devices| launcher.get(devices).is_some())
+    }
+
+    /// Notes the hosts of the job in `info`, and adds to its `forwarded` variables what makes them agree.
+    ///
+    /// Records are as old as the daemons, and a link may have come back since. So only the job that prterun started
+    /// them for is changed, which is the first and has the head's own environment.
+    pub fn prepare(&self, info: &[Info], forwarded: Option<&mut Vec<Entry>>) {
+        let Some((_, map)) = info.iter().find(|info| info.0 == PMIX_NODE_MAP) else {
+            return;
+        };
+        let hosts = match *map {
+            Value::Regex(bytes) => hosts_in(bytes),
+            _ => None,
+        };
+        let head = hostname();
+        self.add_head((hosts.iter().flatten()).any(|host| short_name(host) == short_name(&head)));
+        let may_agree = !self.job_has_devices() && leaves_cards_to_nearnic(&self.daemon.settings);
+        let agreed = self.state.with(|state| {
+            let is_first = !std::mem::replace(&mut state.has_launched, true);
+            (state.job_hosts, state.is_unreviewed) = (hosts, true);
+            let forwarded = forwarded.filter(|_| is_first && may_agree)?;
+            let nodes = state.archive.of_hosts(state.job_hosts.as_ref()?)?;
+            let (devices, explanation) = nodes.needed_devices()?;
+            forwarded.retain(|entry| !entry.starts_with(b"NEARNIC_DEVICES="));
+            forwarded.push(format!("NEARNIC_DEVICES={devices}").into_bytes());
+            state.has_warned = true;
+            Some(explanation)
+        });
+        agreed.inspect(|explanation| say(explanation));
+    }
+
+    /// No one delivers the head's own record.
+    fn add_head(&self, runs_ranks: bool) {
+        // Alone and with no file, it would serve no purpose.
+        let has_file = self.daemon.settings.inventory_file.is_some();
+        let adds_head = self.state.with(|state| {
+            let is_useful = runs_ranks && (has_file || state.archive.host_count() > 0);
+            is_useful && !std::mem::replace(&mut state.includes_head, true)
+        });
+        if let Some(record) = adds_head.then(|| self.own_record()).flatten() {
+            self.insert(record);
+        }
+    }
+
+    pub fn review(&self, runs_ranks: bool) {
+        self.add_head(runs_ranks);
+        let disagreements = self.state.with(|state| {
+            let is_due = std::mem::take(&mut state.is_unreviewed) && !state.has_warned;
+            let found = is_due.then(|| state.disagreements());
+            found
+                .filter(|text| !text.is_empty())
+                .inspect(|_| state.has_warned = true)
+        });
+        if let Some(disagreements) = disagreements {
+            say(&format!("the nodes disagree.\n{disagreements}"));
+        }
+        self.write();
+    }
+
+    pub fn close(&self) {
+        let deadline = Instant::now() + reading_limit();
+        // An earlier write must end before the last can start.
+        self.await_writer(deadline);
+        self.review(false);
+        if !self.await_writer(deadline) {
+            self.cannot_write(format_args!("it {}", Unfinished::Late));
+        }
+    }
+
+    /// Starts a write, unless the last is still going: the next review then tries again.
+    fn write(&self) {
+        let Some(path) = self.daemon.settings.inventory_file.clone() else {
+            return;
+        };
+        if !self.await_writer(Instant::now()) {
+            return;
+        }
+        let json = self
+            .state
+            .with(|state| std::mem::take(&mut state.is_unwritten).then(|| state.archive.to_json()));
+        let write = |json: Vec<u8>, answers: &mut Answers| {
+            answers.send(&write_atomically(&path, &json).map_err(|error| error.to_string()))
+        };
+        match json.map(|json| Reader::start(|answers| write(json, answers))) {
+            Some(Ok(writer)) => self.state.with(|state| state.writer = Some(writer)),
+            Some(Err(error)) => self.cannot_write(format_args!("it {error}")),
+            None => {}
+        }
+    }
+
+    /// Reports how the last write ended, and returns false if it has not by `deadline`.
+    fn await_writer(&self, deadline: Instant) -> bool {
+        let Some(mut writer) = self.state.with(|state| state.writer.take()) else {
+            return true;
+        };
+        match writer.answer::<Result<(), String>>(deadline) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => self.cannot_write(error),
+            Err(Unfinished::Late) => {
+                self.state.with(|state| state.writer = Some(writer));
+                return false;
+            }
+            Err(error) => self.cannot_write(format_args!("it {error}")),
+        }
+        true
+    }
+
+    fn cannot_write(&self, cause: impl Display) {
+        let path = self
+            .daemon
+            .settings
+            .inventory_file
+            .clone()
+            .unwrap_or_default();
+        say(&format!(
+            "cannot write inventory_file {}: {cause}",
+            quoted(&path.to_string_lossy())
+        ));
+    }
+}
