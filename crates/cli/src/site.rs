@@ -40,7 +40,7 @@ const OF_COMPONENT: &[&str] = &[
 /// Whether the help of `command` shows the setting. Every command accepts every setting.
 fn matters_to(command: &str, setting: &Setting) -> bool {
     let name = setting.name;
-    let shapes_ranks = !OF_COMPONENT.contains(&name) && name != "assign_gpus";
+    let shapes_ranks = !OF_COMPONENT.contains(&name);
     OF_RAILS.contains(&name)
         || match command {
             "settings" => true,

@@ -54,7 +54,6 @@ pub fn node(
     let mut findings = rails::check(snapshot, settings, rails);
     findings.extend(pci::fallen_gpus(snapshot));
     findings.extend(links::check(snapshot, rails, baseline));
-    findings.extend(variables::nccl_scope(snapshot, settings, rails));
     findings.extend(peer_to_peer::check(snapshot, rails));
     if let Some(baseline) = baseline {
         let good = Profile::of(baseline, &Rails::of(baseline, settings));

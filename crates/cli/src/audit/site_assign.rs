@@ -42,7 +42,7 @@ mod tests {
         let layer = |words: &str| Layer::from_words("the test", words.split_whitespace()).unwrap();
         for (site, job, named) in [
             ("assign=cores,memory", "assign=all", ""),
-            ("assign_gpus=1", "assign=none", "vLLM"),
+            ("assign=gpus", "assign=none", "vLLM"),
             ("assign=all", "", "vLLM GROMACS"),
             ("assign=pin-threads", "", "GROMACS PyTorch"),
         ] {

@@ -7,7 +7,7 @@ use super::Finding;
 use nearnic_core::library::{self, DIALECTS, Detour, Dialect, Effect, lists};
 use nearnic_core::node::{GpuVendor, PortId};
 use nearnic_core::rails::Verdicts;
-use nearnic_core::settings::{CONFIG, Setting, Settings};
+use nearnic_core::settings::{CONFIG, Setting};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::quoted;
 use nearnic_core::vars::Vars;
@@ -155,16 +155,6 @@ fn misspelt(variable: &str) -> Option<Finding> {
             fix,
         )
     })
-}
-
-pub(super) fn nccl_scope(
-    snapshot: &Snapshot,
-    settings: &Settings,
-    rails: &Verdicts,
-) -> Option<Finding> {
-    let warning = library::rank_scope_warning(&snapshot.node, rails.cards.len())?;
-    let fix = "remove nccl_scope (NEARNIC_NCCL_SCOPE); NCCL finds each GPU's card itself";
-    (settings.nccl_per_rank).then(|| Finding::note("variables", warning, fix))
 }
 
 pub(super) fn locked_memory(snapshot: &Snapshot) -> Finding {

@@ -95,19 +95,6 @@ fn a_librarys_file_counts_unless_the_environment_beats_it() {
 }
 
 #[test]
-fn a_list_of_nccls_for_each_rank_is_named() {
-    let said = |node: &Snapshot, nccl_per_rank| {
-        let mut settings = Layers::default().resolve().unwrap();
-        settings.nccl_per_rank = nccl_per_rank;
-        lines(&audit::node(node, &settings, &rails(node), None))
-            .contains("note variables: nccl_scope=rank")
-    };
-    assert!(said(&dgx(), true));
-    assert!(!said(&dgx(), false));
-    assert!(!said(&damaged(dgx(), |it| it.node.gpus.clear()), true));
-}
-
-#[test]
 fn locked_memory() {
     let mut node = damaged(dgx(), |it| it.locked_memory = Some(64 << 10));
     let low = "memlock: locked memory is limited to 64 KiB, too little for RDMA";

@@ -17,7 +17,7 @@ pub(crate) mod ucx;
 pub(crate) use choices::{Choices, Sources};
 pub use libfabric::cxi_number;
 pub use mpich::{CRAY_MAP, CRAY_POLICY};
-pub use nccl::{FILES as NCCL_FILES, TOPO_FILE as NCCL_TOPO_FILE, rank_scope_warning};
+pub use nccl::{FILES as NCCL_FILES, TOPO_FILE as NCCL_TOPO_FILE};
 pub use psm::PSM3;
 
 use crate::node::{Card, Link, Node, PortId};

@@ -3,7 +3,7 @@
 use super::files::{Files, Place};
 use super::lists::Syntax;
 use super::{Detour, Dialect, EVERY_LINK, Effect, NCCL, VERBS, VERBS_LINKS};
-use crate::node::{Link, Node};
+use crate::node::Link;
 
 pub const TOPO_FILE: &str = "NCCL_TOPO_FILE";
 
@@ -33,13 +33,6 @@ pub const FILES: Files = Files {
     )],
     last_line_counts: false,
 };
-
-/// What to say of `nccl_scope=rank` on a node with so many live rail cards, if it costs anything there.
-pub fn rank_scope_warning(node: &Node, rail_cards: usize) -> Option<&'static str> {
-    (node.gpus.len() > 1 && rail_cards > 1).then_some(
-        "nccl_scope=rank hides the other ranks' cards from NCCL, which can cost most of its bandwidth",
-    )
-}
 
 const DETOURS: &[Detour] = &[
     // NCCL reaches EFA and Slingshot through a plugin, whatever this is.

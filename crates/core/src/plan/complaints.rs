@@ -1,19 +1,13 @@
 //! What the user is told once for a job.
 
 use super::{NoCards, Plan};
-use crate::library::rank_scope_warning;
 use crate::node::{Node, PortId};
 use crate::rails::{Rails, Refusal};
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
 use crate::text::{joined, quoted};
 
-pub fn of(
-    snapshot: &Snapshot,
-    settings: &Settings,
-    rails: &Rails,
-    no_cards: Option<&NoCards>,
-) -> Vec<String> {
+pub fn of(snapshot: &Snapshot, settings: &Settings, no_cards: Option<&NoCards>) -> Vec<String> {
     let ignored = |name| {
         format!("{name} is ignored, since a process running as root takes no path from a job")
     };
@@ -24,8 +18,6 @@ pub fn of(
         Some(why) => complaints.push(format!("{why}; no card is chosen for this job")),
         None => {
             complaints.extend(unmatched_devices(&snapshot.node, settings));
-            let warning = rank_scope_warning(&snapshot.node, rails.cards.len());
-            complaints.extend(warning.filter(|_| settings.nccl_per_rank).map(String::from));
         }
     }
     let on_host = |complaint| format!("{}: {complaint}", snapshot.host);

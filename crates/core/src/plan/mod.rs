@@ -135,7 +135,7 @@ impl Plan {
             Some(_) => Cards::default(),
         };
         Self {
-            complaints: complaints::of(&snapshot, &settings, &rails, no_cards.as_ref()),
+            complaints: complaints::of(&snapshot, &settings, no_cards.as_ref()),
             node_ports: named.node_ports.clone(),
             follows_launcher: named.follows_launcher,
             environments: environments(&request),

@@ -14,11 +14,10 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
     changes.put(PORTS, node.port_list(&share.ports));
     let choices = &plan.app(local_rank).libraries;
     for (dialect, list) in choices.lists().filter(|it| settings.libraries.wants(it.0)) {
-        let is_per_rank =
-            !dialect.node_wide || (dialect.variable == NCCL && settings.nccl_per_rank);
-        let (ports, is_assigned) = match is_per_rank {
-            true => (&share.ports, share.basis == Basis::Assigned),
-            false => (&plan.node_ports, plan.follows_launcher),
+        let (ports, is_assigned) = if dialect.node_wide {
+            (&plan.node_ports, plan.follows_launcher)
+        } else {
+            (&share.ports, share.basis == Basis::Assigned)
         };
         if !ports.iter().any(|&port| dialect.drives(node, port)) {
             continue;

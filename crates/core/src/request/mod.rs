@@ -38,8 +38,6 @@ pub struct Request {
     /// By local rank, its place among the node's sorted ranks. It may be empty where
     /// the two agree.
     pub other_numbering: Vec<usize>,
-    /// Ignored: sharing a node is the scheduler's business.
-    pub busy_gpus: Vec<usize>,
     /// The ranks are known to be in no cgroup of Slurm's.
     pub unconfined: bool,
 }

@@ -21,8 +21,6 @@ pub struct Assign {
     pub pin_threads: bool,
     /// A flag of this very command asked, so even a node's lone rank is meant.
     pub by_flag: bool,
-    /// The first release's Rust interface can name only one GPU for a rank.
-    pub(crate) one_gpu: bool,
 }
 
 impl Assign {

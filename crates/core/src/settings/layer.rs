@@ -9,14 +9,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-/// Giving the first of a pair cancels a lower layer's second. `card_order` beats any policy, so a
-/// site's order would make a job's policy do nothing. `assign_gpus` is another way to say `assign`.
-const CANCELS: [(&str, &str); 3] = [
-    ("policy", "card_order"),
-    ("assign", "assign_gpus"),
-    ("assign_gpus", "assign"),
-];
-
 /// The settings that one place gives. They are not parsed until all places are folded.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layer(pub(super) BTreeMap<&'static str, Arc<Entry>>);
@@ -114,10 +106,9 @@ impl Layer {
 
     /// Lays `above` over this layer. Its values replace these, except that `env` adds variables.
     pub fn overlay(&mut self, mut above: Self) {
-        for (given, cancelled) in CANCELS {
-            if above.0.contains_key(given) {
-                self.0.remove(cancelled);
-            }
+        // `card_order` beats any policy, so a site's order would make a job's policy do nothing.
+        if above.0.contains_key("policy") {
+            self.0.remove("card_order");
         }
         if let (Some(lower), Some(upper)) = (self.0.get("env"), above.0.get_mut("env")) {
             let (lower, value) = (trimmed(&lower.value), trimmed(&upper.value));

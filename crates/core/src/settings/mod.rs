@@ -24,8 +24,6 @@ pub use table::{Kind, Setting, TABLE};
 pub use template::{Field, Templates};
 pub use values::{Globs, Libraries, Policy};
 
-pub use Layer as Given;
-
 use crate::node::Subnet;
 use std::path::PathBuf;
 
@@ -49,11 +47,8 @@ pub struct Settings {
     pub devices: Option<DeviceFilter>,
     pub subnet: Option<Subnet>,
     pub overwrite: bool,
-    /// `nccl_scope` is `rank`.
-    pub nccl_per_rank: bool,
     pub libraries: Libraries,
     pub assign: Assign,
-    pub assign_gpus: bool,
     pub env: Templates,
     pub observe: bool,
     pub nccl_topo_file: Option<PathBuf>,

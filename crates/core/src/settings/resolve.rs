@@ -70,10 +70,7 @@ impl Layers {
                 let _ = setting.read(&mut settings, setting.default);
             }
         }
-        settings.assign.gpus |= settings.assign_gpus;
-        settings.assign_gpus = settings.assign.gpus;
-        let is_flag = |name| self.flags.0.contains_key(name);
-        settings.assign.by_flag = is_flag("assign") || is_flag("assign_gpus");
+        settings.assign.by_flag = self.flags.0.contains_key("assign");
         (settings, first_error)
     }
 

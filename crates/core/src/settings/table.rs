@@ -122,18 +122,12 @@ settings! {
     "overwrite" "NEARNIC_OVERWRITE", Switch = "0",
         "Replace device variables that the user set",
         overwrite: values::switch;
-    "nccl_scope" "NEARNIC_NCCL_SCOPE", Text = "node",
-        "What NCCL_IB_HCA lists: the rails of the node, or the ports of the rank",
-        nccl_per_rank: |text| values::choice(text, &[("node", false), ("rank", true)]);
     "libraries" "NEARNIC_LIBRARIES", Text = "auto",
         "Whose variables to write: auto (by fabric), none, or any of ucx, nccl, nvshmem, psm3, opx, psm2, cxi, efa, cray-mpich, mvapich",
         libraries: values::libraries;
     "assign" "NEARNIC_ASSIGN", Text = "none",
         "What else each rank gets: all, none, or any of gpus, cores, memory, strict-memory, threads, pin-threads",
         assign: assign::parse;
-    "assign_gpus" "NEARNIC_ASSIGN_GPUS", Switch = "0",
-        "Another way to say assign=gpus",
-        assign_gpus: values::switch;
     "env" "NEARNIC_ENV", Text = "",
         "More variables to write, as NAME=TEMPLATE;... with {local_rank}, {gpus}, {cores}, {memory}, {cards}, {ports} and {rails}",
         env: template::parse;

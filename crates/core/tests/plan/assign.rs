@@ -51,7 +51,7 @@ fn gpus_are_divided_evenly_in_the_order_that_the_job_sees_them() {
         assert_eq!(values(&got, CUDA), expected, "{ranks}");
     }
     let rank = "ROCR_VISIBLE_DEVICES=0,1,2,3 HIP_VISIBLE_DEVICES=3,2,1,0";
-    let amd = machine(&pairs(["amd"; 4]), "assign_gpus=1");
+    let amd = machine(&pairs(["amd"; 4]), "assign=gpus");
     let got = launch(&amd, &format!("{rank} | {rank}"), Daemon);
     assert_eq!(values(&got, "ROCR_VISIBLE_DEVICES"), "3,2 | 1,0");
     assert_eq!(values(&got, "HIP_VISIBLE_DEVICES"), "0,1 | 0,1");
@@ -79,7 +79,7 @@ fn intels_tiles_count_as_gpus_in_either_hierarchy() {
 
 #[test]
 fn a_bound_rank_gets_the_gpu_nearest_its_cores_whatever_shape_its_mask_has() {
-    let smt = machine(&pairs(["gpu"; 4]), "assign_gpus=1").with_smt();
+    let smt = machine(&pairs(["gpu"; 4]), "assign=gpus").with_smt();
     for (planner, ranks, expected) in [
         (Daemon, "cpus=2 | cpus=0 | cpus=3 | cpus=1", "2 | 0 | 3 | 1"),
         (Daemon, "cpus=2 | cpus=6 | cpus=0 | cpus=4", "2 | 3 | 0 | 1"),
@@ -190,19 +190,16 @@ fn a_lone_rank_may_be_a_launcher_unless_its_own_command_asks() {
         assert_eq!(values(&got, "OMP_NUM_THREADS"), threads);
     }
     assert_eq!(
-        values(
-            &launch(&machine(NODE, "assign_gpus=1"), "cpus=4", Task),
-            CUDA
-        ),
+        values(&launch(&machine(NODE, "assign=gpus"), "cpus=4", Task), CUDA),
         "-"
     );
 }
 
 #[test]
-fn other_jobs_have_no_say() {
-    let second = machine(NODE, "assign=gpus").with(|it| it.busy_gpus = vec![0, 1]);
+fn a_lone_rank_keeps_its_list_and_two_divide_it() {
+    let node = machine(NODE, "assign=gpus");
     for (ranks, expected) in [("", "-"), ("|", "0,1 | 2,3")] {
-        assert_eq!(values(&launch(&second, ranks, Daemon), CUDA), expected);
+        assert_eq!(values(&launch(&node, ranks, Daemon), CUDA), expected);
     }
 }
 

@@ -167,7 +167,7 @@ fn under_any_setting_no_dead_port_no_empty_value_and_no_dependence_on_order() {
         "policy=block",
         "policy=round-robin ports_per_rank=3",
         "card_order=0",
-        "assign_gpus=1",
+        "assign=gpus",
         "ports_per_rank=1",
     ];
     let rank = prop::sample::select(vec![

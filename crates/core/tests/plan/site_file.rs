@@ -143,7 +143,7 @@ fn each_place_overrides_the_one_below() {
     layers.launcher = words("policy=gpu");
     assert_eq!(policy(&layers), Policy::Gpu);
     assert!(layers.resolve().unwrap().card_order.is_empty());
-    layers.job = words("policy=block card_order=0 assign_gpus=0");
+    layers.job = words("policy=block card_order=0 assign=none");
     assert_eq!(policy(&layers), Policy::Block);
     layers.flags = words("policy=none");
     let settings = layers.resolve().unwrap();

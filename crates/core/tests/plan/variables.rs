@@ -37,9 +37,9 @@ fn each_fabric_gets_its_libraries_dialects() {
         ),
         (
             "roce:a roce:b",
-            "libraries=NCCL nccl_scope=rank",
+            "libraries=NCCL",
             "|",
-            "NCCL_IB_HCA==a:1",
+            "NCCL_IB_HCA==a:1,b:1",
         ),
         (
             "roce:irdma0,id=8086:1592",
@@ -71,7 +71,7 @@ fn each_fabric_gets_its_libraries_dialects() {
         ("ib:a", "libraries=none", "", ""),
         (
             "ib:a ib:b",
-            "libraries=nvshmem nccl_scope=rank",
+            "libraries=nvshmem",
             "|",
             "NVSHMEM_HCA_LIST=a:1,b:1",
         ),

@@ -54,7 +54,7 @@ impl RankReport {
             } else {
                 self.problems.append(&mut problems);
             }
-            if dialect.variable == NCCL && !plan.settings.nccl_per_rank {
+            if dialect.variable == NCCL {
                 self.nccl_ports = Some(standard.names(&ports));
             } else if is_main {
                 main = Some(ports);

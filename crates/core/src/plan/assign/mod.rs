@@ -114,8 +114,6 @@ impl Division {
             if !named_gpus(rank).is_empty() && job.shares_gpu_list(rank) {
                 *share = app.gpus().to_vec();
                 share.retain(|device| named_gpus(rank).contains(&device.index));
-            } else if assign.one_gpu && gpus.narrows {
-                share.truncate(1);
             }
         }
         let (cpus, instances) = (inputs.cpus(&gpus), inputs.instances());

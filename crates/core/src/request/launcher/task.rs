@@ -86,7 +86,6 @@ impl Task {
             keeps_gpu_list: vars.get("LOCAL_RANK").is_some(),
             other_numbering: other_numbering(launched, vars).unwrap_or_default(),
             unconfined: self.unconfined,
-            ..Request::default()
         }
     }
 
