@@ -3,7 +3,7 @@
 //! The answer is the plan of a job with one rank on each GPU, so GPUs that tie for the same cards divide them.
 
 use crate::args::Format;
-use crate::audit::{GpuPorts, ports_by_gpu};
+use crate::doctor::checks::{GpuPorts, ports_by_gpu};
 use crate::node_state::NodeState;
 use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::{NO_FABRIC, SiteArgs};

@@ -1,7 +1,8 @@
 //! `nearnic compare`: reads each file into a profile, has the core group them, and prints the groups.
 
 use crate::args::Format;
-use crate::audit::{Fleet, Group, Profile, Severity};
+use crate::doctor::checks::{Fleet, Group, Profile};
+use crate::finding::Severity;
 use crate::output::{self, JSON_VERSION, Table, painted};
 use crate::{Failure, Outcome};
 use nearnic_core::inventory::{self, RecordError, whole_hostlist};

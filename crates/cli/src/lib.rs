@@ -1,13 +1,13 @@
 //! The `nearnic` command. Each subcommand is a module; the rules of placement are in `nearnic-core`.
 
 mod args;
-pub mod audit;
 mod capture;
 mod card;
 mod child;
 mod compare;
-mod doctor;
+pub mod doctor;
 mod exec;
+pub mod finding;
 mod inputs;
 mod libraries;
 pub mod links;
@@ -20,9 +20,10 @@ mod settings;
 mod site;
 mod svg;
 mod topo;
-mod traffic;
-mod verify;
-mod watch;
+pub mod traffic;
+mod variables;
+pub mod verify;
+pub mod watch;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};

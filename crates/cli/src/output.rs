@@ -1,7 +1,7 @@
 //! Tables, CSV and JSON on standard output.
 
 use crate::Failure;
-use crate::audit::{Finding, Severity};
+use crate::finding::{Finding, Severity};
 use nearnic_core::text::printable;
 use std::io::{ErrorKind, Write};
 

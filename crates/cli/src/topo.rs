@@ -1,6 +1,7 @@
 //! `nearnic topo`: each port with its verdict, each GPU with its cards, and what is uncertain.
 
-use crate::audit::{Severity, gres_conf, is_representor, port_severity};
+use crate::doctor::checks::{gres_conf, is_representor, port_severity};
+use crate::finding::Severity;
 use crate::node_state::NodeState;
 use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::{NO_FABRIC, SiteArgs};

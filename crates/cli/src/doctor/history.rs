@@ -1,6 +1,6 @@
 //! The file in which `doctor` keeps its [`History`]. A reboot empties `/run`, as it does the counters.
 
-use crate::audit::History;
+use crate::doctor::checks::History;
 use crate::site::SiteArgs;
 use nearnic_core::settings::{Layer, Layers, Settings};
 use nearnic_core::text::quoted;

@@ -1,15 +1,15 @@
-//! Gathers what `audit::install` judges: the launchers on `PATH`, the PMIx that each really uses, and their parameters.
+//! Gathers what `checks::install` judges: the launchers on `PATH`, the PMIx that each really uses, and their parameters.
 //!
 //! No job is launched. A launcher is known by its `--version`, its PMIx by what the loader would give it, and its folders
 //! by its own `ompi_info` or `prte_info`. That PMIx is then tried in a child process.
 
 use super::{Args, pmix, slurm};
 use crate::Failure;
-use crate::audit::Finding;
-use crate::audit::install::{
+use crate::child::{self, ChildError, Finished};
+use crate::doctor::checks::install::{
     Agent, Family, Installation, Launcher, Parameter, Pmix, Rights, SEARCH_PATH, judge_site_file,
 };
-use crate::child::{self, ChildError, Finished};
+use crate::finding::Finding;
 use crate::libraries::{self, LAUNCHERS};
 use nearnic_core::settings::{CONFIG, SITE_FILE, Settings};
 use nearnic_os::probe::files::read_text;

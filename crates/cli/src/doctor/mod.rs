@@ -3,6 +3,7 @@
 //! The launchers and MPI are tried in child processes, by the modules here. The node and the variables are judged by
 //! the core, from the snapshot. A capture is judged alone, and `--quick` judges only the node.
 
+pub mod checks;
 mod history;
 mod install;
 mod mpi;
@@ -12,7 +13,8 @@ mod prometheus;
 mod slurm;
 
 use crate::args::seconds;
-use crate::audit::{self, Action, Baseline, Finding, Fitness, History, Severity, first_and_count};
+use crate::doctor::checks::{Action, Baseline, Fitness, History};
+use crate::finding::{Finding, Severity, first_and_count};
 use crate::inputs::{self, Machine, read_capture};
 use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::SiteArgs;
@@ -116,13 +118,13 @@ pub fn run(args: &Args) -> Outcome {
             fitness
                 .unfit
                 .extend(growing.iter().map(|one| one.message.clone()));
-            findings.extend(audit::node(snapshot, settings, &rails, good.as_ref()));
+            findings.extend(checks::node(snapshot, settings, &rails, good.as_ref()));
             findings.extend(growing);
             // A health check's own variables and limits are not those of jobs.
             if !is_quick {
-                findings.extend(audit::surroundings(snapshot, &rails, &vars));
+                findings.extend(checks::surroundings(snapshot, &rails, &vars));
                 let capture = args.site.snapshot.as_ref().and(Some(snapshot));
-                findings.extend(audit::site_assign(&inputs::layers(
+                findings.extend(checks::site_assign(&inputs::layers(
                     &args.site, &vars, capture,
                 )?));
             }

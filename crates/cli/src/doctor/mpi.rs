@@ -2,8 +2,8 @@
 
 use super::Args;
 use crate::Failure;
-use crate::audit::Finding;
 use crate::child::{self, End};
+use crate::finding::Finding;
 use nearnic_core::settings::switch;
 use nearnic_core::text::{quoted, trimmed};
 

@@ -2,8 +2,8 @@
 //!
 //! [`try_library`] is the parent's side. [`probe`] loads the library, starts a server, and tells what it finds.
 
-use crate::audit::install::{Loading, Pmix, SEARCH_PATH};
 use crate::child::{self, ChildError, End, Finished, tell};
+use crate::doctor::checks::install::{Loading, Pmix, SEARCH_PATH};
 use crate::libraries::{self, LibraryError, Loaded};
 use crate::{Failure, Outcome};
 use nearnic_core::settings::switch;

@@ -2,7 +2,8 @@
 //!
 //! The labels of ports are those of node_exporter's own InfiniBand metrics, so that the two can be joined.
 
-use crate::audit::{Finding, Fitness, Severity, counted_since, port_severity};
+use crate::doctor::checks::{Fitness, counted_since, port_severity};
+use crate::finding::{Finding, Severity};
 use nearnic_core::node::PortId;
 use nearnic_core::rails::Rails;
 use nearnic_core::snapshot::Snapshot;

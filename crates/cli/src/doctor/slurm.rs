@@ -1,7 +1,7 @@
 //! Gathers Slurm's side of an installation: finds `slurm.conf`, follows it to `plugstack.conf` and the files that this
 //! includes, and then asks `srun` which plugins it really loads.
 
-use crate::audit::install::{Plugin, PlugstackLine, Slurm, Srun};
+use crate::doctor::checks::install::{Plugin, PlugstackLine, Slurm, Srun};
 use crate::{child, libraries};
 use nearnic_os::probe::files::read_bytes;
 use std::fs::File;

@@ -1,7 +1,7 @@
 //! Printing a report: as a verdict, as JSON, as a heat map, or as a line for the job's environment.
 
 use super::{Args, Format, heat_map};
-use crate::audit::{Finding, Severity};
+use crate::finding::{Finding, Severity};
 use crate::links::analysis::{Flow, Report, State, rate_text};
 use crate::output::{self, JSON_VERSION, Table};
 use crate::{Failure, Outcome};

@@ -6,10 +6,11 @@
 pub mod canvas;
 mod layout;
 
-use crate::audit::ranks::rank_list;
-use crate::audit::{Severity, gigabits, port_severity};
+use crate::doctor::checks::port_severity;
+use crate::finding::{Severity, gigabits};
 use crate::node_state::NodeState;
 use crate::output::or_empty;
+use crate::verify::analysis::rank_list;
 use canvas::Canvas;
 use layout::{GAP, TITLE, gpu_anchor, lay_out, port_anchor};
 use nearnic_core::node::{CpuSet, Location, PortId};

@@ -2,13 +2,14 @@
 //!
 //! Whatever can fail is tried before the command starts. Once it has run, its status is this process's.
 
+pub mod analysis;
 pub mod relay;
 
 use crate::args::Format;
-use crate::audit::Traffic;
 use crate::node_state::NodeState;
 use crate::output::{self, JSON_VERSION, Table};
 use crate::site::SiteArgs;
+use crate::traffic::analysis::Traffic;
 use crate::watch::command::{self, Destination};
 use crate::watch::ports;
 use crate::{Failure, Outcome};

@@ -3,16 +3,17 @@
 //! A rank first [meets](crate::meet) the others. It then makes its report ([`rank`]) and sends it. The
 //! rank that receives them adds what only all together show, and prints ([`summary`]).
 
+pub mod analysis;
 mod rank;
 mod summary;
 
 use crate::Outcome;
 use crate::args::{Format, PerRank, seconds};
-use crate::audit::ranks::{JobFindings, RankReport, across_ranks, rank_list};
-use crate::audit::usage::{Start, before_start};
 use crate::exec::launcher;
 use crate::meet::Meeting;
 use crate::site::SiteArgs;
+use crate::verify::analysis::{JobFindings, RankReport, across_ranks, rank_list};
+use crate::watch::analysis::{Start, before_start};
 use nearnic_core::request::launcher::Kind;
 use nearnic_os::probe::process::{self, say};
 use std::path::PathBuf;

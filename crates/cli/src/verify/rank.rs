@@ -3,12 +3,12 @@
 use super::Args;
 use crate::Failure;
 use crate::args::entry_for;
-use crate::audit::ranks::{Facts, RankReport, Running};
-use crate::audit::usage::Start;
 use crate::exec::{launcher, own_task};
 use crate::inputs::{Inputs, Machine};
 use crate::meet::{Client, number_in};
 use crate::site::NO_FABRIC;
+use crate::verify::analysis::{Facts, RankReport, Running};
+use crate::watch::analysis::Start;
 use crate::watch::procfs;
 use nearnic_core::node::CpuSet;
 use nearnic_core::request::launcher::{Kind, Launched};

@@ -2,9 +2,9 @@
 
 use crate::Outcome;
 use crate::args::Format;
-use crate::audit::Severity;
-use crate::audit::ranks::{JobFindings, RankReport};
+use crate::finding::Severity;
 use crate::output::{self, JSON_VERSION, Table, painted};
+use crate::verify::analysis::{JobFindings, RankReport};
 use nearnic_core::text::{counted, joined};
 use nearnic_os::probe::process::say;
 use serde_json::json;

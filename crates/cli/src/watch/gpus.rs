@@ -2,7 +2,7 @@
 
 use super::nvml::Nvml;
 use super::procfs;
-use crate::audit::usage::GpuUse;
+use crate::watch::analysis::GpuUse;
 use nearnic_core::node::{Gpu, GpuVendor, Node, PciAddress};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

@@ -1,6 +1,7 @@
 //! `nearnic watch`: samples the running ranks ([`recorder`]), has the core judge them ([`report`]), and prints
 //! ([`formats`]). It never touches the job.
 
+pub mod analysis;
 pub mod command;
 mod formats;
 mod gpus;

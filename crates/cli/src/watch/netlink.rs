@@ -1,6 +1,6 @@
 //! What the kernel tells any user over netlink: whose queue pairs each card has, and each TCP socket's bytes.
 
-use crate::audit::usage::QueuePairs;
+use crate::watch::analysis::QueuePairs;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 use std::collections::{BTreeMap, HashMap};

@@ -1,10 +1,10 @@
 //! Each port's bytes and new errors, for `watch` and `traffic`.
 
 use crate::Failure;
-use crate::audit::usage::size;
-use crate::audit::{PortTraffic, Traffic};
 use crate::node_state::NodeState;
 use crate::output::{Table, or_empty};
+use crate::traffic::analysis::{PortTraffic, Traffic};
+use crate::watch::analysis::size;
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::joined;
 use nearnic_os::probe::Depth;

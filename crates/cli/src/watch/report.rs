@@ -4,9 +4,10 @@ use super::recorder::{Record, Recorder};
 use super::{formats, ports, procfs};
 use crate::Failure;
 use crate::args::DrawnFormat;
-use crate::audit::usage::{self, Allotment, Host, Job, QueuePairs, Rank};
-use crate::audit::{PortTraffic, Severity};
+use crate::finding::Severity;
 use crate::node_state::NodeState;
+use crate::traffic::analysis::PortTraffic;
+use crate::watch::analysis::{self, Allotment, Host, Job, QueuePairs, Rank};
 use nearnic_core::node::CpuSet;
 use nearnic_core::request::launcher::Kind;
 use nearnic_core::request::visible::gpu_numbers;
@@ -96,19 +97,21 @@ impl Report {
                 idle_gpus: &idle_gpus,
                 shared_ports: &others.map(|it| it.0.clone()).collect(),
             };
-            report.findings.extend(
-                usage::judge(&host, &job)
-                    .into_iter()
-                    .map(|fault| FindingRow {
-                        severity: fault.finding.severity,
-                        check: fault.finding.check.into(),
-                        message: fault.finding.message,
-                        fix: fault.finding.fix.unwrap_or_default(),
-                        host: name.clone(),
-                        job: printable(id),
-                        ranks: fault.ranks,
-                    }),
-            );
+            report
+                .findings
+                .extend(
+                    analysis::judge(&host, &job)
+                        .into_iter()
+                        .map(|fault| FindingRow {
+                            severity: fault.finding.severity,
+                            check: fault.finding.check.into(),
+                            message: fault.finding.message,
+                            fix: fault.finding.fix.unwrap_or_default(),
+                            host: name.clone(),
+                            job: printable(id),
+                            ranks: fault.ranks,
+                        }),
+                );
             let rows = records
                 .iter()
                 .zip(job.ranks)

@@ -1,10 +1,10 @@
 //! `watch` as a job of its own beside the one that it watches: one task on each node watches, and one prints for all.
 
 use super::report::{NodeRow, Report};
-use crate::audit::ranks::rank_list;
 use crate::exec::launcher;
 use crate::libraries::find_program;
 use crate::meet::{Meeting, number_in};
+use crate::verify::analysis::rank_list;
 use crate::{Failure, Outcome};
 use nearnic_core::request::launcher::{Kind, Launched};
 use nearnic_os::probe::process::{hostname, say};

@@ -1,7 +1,7 @@
 //! One fault at a time, and the words that it gets.
 
 use crate::cluster::{Cluster, RATE, Random, faults, node, said};
-use nearnic_cli::audit::Severity::{Note, Ok as Fine, Problem};
+use nearnic_cli::finding::Severity::{Note, Ok as Fine, Problem};
 use nearnic_cli::links::analysis::{Report, State};
 
 /// Runs the test, which must find just these problems.

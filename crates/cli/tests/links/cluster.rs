@@ -1,6 +1,6 @@
 //! A simulated cluster that plays a survey's rounds. The survey is told nothing that a node could not know.
 
-use nearnic_cli::audit::Severity;
+use nearnic_cli::finding::Severity;
 use nearnic_cli::links::analysis::{Host, Rail, Report, Sent, State, Survey, Trial};
 use nearnic_core::node::PciAddress;
 use std::collections::BTreeSet;

@@ -1,13 +1,13 @@
 //! A node against a capture of a good one.
 
 use crate::nodes::*;
-use nearnic_cli::audit;
+use nearnic_cli::doctor::checks;
 use nearnic_core::node::{Gid, IpNetwork, Link};
 use nearnic_core::settings::Settings;
 use nearnic_core::snapshot::{Route, Snapshot};
 
 fn changes(now: &Snapshot, good: &Snapshot) -> String {
-    let findings = audit::node(now, &Settings::default(), &rails(now), Some(good));
+    let findings = checks::node(now, &Settings::default(), &rails(now), Some(good));
     lines(findings.iter().filter(|one| one.check == "baseline")).replace(" baseline:", "")
 }
 

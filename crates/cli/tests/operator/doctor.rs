@@ -1,12 +1,12 @@
 //! What one node can show by itself.
 
 use crate::nodes::*;
-use nearnic_cli::audit;
+use nearnic_cli::doctor::checks;
 use nearnic_core::settings::Settings;
 use nearnic_core::snapshot::{PciSpeed, Snapshot};
 
 fn judged(snapshot: &Snapshot, baseline: Option<&Snapshot>) -> String {
-    let mut findings = audit::node(snapshot, &Settings::default(), &rails(snapshot), baseline);
+    let mut findings = checks::node(snapshot, &Settings::default(), &rails(snapshot), baseline);
     findings.retain(|finding| finding.check != "uncertain");
     lines(&findings)
 }

@@ -1,7 +1,7 @@
 //! Grouping nodes, and finding the odd ones.
 
 use crate::nodes::*;
-use nearnic_cli::audit::{Fleet, Profile};
+use nearnic_cli::doctor::checks::{Fleet, Profile};
 use nearnic_core::inventory::Record;
 use nearnic_core::node::CpuSet;
 use nearnic_core::snapshot::Snapshot;

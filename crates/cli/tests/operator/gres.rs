@@ -1,7 +1,7 @@
 //! The lines for Slurm's `gres.conf`.
 
 use crate::nodes::*;
-use nearnic_cli::audit::gres_conf;
+use nearnic_cli::doctor::checks::gres_conf;
 use nearnic_core::node::CpuSet;
 use std::sync::Arc;
 

@@ -1,7 +1,7 @@
 //! A node over many health checks: which errors are growing, and when it drains and resumes.
 
 use crate::nodes::*;
-use nearnic_cli::audit::{Action, Fitness, History};
+use nearnic_cli::doctor::checks::{Action, Fitness, History};
 use nearnic_core::snapshot::Snapshot;
 
 const START: u64 = 1_800_000_000;

@@ -1,6 +1,6 @@
 //! Healthy snapshots at full depth, and ways to damage them.
 
-use nearnic_cli::audit::{Finding, Severity};
+use nearnic_cli::finding::{Finding, Severity};
 use nearnic_core::node::{Card, Gid, IpNetwork, Link, Port, PortState, RoceVersion};
 use nearnic_core::rails::Rails;
 use nearnic_core::settings::Settings;

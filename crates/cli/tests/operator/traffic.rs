@@ -1,7 +1,7 @@
 //! The difference between two snapshots' counters.
 
 use crate::nodes::*;
-use nearnic_cli::audit::Traffic;
+use nearnic_cli::traffic::analysis::Traffic;
 use nearnic_core::snapshot::Snapshot;
 
 const MIB: u64 = 1 << 20;

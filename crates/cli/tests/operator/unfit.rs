@@ -1,7 +1,7 @@
 //! What a node may be drained for, and what not.
 
 use crate::nodes::*;
-use nearnic_cli::audit::{Baseline, Fitness};
+use nearnic_cli::doctor::checks::{Baseline, Fitness};
 use nearnic_core::node::Gid;
 use nearnic_core::rails::Rails;
 use nearnic_core::settings::{Layer, Layers, Settings};

@@ -1,14 +1,13 @@
 //! Variables that would keep a job from the rails.
 
 use crate::nodes::*;
-use nearnic_cli::audit;
+use nearnic_cli::doctor::checks;
 use nearnic_core::node::Link;
-use nearnic_core::settings::Layers;
 use nearnic_core::snapshot::{Configured, Snapshot};
 use nearnic_core::vars::Vars;
 
 fn judged(snapshot: &Snapshot, variables: &[&str]) -> String {
-    let findings = audit::surroundings(snapshot, &rails(snapshot), &Vars::from_entries(variables));
+    let findings = checks::surroundings(snapshot, &rails(snapshot), &Vars::from_entries(variables));
     lines(&findings).replace(" variables:", "")
 }
 

@@ -5,10 +5,11 @@
 #[allow(dead_code)]
 mod model;
 
-use nearnic_cli::audit::usage::{
+use nearnic_cli::finding::Severity;
+use nearnic_cli::traffic::analysis::{PortTraffic, Traffic};
+use nearnic_cli::watch::analysis::{
     self, Allotment, Fault, GpuUse, Host, Job, Load, QueuePairs, Rank,
 };
-use nearnic_cli::audit::{PortTraffic, Severity, Traffic};
 use nearnic_core::node::CpuSet;
 use nearnic_core::rails::Rails;
 use nearnic_core::request::launcher::Kind;
@@ -149,7 +150,7 @@ fn faults(launcher: Kind, line: &str) -> Vec<Fault> {
             .collect(),
         ranks,
     };
-    usage::judge(&host, &job)
+    analysis::judge(&host, &job)
 }
 
 /// Notes are in brackets.

@@ -1,4 +1,5 @@
 //! Judging running ranks: others' choices, and what happened after nearnic's.
+#![cfg(test)]
 
 #[allow(dead_code, reason = "the planner's tests use the rest")]
 #[path = "../../../core/tests/plan/jobs.rs"]
@@ -7,7 +8,7 @@ mod jobs;
 mod model;
 
 use crate::jobs::*;
-use nearnic_cli::audit::ranks::{Facts, JobFindings, RankReport, Running, across_ranks};
+use nearnic_cli::verify::analysis::{Facts, JobFindings, RankReport, Running, across_ranks};
 use nearnic_core::render::Binding;
 use nearnic_core::request::{Environment, Rank, Ranks, Request};
 use nearnic_core::snapshot::Configured;

@@ -4,7 +4,7 @@ use super::ports::Ports;
 use super::rates::{RECEIVE, SEND, Verdict};
 use super::wiring::Place;
 use super::{Evidence, findings};
-use crate::audit::Finding;
+use crate::finding::Finding;
 use nearnic_core::inventory::{self, Agreement, NodeRails, agree};
 use serde::Serialize;
 

@@ -1,7 +1,7 @@
 //! The part of a sample that asks where the ranks' memory is, and which GPUs, cards and sockets they use.
 
 use super::{Recorder, Running};
-use crate::audit::usage::QueuePairs;
+use crate::watch::analysis::QueuePairs;
 use crate::watch::gpus::{self, Drivers};
 use crate::watch::{memory, netlink, procfs};
 use std::collections::BTreeMap;

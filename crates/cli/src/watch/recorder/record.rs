@@ -1,6 +1,6 @@
 //! What one rank did, summed over the samples.
 
-use crate::audit::usage::{Load, Rank};
+use crate::watch::analysis::{Load, Rank};
 use crate::watch::procfs::{self, TaskFolder, Times};
 use crate::watch::ranks::{Member, Process};
 use nearnic_core::node::CpuSet;

@@ -5,7 +5,7 @@ mod speed;
 
 use super::Evidence;
 use super::ports::Ports;
-use crate::audit::Finding;
+use crate::finding::Finding;
 use nearnic_core::inventory::hostlist;
 use nearnic_core::text::{counted, joined};
 use std::cmp::Reverse;

@@ -1,7 +1,7 @@
 //! Findings on who reaches whom: dead uplinks, swapped cables, and what the wiring hides.
 
 use super::{examples, grouped, hosts_of};
-use crate::audit::Finding;
+use crate::finding::Finding;
 use crate::links::analysis::ports::Ports;
 use crate::links::analysis::wiring::{Place, Wiring};
 use nearnic_core::text::{counted, joined};

@@ -1,7 +1,7 @@
 //! Findings on rates: slow ports, shared uplinks, slow paths, and a whole kind of link under its rating.
 
 use super::{examples, grouped, hosts_of};
-use crate::audit::Finding;
+use crate::finding::Finding;
 use crate::links::analysis::ports::Ports;
 use crate::links::analysis::rates::{RECEIVE, Rates, SEND, Verdict, upper_quartile};
 use crate::links::analysis::wiring::Place;

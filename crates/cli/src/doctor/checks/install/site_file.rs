@@ -1,6 +1,6 @@
 //! Who may change the site file, whose `[env]` sets any variable in every user's jobs.
 
-use crate::audit::Finding;
+use crate::finding::Finding;
 use nearnic_core::text::quoted;
 use std::path::PathBuf;
 

@@ -4,7 +4,8 @@
 //! out. Errors that are growing are in `history`.
 
 use super::links::Links;
-use super::{Finding, Profile, Severity, missing, pci, rails};
+use super::{Profile, missing, pci, rails};
+use crate::finding::{Finding, Severity};
 use nearnic_core::node::{Link, PortId, Subnet};
 use nearnic_core::rails::{Rails, Refusal, Verdict};
 use nearnic_core::settings::Settings;

@@ -15,7 +15,7 @@ pub use plugstack::PlugstackLine;
 pub use site_file::{Rights, judge_site_file};
 pub use slurm::{Plugin, Slurm, Srun};
 
-use super::Finding;
+use crate::finding::Finding;
 use nearnic_core::settings::Settings;
 use std::fmt;
 use std::path::PathBuf;

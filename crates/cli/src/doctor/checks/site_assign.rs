@@ -1,6 +1,6 @@
 //! Whether the `assign` that a site gives every job suits every program.
 
-use super::Finding;
+use crate::finding::Finding;
 use nearnic_core::settings::Layers;
 
 /// Names what a default with `gpus` or `threads` breaks. A job's own `assign` is its own business.

@@ -3,7 +3,7 @@
 //! A link that the baseline shows just as narrow is so by design, and no fault.
 
 use super::counters::{count_list, is_too_many, rise};
-use super::{Finding, finding};
+use crate::finding::{Finding, finding};
 use nearnic_core::node::PciAddress;
 use nearnic_core::rails::{Verdicts, cards_of};
 use nearnic_core::request::visible::gpu_numbers;

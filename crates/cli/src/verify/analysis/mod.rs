@@ -12,7 +12,8 @@ mod job;
 
 pub use job::{JobFindings, across_ranks, rank_list};
 
-use super::{Severity, variables};
+use crate::finding::Severity;
+use crate::variables;
 use nearnic_core::inventory::Record;
 use nearnic_core::node::CpuSet;
 use nearnic_core::plan::{MemoryPolicy, NoCards, Plan, Share, plan};

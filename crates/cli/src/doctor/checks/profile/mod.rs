@@ -6,7 +6,7 @@
 
 mod gather;
 
-use super::Finding;
+use crate::finding::Finding;
 use nearnic_core::node::{Link, PciAddress};
 use nearnic_core::text::{joined, printable};
 use std::collections::BTreeMap;

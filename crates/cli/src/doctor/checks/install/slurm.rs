@@ -2,7 +2,7 @@
 //! file which it names, and that it comes after the plugins that would undo its work.
 
 use super::PlugstackLine;
-use crate::audit::Finding;
+use crate::finding::Finding;
 use std::path::PathBuf;
 
 const REBUILD: &str =

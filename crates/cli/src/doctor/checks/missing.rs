@@ -1,6 +1,6 @@
 //! Cards and GPUs that a node seems to have lost, told without a baseline from how uneven the rest are.
 
-use super::Finding;
+use crate::finding::Finding;
 use nearnic_core::node::{Node, PciAddress, nearest};
 use nearnic_core::rails::{Rails, Verdict, cards_of};
 use nearnic_core::request::visible::gpu_numbers;

@@ -2,7 +2,7 @@
 //! then that agent, which alone can bind cores and memory.
 
 use super::{Installation, Lacking, Loading, Parameter, Pmix, SEARCH_PATH, lacking};
-use crate::audit::Finding;
+use crate::finding::Finding;
 use nearnic_core::text::quoted;
 use std::path::{Path, PathBuf};
 

@@ -1,7 +1,7 @@
 //! The lines of `plugstack.conf`, read as Slurm reads them, and what is wrong with one that names nearnic. Slurm drops
 //! all after a `#`, and splits the rest at spaces and tabs only. It knows its three keywords only in lower case.
 
-use crate::audit::Finding;
+use crate::finding::Finding;
 use nearnic_core::settings::{Layer, Layers};
 use nearnic_core::text::quoted;
 use std::path::Path;
@@ -109,7 +109,7 @@ impl PlugstackLine {
                     ..Layers::default()
                 };
                 match layers.resolve() {
-                    Ok(_) => crate::audit::site_assign(&layers),
+                    Ok(_) => crate::doctor::checks::site_assign(&layers),
                     Err(error) => problem(error.to_string(), "correct or remove it"),
                 }
             }

@@ -1,7 +1,8 @@
 //! What crossed each port between two snapshots of a node, and whether that was as it should be.
 
-use super::counters::{count_list, counted_since, same_port};
-use super::{Finding, Severity, port_severity};
+use crate::doctor::checks::counters::{count_list, counted_since, same_port};
+use crate::doctor::checks::port_severity;
+use crate::finding::{Finding, Severity};
 use nearnic_core::node::PortId;
 use nearnic_core::rails::{Rails, Verdict};
 use nearnic_core::snapshot::{PortDetails, Snapshot};
@@ -36,7 +37,7 @@ pub struct Traffic {
 }
 
 impl PortTraffic {
-    pub(super) fn bytes(&self) -> u64 {
+    pub(crate) fn bytes(&self) -> u64 {
         let sent = self.sent_bytes.unwrap_or(0);
         sent.saturating_add(self.received_bytes.unwrap_or(0))
     }

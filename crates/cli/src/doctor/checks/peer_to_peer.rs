@@ -3,7 +3,7 @@
 //! Both send the traffic up through the processor. Where a GPU and its card share no switch it goes that way in any
 //! case, and a machine such as Grace needs both, so nothing is said.
 
-use super::Finding;
+use crate::finding::Finding;
 use nearnic_core::node::{Nearness, PciAddress};
 use nearnic_core::rails::{Verdicts, cards_of};
 use nearnic_core::snapshot::{Acs, Snapshot};

@@ -14,8 +14,10 @@ mod start;
 pub use allotment::Allotment;
 pub use start::{Start, before_start};
 
-use super::ranks::rank_list;
-use super::{Finding, Severity, Traffic, variables};
+use crate::finding::{Finding, Severity};
+use crate::traffic::analysis::Traffic;
+use crate::variables;
+use crate::verify::analysis::rank_list;
 use nearnic_core::node::{CpuSet, Node};
 use nearnic_core::rails::Rails;
 use nearnic_core::request::launcher::Kind;

@@ -3,9 +3,10 @@
 //!
 //! An empty history never drains a node, since both need a second check.
 
+use super::Fitness;
 use super::counters::{LINK_DOWNS, count_list, counted_since, hourly_limit};
 use super::pci::{Device, functions};
-use super::{Finding, Fitness, first_and_count};
+use crate::finding::{Finding, first_and_count};
 use nearnic_core::rails::Verdicts;
 use nearnic_core::snapshot::Snapshot;
 use serde::{Deserialize, Serialize};

@@ -3,7 +3,7 @@
 //! included, and says nothing of a name that no component asks for.
 
 use super::Family;
-use crate::audit::Finding;
+use crate::finding::Finding;
 use nearnic_core::settings::{PARAMETER_PREFIX, Setting};
 use nearnic_core::text::{quoted, trimmed};
 use std::path::Path;

@@ -3,7 +3,7 @@
 //! A variable is taken from the environment, as it was before any launch of nearnic's, or else from its library's own
 //! file. Device lists are read as their library reads them. The rest are the libraries' detours.
 
-use super::Finding;
+use crate::finding::Finding;
 use nearnic_core::library::{self, DIALECTS, Detour, Dialect, Effect, lists};
 use nearnic_core::node::{GpuVendor, PortId};
 use nearnic_core::rails::Verdicts;
@@ -157,7 +157,7 @@ fn misspelt(variable: &str) -> Option<Finding> {
     })
 }
 
-pub(super) fn locked_memory(snapshot: &Snapshot) -> Finding {
+pub(crate) fn locked_memory(snapshot: &Snapshot) -> Finding {
     let limit = match snapshot.locked_memory {
         None => return Finding::ok("memlock", "locked memory is unlimited"),
         Some(limit) => limit,
@@ -181,7 +181,7 @@ pub(super) fn locked_memory(snapshot: &Snapshot) -> Finding {
     }
 }
 
-pub(super) fn gpudirect(snapshot: &Snapshot) -> Option<Finding> {
+pub(crate) fn gpudirect(snapshot: &Snapshot) -> Option<Finding> {
     let remedy = match snapshot.node.gpus.first()?.vendor {
         GpuVendor::Nvidia => "load nvidia_peermem",
         _ => "install the driver's peer-memory support",

@@ -7,7 +7,7 @@ use super::counters::{
 };
 use super::missing::go_evenly;
 use super::pci::{self, Device, NarrowLink, RESEAT, below_maximum};
-use super::{Finding, finding, gigabits};
+use crate::finding::{Finding, finding, gigabits};
 use nearnic_core::node::{Nearness, PortId};
 use nearnic_core::rails::{Verdict, Verdicts};
 use nearnic_core::snapshot::{PciSpeed, Snapshot};

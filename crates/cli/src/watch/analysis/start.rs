@@ -1,8 +1,8 @@
 //! The same judgements before a program starts, for `verify`: each rank is taken to keep one CPU and its GPU busy.
 
 use super::{Allotment, GpuUse, Job, Load, Rank, allotment, cores, gpus};
-use crate::audit::Severity;
-use crate::audit::ranks::RankReport;
+use crate::finding::Severity;
+use crate::verify::analysis::RankReport;
 use nearnic_core::node::{CpuSet, Node};
 use nearnic_core::render::Binding;
 use nearnic_core::request::launcher::{GPU_LISTS, Kind};

@@ -1,7 +1,7 @@
 //! The cases that no launcher at hand shows. tests/launch/doctor has the others, against the real ones.
 
 use super::*;
-use crate::audit::Severity::{self, Note, Ok, Problem};
+use crate::finding::Severity::{self, Note, Ok, Problem};
 use std::path::Path;
 
 fn launcher(family: Family, loading: Option<Loading>, agent: Option<&str>) -> Launcher {

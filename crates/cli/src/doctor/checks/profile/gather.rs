@@ -1,9 +1,10 @@
 //! Making a profile from a snapshot, or from the little that an inventory records.
 
 use super::{Class, Part, Profile, Value};
-use crate::audit::counters::{counted_since, is_too_many, many_retransmits};
-use crate::audit::peer_to_peer::Route;
-use crate::audit::{gigabits, is_representor};
+use crate::doctor::checks::counters::{counted_since, is_too_many, many_retransmits};
+use crate::doctor::checks::is_representor;
+use crate::doctor::checks::peer_to_peer::Route;
+use crate::finding::gigabits;
 use nearnic_core::inventory::{CardRecord, Record};
 use nearnic_core::node::{Link, PciAddress, PortId, PortState, Subnet};
 use nearnic_core::rails::{Verdict, Verdicts};

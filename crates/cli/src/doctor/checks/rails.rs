@@ -1,7 +1,7 @@
 //! Whether a node's rails are all there, all up, and known for certain.
 
 use super::missing::{self, FIND_DEVICE};
-use super::{Finding, Severity};
+use crate::finding::{Finding, Severity};
 use nearnic_core::node::{Link, Node, PortId, PortState, Subnet};
 use nearnic_core::rails::{Rails, Refusal, Verdict, Verdicts};
 use nearnic_core::settings::{SITE_FILE, Settings};

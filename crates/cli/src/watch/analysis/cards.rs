@@ -7,8 +7,10 @@ use super::gpus::gpu_list;
 use super::{
     Fault, Host, Job, Rank, cpu_list, finding, likewise, named, numbers, percent, size, sockets_of,
 };
-use crate::audit::counters::{count_list, is_too_many};
-use crate::audit::{self, Finding, PortTraffic, Severity};
+use crate::doctor::checks;
+use crate::doctor::checks::counters::{count_list, is_too_many};
+use crate::finding::{Finding, Severity};
+use crate::traffic::analysis::PortTraffic;
 use nearnic_core::library::{NCCL, UCX};
 use nearnic_core::node::{Link, PortId};
 use nearnic_core::request::launcher::Kind;
@@ -243,7 +245,7 @@ impl<'a> Cards<'a> {
     /// What `doctor` says of dead and slow rails.
     fn unhealthy(&self) -> Vec<Finding> {
         let host = self.host;
-        let mut findings = audit::node(host.snapshot, host.settings, host.rails, None);
+        let mut findings = checks::node(host.snapshot, host.settings, host.rails, None);
         findings.retain(|finding| {
             finding.severity == Severity::Problem
                 && ["ports", "address", "speed", "pci"].contains(&finding.check)

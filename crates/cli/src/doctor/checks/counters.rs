@@ -4,7 +4,7 @@ use nearnic_core::node::{Link, Node, PortId};
 use nearnic_core::snapshot::{Counters, PortDetails, Snapshot};
 use nearnic_core::text::{joined, printable};
 
-pub(super) const LINK_DOWNS: &str = "link_downed";
+pub(crate) const LINK_DOWNS: &str = "link_downed";
 
 /// Each counter of a fault, the count that is worth a look, and the rise in an hour that makes a node unfit. The first
 /// figures for InfiniBand are those of `ibqueryerrors`. Other errors can be a job's own doing.
@@ -43,17 +43,17 @@ fn limit(counter: &str) -> Option<u64> {
     LIMITS.iter().find(|row| row.0 == counter).map(|row| row.1)
 }
 
-pub(super) fn hourly_limit(counter: &str) -> Option<u64> {
+pub(crate) fn hourly_limit(counter: &str) -> Option<u64> {
     LIMITS.iter().find(|row| row.0 == counter)?.2
 }
 
 /// A counter that fell was reset, and counts whole.
-pub(super) fn rise(before: Option<u64>, now: u64) -> u64 {
+pub(crate) fn rise(before: Option<u64>, now: u64) -> u64 {
     now.checked_sub(before.unwrap_or(0)).unwrap_or(now)
 }
 
 /// A RoCE port's counts of retransmits, if they are many for the bytes that it has sent.
-pub(super) fn many_retransmits(snapshot: &Snapshot, port: PortId) -> Option<Vec<(&str, u64)>> {
+pub(crate) fn many_retransmits(snapshot: &Snapshot, port: PortId) -> Option<Vec<(&str, u64)>> {
     let counters = &snapshot.port(port).counters;
     let mut counts = counted_since(None, counters);
     counts.retain(|count| RETRANSMITS.contains(&count.0));
@@ -63,7 +63,7 @@ pub(super) fn many_retransmits(snapshot: &Snapshot, port: PortId) -> Option<Vec<
         .then_some(counts)
 }
 
-pub(super) fn is_too_many(&(counter, count): &(&str, u64)) -> bool {
+pub(crate) fn is_too_many(&(counter, count): &(&str, u64)) -> bool {
     limit(counter).is_some_and(|limit| count >= limit)
 }
 
@@ -87,7 +87,7 @@ pub fn counted_since<'a>(before: Option<&Counters>, now: &'a Counters) -> Vec<(&
 }
 
 /// `link_downed=3, symbol_error=12`
-pub(super) fn count_list(counts: &[(impl AsRef<str>, u64)]) -> String {
+pub(crate) fn count_list(counts: &[(impl AsRef<str>, u64)]) -> String {
     let entries = counts
         .iter()
         .map(|(name, count)| format!("{}={count}", name.as_ref()));
@@ -95,7 +95,7 @@ pub(super) fn count_list(counts: &[(impl AsRef<str>, u64)]) -> String {
 }
 
 /// Tells whether a count says something of the link, and not only of the jobs that used it.
-pub(super) fn is_worth_saying(&(counter, count): &(&str, u64)) -> bool {
+pub(crate) fn is_worth_saying(&(counter, count): &(&str, u64)) -> bool {
     match limit(counter) {
         Some(limit) => counter != LINK_DOWNS || count >= limit,
         None => counter == "port_xmit_discards",
@@ -103,7 +103,7 @@ pub(super) fn is_worth_saying(&(counter, count): &(&str, u64)) -> bool {
 }
 
 /// The details that `snapshot` has of a port of `node`, which is the same machine at another time.
-pub(super) fn same_port<'a>(
+pub(crate) fn same_port<'a>(
     snapshot: &'a Snapshot,
     node: &Node,
     port: PortId,
