@@ -21,7 +21,7 @@ jobs:
         run: apt-get update && apt-get install -y --no-install-recommends git make ca-certificates curl bzip2
       - uses: actions/checkout@v4
         with:
-          # tests/released builds the last release's sources.
+          # tests/released builds the C hosts of past releases.
           fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
