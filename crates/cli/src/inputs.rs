@@ -4,12 +4,13 @@
 //! node is then looked at under those settings. A capture stands for all of the machine, so beside
 //! one no file is read but those that the user names.
 
+mod parameters;
+
 use crate::Failure;
-use crate::libraries::launcher_prefix;
 use crate::site::SiteArgs;
 use nearnic_core::node::GpuVendor;
 use nearnic_core::request::visible::list_variable;
-use nearnic_core::settings::{CONFIG, Layer, Layers, Settings, TABLE};
+use nearnic_core::settings::{CONFIG, Layer, Layers, Settings};
 use nearnic_core::snapshot::{MAX_CAPTURE_BYTES, Snapshot};
 use nearnic_core::text::quoted;
 use nearnic_core::vars::Vars;
@@ -17,7 +18,7 @@ use nearnic_os::probe::{self, Depth, Hardware, Whose, files, hwloc, process};
 use nearnic_os::{Unfinished, in_child};
 use std::fmt::Display;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 const SAMPLE: &str = include_str!("../../../samples/dgx-8gpu-12nic.xml");
@@ -159,11 +160,8 @@ impl Inputs {
 /// Every place that gives settings. Beside a `capture`, this machine's files have no say.
 pub fn layers(args: &SiteArgs, vars: &Vars, capture: Option<&Snapshot>) -> Result<Layers, Failure> {
     let wrong = |cause: &dyn Display| Failure::Usage(cause.to_string());
-    let named = vars
-        .get_os(CONFIG)
-        .filter(|it| !it.is_empty())
-        .map(Path::new);
-    let site = match (capture, named) {
+    let named = vars.get_os(CONFIG).filter(|path| !path.is_empty());
+    let site = match (capture, named.map(Path::new)) {
         (None, _) => probe::site_file().map_err(|error| wrong(&error))?,
         (Some(_), None) => Layer::default(),
         (Some(capture), Some(path)) => {
@@ -171,46 +169,14 @@ pub fn layers(args: &SiteArgs, vars: &Vars, capture: Option<&Snapshot>) -> Resul
             Layer::from_site_file(path, &text, &capture.host).map_err(|error| wrong(&error))?
         }
     };
-    let mut launcher = Layer::default();
-    for path in capture.map_or_else(|| parameter_files(vars), |_| Vec::new()) {
-        let text = files::read_text(&path, MAX_SETTINGS_BYTES).unwrap_or_default();
-        launcher.overlay(Layer::from_parameter_file(&path, &text));
-    }
-    launcher.overlay(parameter_variables(vars));
+    let parameters = match capture {
+        Some(_) => parameters::in_environment(vars),
+        None => parameters::in_files_and_environment(vars),
+    };
     Ok(Layers {
         site,
-        launcher,
+        launcher: Layer::from_parameters(&parameters),
         job: Layer::from_own_vars(vars),
         flags: args.settings.0.clone(),
     })
-}
-
-/// The files that PMIx would read for the component, so that a preview agrees with a launch.
-fn parameter_files(vars: &Vars) -> Vec<PathBuf> {
-    // PMIx reads its own installation's: that of the launcher on PATH, else Debian's or Red Hat's.
-    let debian = format!("/usr/lib/{}-linux-gnu/pmix2/share", std::env::consts::ARCH);
-    let own = launcher_prefix().map(|prefix| prefix.join("etc"));
-    let folders = own
-        .into_iter()
-        .chain([&debian, "/etc/pmix", "/etc"].map(PathBuf::from));
-    let mut files = folders.map(|folder| folder.join("pmix-mca-params.conf"));
-    let user = vars
-        .get_os("HOME")
-        .map(|it| Path::new(it).join(".pmix/mca-params.conf"));
-    files
-        .find(|path| path.exists())
-        .into_iter()
-        .chain(user)
-        .collect()
-}
-
-fn parameter_variables(vars: &Vars) -> Layer {
-    let mut layer = Layer::default();
-    for setting in TABLE {
-        let variable = format!("PMIX_MCA_{}", setting.parameter());
-        if let Some(value) = vars.get(&variable) {
-            layer.set(setting, &variable, value);
-        }
-    }
-    layer
 }

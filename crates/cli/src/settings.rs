@@ -5,8 +5,10 @@ use crate::inputs::{self, Machine};
 use crate::output::{self, JSON_VERSION, Table};
 use crate::site::SiteArgs;
 use crate::{Failure, Outcome};
+use nearnic_core::settings::unknown_variables;
 use nearnic_core::vars::Vars;
 use nearnic_os::probe::process;
+use nearnic_os::say;
 use serde_json::json;
 
 /// Show each setting's value, and where it comes from
@@ -32,14 +34,27 @@ pub fn run(args: &Args) -> Outcome {
     )?;
     let settings = layers.shown();
     let mut table = Table::new(&["name", "value", "source"]);
-    for it in &settings {
-        table.row([it.name.into(), it.value.clone(), it.source.clone()], None);
+    for setting in &settings {
+        table.row(
+            [
+                setting.name.into(),
+                setting.value.clone(),
+                setting.source.clone(),
+            ],
+            None,
+        );
     }
     output::print(&match args.format {
         Format::Json => output::json(&json!({"version": JSON_VERSION, "settings": settings})),
         Format::Csv => table.csv(),
         Format::Table => table.aligned(),
     })?;
-    let checked = layers.resolve().map(|_| true);
-    checked.map_err(|error| Failure::Usage(error.to_string()))
+    let (resolved, error) = layers.resolve_leniently();
+    for message in resolved.notices.iter().chain(&unknown_variables(&vars)) {
+        say(message);
+    }
+    match error {
+        Some(error) => Err(Failure::Usage(error.to_string())),
+        None => Ok(true),
+    }
 }

@@ -48,10 +48,13 @@ pub fn joined<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -
     text
 }
 
-/// Finds the one of `words` that is most like what someone typed.
+/// Finds the one of `words` that is most like what someone typed, whatever their case.
 pub fn nearest_word<'a>(typed: &str, words: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed: String = typed.to_lowercase().chars().take(LONGEST_QUOTE).collect();
-    let distance = |word: &&str| (1000.0 * (1.0 - strsim::jaro_winkler(&typed, word))) as u32;
+    let distance = |word: &&str| {
+        let likeness = strsim::jaro_winkler(&typed, &word.to_lowercase());
+        (1000.0 * (1.0 - likeness)) as u32
+    };
     words.into_iter().min_by_key(distance)
 }
 

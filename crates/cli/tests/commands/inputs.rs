@@ -154,3 +154,34 @@ fn a_list_of_gpus_that_the_machine_lacks_is_no_pass() {
         );
     }
 }
+
+#[test]
+fn pmixs_files_and_variables_override_each_other_as_in_pmix() {
+    let files = "mkdir ~/.pmix; echo --mca pnet_nearnic_policy cpu >~/.pmix/mca-params.conf;
+        echo pnet_nearnic_policy=gpu >a; echo pnet_nearnic_policy=block >b;";
+    for (variables, expected) in [
+        ("", "cpu"),
+        ("PMIX_MCA_pnet_nearnic_policy=off", "off"),
+        ("PMIX_MCA_pnet_nearnic_policy=", "auto"),
+        ("PMIX_MCA_mca_base_param_files=a,b", "gpu"),
+        ("PMIX_MCA_mca_base_param_files=none", "auto"),
+        (
+            "PMIX_MCA_pnet_nearnic_policy=off PMIX_MCA_mca_base_override_param_file=b",
+            "block",
+        ),
+    ] {
+        let shown = json(&format!(
+            "{files} {variables} nearnic settings --format json"
+        ));
+        assert_eq!(shown["settings"][0]["value"], expected, "{variables}");
+    }
+}
+
+#[test]
+fn settings_names_what_it_ignores_and_succeeds() {
+    let ran = shell("echo 'nccl_scope = \"rank\"' >.site; NEARNIC_ASIGN=all nearnic settings");
+    let messages: Vec<_> = ran.err.lines().collect();
+    assert_eq!((ran.status, messages.len()), (0, 2), "{}", ran.err);
+    assert!(messages[0].contains(".site:1: nccl_scope is no longer a setting"));
+    assert!(messages[1].ends_with("the nearest is NEARNIC_ASSIGN"));
+}

@@ -143,6 +143,11 @@ impl Subnet {
         Self::of_ipv4(own).or(Some(Self::of(gid)))
     }
 
+    /// Returns the first 64 bits of its GIDs, unless it is an IPv4 subnet.
+    pub fn gid_prefix(self) -> Option<u64> {
+        self.ipv4().is_none().then_some(self.0)
+    }
+
     fn of(gid: Ipv6Addr) -> Self {
         Self((gid.to_bits() >> 64) as u64)
     }

@@ -8,32 +8,37 @@ mod assign;
 mod devices;
 mod invalid;
 mod layer;
+mod parameter_file;
 mod pattern;
+mod removed;
 mod resolve;
 mod site;
 mod table;
 mod template;
 mod values;
+mod variables;
 
 pub use assign::Assign;
 pub use devices::{CardEntry, CardRef, DeviceFilter};
 pub use layer::{Layer, UnknownSetting};
+pub use parameter_file::Parameter;
 pub use resolve::{Layers, SettingError, Shown};
 pub use site::{CONFIG, SITE_FILE, SiteFileError};
 pub use table::{Kind, Setting, TABLE};
 pub use template::{Field, Templates};
 pub use values::{Globs, Libraries, Policy};
+pub use variables::unknown_variables;
 
 use crate::node::Subnet;
 use std::path::PathBuf;
 
-/// PMIx's parameter for a setting is this and the setting's name.
+/// A setting's name as a PMIx parameter starts with this.
 pub const PARAMETER_PREFIX: &str = "pnet_nearnic_";
 /// A longer value is refused.
 pub const MAX_VALUE_BYTES: usize = 64 << 10;
 
-/// Every setting, parsed. [`TABLE`] says what each means.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Every setting, parsed. [`TABLE`] says what each means, and has the defaults.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub include_envars: Globs,
     pub exclude_envars: Globs,
@@ -55,6 +60,8 @@ pub struct Settings {
     pub sysfs_root: PathBuf,
     pub inventory_file: Option<PathBuf>,
     pub report: bool,
+    /// A message for each removed setting that a file still gives, and that has no effect.
+    pub notices: Vec<String>,
 }
 
 /// Reads `1`, `yes`, `off` and the like. The error says what would be valid.

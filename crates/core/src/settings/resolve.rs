@@ -39,6 +39,7 @@ pub struct Shown {
 }
 
 impl Layers {
+    /// Returns the values that come out on top, still as text.
     pub fn folded(&self) -> Layer {
         let mut folded = self.site.clone();
         for above in [&self.launcher, &self.job, &self.flags] {
@@ -58,32 +59,28 @@ impl Layers {
     /// Parses with defaults in place of unusable values, and also returns the first one's error.
     pub fn resolve_leniently(&self) -> (Settings, Option<SettingError>) {
         let folded = self.folded();
-        let (mut settings, mut first_error) = (Settings::default(), None);
+        let mut settings = Settings::default();
+        let mut first_error = None;
         for setting in TABLE {
-            match folded.read(setting, &mut settings) {
-                Some(Ok(())) => continue,
-                Some(Err(error)) => _ = first_error.get_or_insert(error),
-                None => {}
-            }
-            if !setting.default.is_empty() {
-                // A test holds every default valid.
-                let _ = setting.read(&mut settings, setting.default);
+            if let Err(error) = folded.parse_into(setting, &mut settings) {
+                first_error.get_or_insert(error);
             }
         }
-        settings.assign.by_flag = self.flags.0.contains_key("assign");
+        settings.assign.by_flag = self.flags.gives("assign");
+        settings.notices = folded.notices;
         (settings, first_error)
     }
 
-    /// Whether the job itself gives `assign`, and not only its site.
+    /// Tells whether the job itself gives `assign`, and not only its site.
     pub(crate) fn job_gives_assign(&self) -> bool {
-        self.job.0.contains_key("assign") || self.flags.0.contains_key("assign")
+        self.job.gives("assign") || self.flags.gives("assign")
     }
 
     /// Lists every setting with its value and its source.
     pub fn shown(&self) -> Vec<Shown> {
         let folded = self.folded();
         let shown = |setting: &Setting| {
-            let (value, source) = match folded.0.get(setting.name) {
+            let (value, source) = match folded.entries.get(setting.name) {
                 Some(entry) => (trimmed(&entry.value), entry.origin.as_str()),
                 None => (setting.default, "default"),
             };
@@ -99,18 +96,20 @@ impl Layers {
 
 impl Layer {
     /// Parses `setting` into `settings`, if this layer gives it.
-    pub(super) fn read(
+    pub(super) fn parse_into(
         &self,
         setting: &Setting,
         settings: &mut Settings,
-    ) -> Option<Result<(), SettingError>> {
-        let entry = self.0.get(setting.name)?;
-        let read = setting.read(settings, &entry.value);
-        Some(read.map_err(|cause| SettingError {
+    ) -> Result<(), SettingError> {
+        let Some(entry) = self.entries.get(setting.name) else {
+            return Ok(());
+        };
+        let parsed = setting.parse_into(settings, &entry.value);
+        parsed.map_err(|cause| SettingError {
             setting: setting.name,
             origin: entry.origin.clone(),
             value: quoted(&entry.value),
             cause,
-        }))
+        })
     }
 }

@@ -4,8 +4,11 @@
 //! top level is then read, and over it each section that names this host, in order.
 
 use super::pattern::{self, Pattern};
-use super::{Layer, Setting, SettingError, Settings, template};
-use crate::text::{printable, quoted};
+use super::removed::Removed;
+use super::table::canonical_name;
+use super::{Kind, Layer, Setting, SettingError, Settings, template};
+use crate::text::{nearest_word, printable, quoted};
+use std::collections::BTreeMap;
 use std::path::Path;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -34,30 +37,35 @@ type Value<'a> = Spanned<DeValue<'a>>;
 
 struct File<'a> {
     path: &'a Path,
-    /// Where each line ends.
+    text: &'a str,
+    /// The offset of each newline.
     line_ends: Vec<usize>,
 }
 
 impl Layer {
     /// Reads what the site file at `path`, whose contents are `text`, gives `host`.
     pub fn from_site_file(path: &Path, text: &str, host: &str) -> Result<Self, SiteFileError> {
-        let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
-        let file = File { path, line_ends };
+        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let file = File {
+            path,
+            text,
+            line_ends,
+        };
         let top = DeTable::parse(text).map_err(|error| {
-            let at = error.span().map_or(0, |span| span.start);
-            file.error(at, printable(error.message().trim()))
+            let offset = error.span().map_or(0, |span| span.start);
+            file.error(offset, printable(error.message().trim()))
         })?;
         let top = top.get_ref();
         if let Some(version) = member(top, "version") {
-            if file.text(version)? != VERSION {
+            if file.as_text(version)? != VERSION {
                 let cause = format!("this release reads only version {VERSION}");
                 return Err(file.error(version.span().start, cause));
             }
         }
         let mut layer = file.settings(top, &["version", "nodes"])?;
-        for (section, at) in file.sections(top)? {
+        for (section, offset) in file.sections(top)? {
             let settings = file.settings(section, &["hosts"])?;
-            if file.names(section, at, host)? {
+            if file.is_for_host(section, offset, host)? {
                 layer.overlay(settings);
             }
         }
@@ -72,16 +80,22 @@ fn member<'a>(table: &'a DeTable<'a>, name: &str) -> Option<&'a Value<'a>> {
 }
 
 impl File<'_> {
-    fn place(&self, at: usize) -> String {
-        let line = self.line_ends.partition_point(|&end| end < at) + 1;
-        format!("{}:{line}", printable(&self.path.to_string_lossy()))
+    fn line_number(&self, offset: usize) -> usize {
+        self.line_ends.partition_point(|&end| end < offset) + 1
     }
 
-    fn error(&self, at: usize, cause: impl ToString) -> SiteFileError {
-        let (place, cause) = (self.place(at), cause.to_string());
+    /// Returns `FILE:LINE`.
+    fn place(&self, offset: usize) -> String {
+        let path = printable(&self.path.to_string_lossy());
+        format!("{path}:{}", self.line_number(offset))
+    }
+
+    fn error(&self, offset: usize, cause: impl ToString) -> SiteFileError {
+        let (place, cause) = (self.place(offset), cause.to_string());
         SiteFileError::Line { place, cause }
     }
 
+    /// Lists the `[[nodes]]` sections, each with the offset at which it starts.
     fn sections<'a>(
         &self,
         top: &'a DeTable<'a>,
@@ -89,92 +103,170 @@ impl File<'_> {
         let Some(nodes) = member(top, "nodes") else {
             return Ok(Vec::new());
         };
-        let section =
-            |value: &'a Value<'a>| Some((value.get_ref().as_table()?, value.span().start));
-        let sections = nodes.get_ref().as_array();
-        let sections = sections.and_then(|sections| sections.iter().map(section).collect());
-        sections.ok_or_else(|| self.error(nodes.span().start, "start each section with [[nodes]]"))
+        let wrong_form = || self.error(nodes.span().start, "start each section with [[nodes]]");
+        let mut sections = Vec::new();
+        for item in nodes.get_ref().as_array().ok_or_else(wrong_form)?.iter() {
+            let section = item.get_ref().as_table().ok_or_else(wrong_form)?;
+            sections.push((section, item.span().start));
+        }
+        Ok(sections)
     }
 
-    /// Whether the section that starts `at` is for `host`, by its whole name or its first label.
-    fn names(&self, section: &DeTable, at: usize, host: &str) -> Result<bool, SiteFileError> {
-        let missing = || {
+    /// Tells whether the section at `offset` names `host`, by its whole name or its first label.
+    fn is_for_host(
+        &self,
+        section: &DeTable,
+        offset: usize,
+        host: &str,
+    ) -> Result<bool, SiteFileError> {
+        let no_hosts = || {
             self.error(
-                at,
-                "this section needs hosts, such as \"gpu[001-128],dgx*\"",
+                offset,
+                r#"this section needs hosts, such as "gpu[001-128],dgx*""#,
             )
         };
-        let hosts = member(section, "hosts").ok_or_else(missing)?;
-        let list = self.text(hosts)?;
+        let hosts = member(section, "hosts").ok_or_else(no_hosts)?;
+        let list = self.as_text(hosts)?;
         let patterns: Result<Vec<_>, _> = pattern::split(&list).map(Pattern::parse).collect();
         let patterns = patterns.map_err(|cause| self.error(hosts.span().start, cause))?;
         if patterns.is_empty() {
-            return Err(missing());
+            return Err(no_hosts());
         }
-        let short = host.split('.').next().unwrap_or(host);
-        let is_for_host = |pattern: &Pattern| pattern.matches(host) || pattern.matches(short);
-        Ok(patterns.iter().any(is_for_host))
+        let first_label = host.split('.').next().unwrap_or(host);
+        let matches = |pattern: &Pattern| pattern.matches(host) || pattern.matches(first_label);
+        Ok(patterns.iter().any(matches))
     }
 
-    /// The settings of a table, which may also have the keys in `others`.
-    fn settings(&self, table: &DeTable, others: &[&'static str]) -> Result<Layer, SiteFileError> {
+    /// Reads the settings of a table, which may also have `other_keys`.
+    fn settings(
+        &self,
+        table: &DeTable,
+        other_keys: &[&'static str],
+    ) -> Result<Layer, SiteFileError> {
+        self.refuse_repeated_keys(table)?;
         let mut layer = Layer::default();
+        let mut removed_settings = Vec::new();
         for (key, value) in table {
-            let (name, at) = (key.get_ref(), key.span().start);
-            if others.iter().any(|other| other.eq_ignore_ascii_case(name)) {
-                continue;
+            let (name, offset) = (key.get_ref(), key.span().start);
+            if let Some(setting) = Setting::named(name) {
+                let origin = format!("{}: {}", self.place(offset), setting.name);
+                layer.set(setting, &origin, &self.setting_as_text(setting, value)?);
+                layer.parse_into(setting, &mut Settings::default())?;
+            } else if let Some(removed) = Removed::named(name) {
+                let origin = format!("{}: {}", self.place(offset), canonical_name(name));
+                removed_settings.push((removed, origin, self.as_text(value)?));
+            } else if !other_keys
+                .iter()
+                .any(|other| other.eq_ignore_ascii_case(name))
+            {
+                return Err(self.error(offset, unknown_key(name, other_keys)));
             }
-            let Some(setting) = Setting::named(name) else {
-                return Err(self.error(at, unknown(name, others)));
-            };
-            let text = match value.get_ref() {
-                DeValue::Table(variables) if setting.name == "env" => self.templates(variables)?,
-                _ => self.text(value)?,
-            };
-            let origin = format!("{}: {}", self.place(at), setting.name);
-            layer.set(setting, &origin, &text);
-            layer.read(setting, &mut Settings::default()).transpose()?;
+        }
+        for (removed, origin, value) in removed_settings {
+            layer.migrate(removed, origin, &value);
         }
         Ok(layer)
     }
 
-    fn templates(&self, variables: &DeTable) -> Result<String, SiteFileError> {
+    /// To TOML, `[[nodes]]` and `[[Nodes]]` are two keys. To us they are one, and one would be lost.
+    fn refuse_repeated_keys(&self, table: &DeTable) -> Result<(), SiteFileError> {
+        let mut keys: Vec<_> = table.keys().collect();
+        keys.sort_by_key(|key| key.span().start);
+        let mut seen = BTreeMap::new();
+        for key in keys {
+            if let Some(earlier) = seen.insert(canonical_name(key.get_ref()), key) {
+                let cause = format!(
+                    "{} is another spelling of {} on line {}; use only one",
+                    quoted(key.get_ref()),
+                    quoted(earlier.get_ref()),
+                    self.line_number(earlier.span().start),
+                );
+                return Err(self.error(key.span().start, cause));
+            }
+        }
+        Ok(())
+    }
+
+    fn setting_as_text(&self, setting: &Setting, value: &Value) -> Result<String, SiteFileError> {
+        let offset = value.span().start;
+        match value.get_ref() {
+            DeValue::Table(variables) if setting.name == "env" => {
+                let has_header = self.text.as_bytes().get(offset) == Some(&b'[');
+                self.env_table(variables, has_header)
+            }
+            DeValue::Array(items) if setting.name == "env" => {
+                Ok(template::concatenated(&self.each_as_text(items)?))
+            }
+            DeValue::Array(items) if setting.kind == Kind::Path && items.len() > 1 => {
+                Err(self.error(offset, format!("{} takes one path", setting.name)))
+            }
+            _ => self.as_text(value),
+        }
+    }
+
+    /// Turns a table of variables into the text of the `env` setting.
+    fn env_table(&self, variables: &DeTable, has_header: bool) -> Result<String, SiteFileError> {
         let mut entries = Vec::new();
-        for (name, value) in variables {
-            let entry = template::entry(name.get_ref(), &self.text(value)?);
-            template::parse(&entry).map_err(|cause| self.error(name.span().start, cause))?;
+        for (key, value) in variables {
+            let (name, offset) = (key.get_ref(), key.span().start);
+            let text = self.as_text(value)?;
+            if has_header && is_meant_as_setting(name, value.get_ref(), &text) {
+                let cause = format!(
+                    "{} is a setting, but below the env header it would become a variable; move it above the header",
+                    quoted(name)
+                );
+                return Err(self.error(offset, cause));
+            }
+            let entry = template::entry(name, &text);
+            template::parse(&entry).map_err(|cause| self.error(offset, cause))?;
             entries.push(entry);
         }
         Ok(entries.join(";"))
     }
 
-    /// A value as it would be typed anywhere else; an array is a list with commas.
-    fn text(&self, value: &Value) -> Result<String, SiteFileError> {
-        Ok(match value.get_ref() {
-            DeValue::String(text) => text.to_string(),
-            DeValue::Integer(number) => number.to_string(),
-            DeValue::Float(number) => number.as_str().into(),
-            DeValue::Boolean(on) => u8::from(*on).to_string(),
-            DeValue::Array(items) => {
-                let items: Result<Vec<_>, _> = items.iter().map(|item| self.text(item)).collect();
-                items?.join(",")
-            }
+    /// Returns a value as it would be typed anywhere else. An array becomes a list with commas.
+    fn as_text(&self, value: &Value) -> Result<String, SiteFileError> {
+        match value.get_ref() {
+            DeValue::String(text) => Ok(text.to_string()),
+            DeValue::Integer(number) => Ok(number.to_string()),
+            DeValue::Float(number) => Ok(number.as_str().into()),
+            DeValue::Boolean(is_on) => Ok(u8::from(*is_on).to_string()),
+            DeValue::Array(items) => Ok(self.each_as_text(items)?.join(",")),
             other => {
                 let cause = format!(
                     "a {} is no value here; use text in quotes",
                     other.type_str()
                 );
-                return Err(self.error(value.span().start, cause));
+                Err(self.error(value.span().start, cause))
             }
-        })
+        }
+    }
+
+    fn each_as_text(&self, items: &[Value]) -> Result<Vec<String>, SiteFileError> {
+        items.iter().map(|item| self.as_text(item)).collect()
     }
 }
 
-fn unknown(name: &str, others: &[&'static str]) -> String {
+/// In TOML, every line below `[env]` belongs to that table, also one that was appended to the file.
+/// `observe = true` and `Policy = "off"` there are settings gone astray. `DEVICES = "mlx5_0"` and
+/// `devices = "{cards}"` are variables.
+fn is_meant_as_setting(name: &str, value: &DeValue, text: &str) -> bool {
+    if Setting::named(name).is_none() && Removed::named(name).is_none() {
+        return false;
+    }
+    let is_in_capitals = !name.contains(|c: char| c.is_ascii_lowercase());
+    let is_template = text.contains('{');
+    matches!(value, DeValue::Boolean(_)) || !(is_in_capitals || is_template)
+}
+
+fn unknown_key(name: &str, other_keys: &[&'static str]) -> String {
     if name.eq_ignore_ascii_case("hosts") {
         return "hosts belongs in a [[nodes]] section".into();
     }
-    let names = others.iter().copied().chain([Setting::nearest(name).name]);
-    let nearest = crate::text::nearest_word(name, names).unwrap_or_default();
+    let candidates = other_keys
+        .iter()
+        .copied()
+        .chain([Setting::nearest(name).name]);
+    let nearest = nearest_word(name, candidates).unwrap_or_default();
     format!("{} is no setting; the nearest is {nearest}", quoted(name))
 }

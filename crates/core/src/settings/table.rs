@@ -33,10 +33,15 @@ pub struct Setting {
     apply: fn(&mut Settings, &str) -> Result<(), Invalid>,
 }
 
+/// Spells a name as the table does: `Card-Order` becomes `card_order`.
+pub(super) fn canonical_name(name: &str) -> String {
+    name.trim().to_ascii_lowercase().replace('-', "_")
+}
+
 impl Setting {
     /// Finds a setting by its name. Dashes and case do not matter.
     pub fn named(name: &str) -> Option<&'static Self> {
-        let name = name.trim().to_ascii_lowercase().replace('-', "_");
+        let name = canonical_name(name);
         TABLE.iter().find(|setting| setting.name == name)
     }
 
@@ -65,15 +70,15 @@ impl Setting {
 
     /// Checks a value. The error says what would be valid.
     pub fn check(&self, value: &str) -> Result<(), String> {
-        let read = self.read(&mut Settings::default(), value);
-        read.map_err(|invalid| invalid.to_string())
+        let parsed = self.parse_into(&mut Settings::default(), value);
+        parsed.map_err(|invalid| invalid.to_string())
     }
 
-    pub(super) fn read(&self, settings: &mut Settings, value: &str) -> Result<(), Invalid> {
+    pub(super) fn parse_into(&self, settings: &mut Settings, value: &str) -> Result<(), Invalid> {
         if value.len() > MAX_VALUE_BYTES {
             return Err(Invalid::TooLong);
         }
-        // Every reader has put this in place of such bytes.
+        // Bytes that are not UTF-8 have become this character by now.
         if value.contains(char::REPLACEMENT_CHARACTER) {
             return Err(Invalid::NotUtf8);
         }
@@ -81,6 +86,8 @@ impl Setting {
     }
 }
 
+/// Defines [`TABLE`] and the default [`Settings`]. A row has the form
+/// `name variable [or alias], kind = default, help, field: parser;`.
 macro_rules! settings {
     ($($name:literal $variable:literal $(or $alias:literal)?, $kind:ident = $default:literal, $help:literal,
        $field:ident: $parse:expr;)*) => {
@@ -98,6 +105,17 @@ macro_rules! settings {
                 Ok(())
             },
         }),*];
+
+        impl Default for Settings {
+            fn default() -> Self {
+                let mut settings = Self { $($field: Default::default(),)* notices: Vec::new() };
+                for setting in TABLE.iter().filter(|setting| !setting.default.is_empty()) {
+                    // A test checks that every default is valid.
+                    let _ = setting.parse_into(&mut settings, setting.default);
+                }
+                settings
+            }
+        }
     };
     (@alias) => { None };
     (@alias $alias:literal) => { Some($alias) };

@@ -5,7 +5,7 @@
 
 use super::invalid::Invalid;
 use super::values::choice;
-use crate::text::quoted;
+use crate::text::{joined, quoted};
 
 /// What a template can ask about a rank.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,36 +76,49 @@ impl Templates {
     }
 }
 
-/// One variable as an entry of the setting's text.
+/// Writes one variable as an entry of the setting's text.
 pub fn entry(name: &str, template: &str) -> String {
-    let plain = |text: &str| text.replace('\\', "\\\\").replace(';', "\\;");
-    format!("{}={}", plain(name), plain(template))
+    format!("{}={}", escaped(name), escaped(template))
+}
+
+/// Joins several texts of the setting into one. A backslash that ends one of them stays a backslash.
+pub fn concatenated(texts: &[String]) -> String {
+    let entries = texts.iter().flat_map(|text| split(text));
+    joined(entries.map(|entry| escaped(&entry)), ";")
+}
+
+fn escaped(text: &str) -> String {
+    text.replace('\\', "\\\\").replace(';', "\\;")
 }
 
 pub fn parse(text: &str) -> Result<Templates, Invalid> {
-    let mut templates = Templates::default();
+    let mut templates = Vec::<(String, Vec<Piece>)>::new();
     for entry in split(text).iter().filter(|entry| !entry.trim().is_empty()) {
         if entry.trim().eq_ignore_ascii_case("none") {
-            templates.0.clear();
+            templates.clear();
             continue;
         }
-        let named = entry
-            .split_once('=')
-            .map(|(name, rest)| (name.trim(), rest));
-        let Some((name, template)) = named.filter(|entry| is_variable(entry.0)) else {
-            let example = r"NAME=TEMPLATE;NAME=TEMPLATE, and \; for a semicolon";
-            return Err(Invalid::NoVariable(quoted(entry)).with(Invalid::form(example)));
-        };
-        if name.starts_with("NEARNIC_") {
-            return Err(Invalid::OwnVariable(quoted(name)));
-        }
-        templates.0.retain(|earlier| earlier.0 != name);
-        templates.0.push((name.into(), pieces(template)?));
-        if templates.0.len() > MAX_VARIABLES {
+        let (name, template) = name_and_template(entry)?;
+        templates.retain(|(earlier, _)| earlier != name);
+        templates.push((name.into(), pieces(template)?));
+        if templates.len() > MAX_VARIABLES {
             return Err(Invalid::TooManyVariables(MAX_VARIABLES));
         }
     }
-    Ok(templates)
+    Ok(Templates(templates))
+}
+
+fn name_and_template(entry: &str) -> Result<(&str, &str), Invalid> {
+    let (name, template) = entry.split_once('=').unwrap_or_default();
+    let name = name.trim();
+    if !is_variable(name) {
+        let example = r"NAME=TEMPLATE;NAME=TEMPLATE, and \; for a semicolon";
+        return Err(Invalid::NoVariable(quoted(entry)).with(Invalid::form(example)));
+    }
+    if name.starts_with("NEARNIC_") {
+        return Err(Invalid::OwnVariable(quoted(name)));
+    }
+    Ok((name, template))
 }
 
 fn is_variable(name: &str) -> bool {
@@ -113,6 +126,7 @@ fn is_variable(name: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
+/// Splits at semicolons: `A=0\;1;B=2` gives `A=0;1` and `B=2`.
 fn split(text: &str) -> Vec<String> {
     let (mut entries, mut entry) = (Vec::new(), String::new());
     let mut chars = text.chars().peekable();
@@ -127,6 +141,7 @@ fn split(text: &str) -> Vec<String> {
     entries
 }
 
+/// Cuts a template at its fields: `ib-{cards}` gives the text `ib-` and the field `cards`.
 fn pieces(template: &str) -> Result<Vec<Piece>, Invalid> {
     if template.contains('\0') {
         return Err(Invalid::Nul);
@@ -140,7 +155,9 @@ fn pieces(template: &str) -> Result<Vec<Piece>, Invalid> {
             rest = &braced[2..];
             continue;
         }
-        let field = braced.strip_prefix('{').and_then(|it| it.split_once('}'));
+        let field = braced
+            .strip_prefix('{')
+            .and_then(|inside| inside.split_once('}'));
         let (name, after) = field.ok_or(Invalid::LoneBrace)?;
         let field = choice(name, &FIELDS);
         let field = field.map_err(|valid| Invalid::part(name, "field").with(valid))?;

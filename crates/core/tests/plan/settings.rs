@@ -1,6 +1,8 @@
 //! Reading settings, and the manual's table of them.
 
-use nearnic_core::settings::{Layer, Layers, Policy, Setting, Settings, TABLE};
+use nearnic_core::settings::{
+    Layer, Layers, Parameter, Policy, Setting, Settings, TABLE, unknown_variables,
+};
 use nearnic_core::vars::Vars;
 
 fn parse(variable: &str, value: &str) -> Result<Settings, String> {
@@ -100,10 +102,10 @@ fn values_are_read_as_people_type_them() {
             .card_order
     );
 
-    let layer = Layer::from_parameter_file(
+    let layer = Layer::from_parameters(&Parameter::read_file(
         "file".as_ref(),
         "# pnet_nearnic_report = 1\r\n pnet_nearnic_policy = cpu\r\nother = 1\r\n",
-    );
+    ));
     assert!(
         resolved(layer).is_ok_and(|settings| settings.policy == Policy::Cpu && !settings.report)
     );
@@ -176,4 +178,102 @@ fn bytes_that_are_not_utf8_are_kept_in_a_variable_and_refused_in_a_setting() {
         error.ends_with("it has bytes that are not UTF-8"),
         "{error}"
     );
+}
+
+#[test]
+fn the_default_settings_are_the_documented_ones() {
+    let settings = Settings::default();
+    assert_eq!(settings.sysfs_root.to_str(), Some("/sys"));
+    assert_eq!(settings.priority, 10);
+    assert!(settings.include_envars.matches("UCX_TLS"));
+    assert_eq!(Layers::default().resolve().unwrap(), settings);
+}
+
+/// Each expected value is what libpmix's own parser makes of that text.
+#[test]
+fn a_parameter_file_is_read_as_pmix_reads_it() {
+    for (text, expected) in [
+        ("a = 1\n\n\tb=two words \n", "f:1 a=1|f:3 b=two words"),
+        ("a = 1 # why\r\n", "f:1 a=1 # why\r"),
+        ("# a = 1\n// b = 2\n", ""),
+        ("# a = 1", "f:1 a=1"),
+        ("/*\na = 1\n*/ b = 2\n/**/c=3", "f:3 b=2|f:4 c=3"),
+        ("/*/ a = 1\nb = 2\n", ""),
+        ("a = 1\na =\n", "f:1 a=1|f:2 a="),
+        ("--mca a 1 -x V=2 -x W -mca b 3\n", "f:1 a=1|f:1 b=3"),
+        ("--mca a 'x y' \n--mca b \"x y\"\n", "f:1 a=x y|f:2 b=x"),
+        ("--mca a\n--mca b \nc = 1\n", "f:3 c=1"),
+        ("export a = 1\nb c d = 2\n", "f:2 d=2"),
+        ("\u{feff}a = 1\n", "f:1 a=1"),
+    ] {
+        let parameters = Parameter::read_file("f".as_ref(), text);
+        let shown = |Parameter { place, name, value }| format!("{place} {name}={value}");
+        let found: Vec<_> = parameters.into_iter().map(shown).collect();
+        assert_eq!(found.join("|"), expected, "{text:?}");
+    }
+}
+
+#[test]
+fn pmixs_parameters_are_one_place_in_which_the_last_value_counts() {
+    let text = "pnet_nearnic_devices = a\npnet_nearnic_devices =\npnet_nearnic_Report = 1\n\
+        pnet_nearnic_card_order = 0\npnet_nearnic_policy = cpu\npnet_nearnic_assign_gpus = 1\n";
+    let layer = Layer::from_parameters(&Parameter::read_file("f".as_ref(), text));
+    let settings = resolved(layer).unwrap();
+    assert!(settings.devices.is_none() && !settings.report && !settings.assign.gpus);
+    assert_eq!(
+        (settings.policy, settings.card_order.len()),
+        (Policy::Cpu, 1)
+    );
+    assert!(
+        settings.notices[0].starts_with("f:6: pnet_nearnic_assign_gpus is no longer a setting")
+    );
+}
+
+#[test]
+fn a_variable_that_means_nothing_is_named_with_what_was_meant() {
+    for (variable, ending) in [
+        ("NEARNIC_POLICE", "the nearest is NEARNIC_POLICY"),
+        ("NEARNIC_policy", "the nearest is NEARNIC_POLICY"),
+        ("NEARNIC_DEVICE", "the nearest is NEARNIC_DEVICES"),
+        ("NEARNIC_CONF", "the nearest is NEARNIC_CONFIG"),
+        ("NEARNIC_TOPO", "the nearest is NEARNIC_TOPOLOGY"),
+        ("NEARNIC_ASSIGN_GPUS", "(NEARNIC_ASSIGN=gpus) instead"),
+        ("NEARNIC_NCCL_SCOPE", "all the node's rails, so delete it"),
+    ] {
+        let messages = unknown_variables(&Vars::from_entries(&[format!("{variable}=1")]));
+        assert_eq!(messages.len(), 1, "{variable}");
+        let message = &messages[0];
+        assert!(
+            message.contains(variable) && message.ends_with(ending),
+            "{message}"
+        );
+    }
+    let harmless = [
+        "NEARNIC_POLICE=",
+        "NEARNIC_ROOT=/opt",
+        "NEARNIC_WROTE=x",
+        "NEARNICE=1",
+    ];
+    assert_eq!(unknown_variables(&Vars::from_entries(&harmless)), [""; 0]);
+
+    let flood: Vec<_> = (0..1000).map(|n| format!("NEARNIC_\x1b{n}=1")).collect();
+    let messages = unknown_variables(&Vars::from_entries(&flood));
+    assert!(messages.len() == 11 && messages[10].starts_with("990 more"));
+    assert!(!messages.concat().contains('\x1b'));
+}
+
+#[test]
+fn every_variable_in_the_manual_is_known() {
+    let docs = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs")).unwrap();
+    let mut entries = Vec::new();
+    for page in docs {
+        let text = std::fs::read_to_string(page.unwrap().path()).unwrap_or_default();
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let variables = words.filter(|word| word.starts_with("NEARNIC_") && *word != "NEARNIC_");
+        entries.extend(variables.map(|variable| format!("{variable}=1")));
+    }
+    // The manual's example of a typo.
+    entries.retain(|entry| entry != "NEARNIC_POLICE=1");
+    assert!(entries.len() > 20);
+    assert_eq!(unknown_variables(&Vars::from_entries(&entries)), [""; 0]);
 }

@@ -81,6 +81,89 @@ fn a_sections_variables_add_to_the_top_levels() {
 }
 
 #[test]
+fn env_is_read_in_every_form() {
+    for (text, expected) in [
+        (r#"env = ['A=1\', "B=2,3;C=4"]"#, r"A=1\ B=2,3 C=4"),
+        (
+            "[env]\nDEVICES = 'a'\ndevices = '{cards}'",
+            "DEVICES=a devices=x",
+        ),
+        ("env.report = 'a'", "report=a"),
+        ("env = { report = true }", "report=1"),
+    ] {
+        let settings = site(text, "n1").unwrap().resolve().unwrap();
+        let entry = |(name, value): (_, Option<String>)| format!("{name}={}", value.unwrap());
+        let filled: Vec<_> = settings.env.filled(|_| "x".into()).map(entry).collect();
+        assert_eq!(filled.join(" "), expected);
+    }
+}
+
+#[test]
+fn a_stored_assign_gpus_means_what_it_did() {
+    let section = "[[nodes]]\nhosts = 'n1'";
+    for (text, expected) in [
+        (
+            "assign_gpus = true".into(),
+            "gpus from site.toml:1: assign_gpus",
+        ),
+        (
+            "Assign-GPUs = 'yes'\nassign = 'cores'".into(),
+            "cores,gpus from site.toml:2: assign",
+        ),
+        (
+            "assign = 'all'\nassign_gpus = false".into(),
+            "all from site.toml:1: assign",
+        ),
+        (
+            format!("assign = 'all'\n{section}\nassign_gpus = 0"),
+            "none from site.toml:4: assign_gpus",
+        ),
+        (
+            format!("assign_gpus = 1\n{section}\nassign = 'cores'"),
+            "cores from site.toml:4: assign",
+        ),
+    ] {
+        let layers = site(&text, "n1").unwrap();
+        assert_eq!(shown(&layers, "assign"), expected);
+        assert!(layers.resolve().unwrap().notices.is_empty());
+    }
+    for (line, expected) in [
+        ("assign_gpus", "gpus from the test's assign_gpus"),
+        (
+            "assign_gpus=1 assign=cores",
+            "cores,gpus from the test's assign",
+        ),
+        (
+            "assign_gpus=1 assign_gpus=0",
+            "none from the test's assign_gpus",
+        ),
+    ] {
+        let mut layers = site("assign = 'memory'", "n1").unwrap();
+        layers.launcher = words(line);
+        assert_eq!(shown(&layers, "assign"), expected);
+    }
+}
+
+#[test]
+fn a_stored_nccl_scope_is_dropped_with_a_notice_and_the_rest_applies() {
+    let text =
+        "policy = 'cpu'\nnccl_scope = 'rank'\n[[nodes]]\nhosts = 'other'\nnccl_scope = 'node'";
+    let mut layers = site(text, "n1").unwrap();
+    layers.launcher = words("nccl_scope=rank report");
+    let settings = layers.resolve().unwrap();
+    assert!(settings.policy == Policy::Cpu && settings.report);
+    let notice = |origin| {
+        format!(
+            "{origin} is no longer a setting, and is ignored; NCCL always gets all the node's rails, so delete it"
+        )
+    };
+    assert_eq!(
+        settings.notices,
+        ["site.toml:2: nccl_scope", "the test's nccl_scope"].map(notice)
+    );
+}
+
+#[test]
 fn a_mistake_anywhere_is_named_with_its_line() {
     for (text, expected) in [
         (
@@ -124,6 +207,30 @@ fn a_mistake_anywhere_is_named_with_its_line() {
         (
             "[env]\n'A B' = 'x'",
             "site.toml:2: \"A B=x\" sets no variable",
+        ),
+        (
+            "[env]\nA = 'x'\n\nobserve = true",
+            "site.toml:4: \"observe\" is a setting, but below the env header",
+        ),
+        (
+            "[[nodes]]\nhosts = 'a'\n[nodes.env]\nPolicy = 'off'",
+            "site.toml:4: \"Policy\" is a setting",
+        ),
+        (
+            "\u{feff}[ env ]\nOBSERVE = true",
+            "site.toml:2: \"OBSERVE\" is a setting",
+        ),
+        (
+            "[[nodes]]\nhosts = 'a'\n[[Nodes]]\nhosts = 'b'",
+            "site.toml:3: \"Nodes\" is another spelling of \"nodes\" on line 1",
+        ),
+        (
+            "card_order = 0\ncard-order = 1",
+            "site.toml:2: \"card-order\" is another spelling",
+        ),
+        (
+            "sysfs_root = ['/a', '/b']",
+            "site.toml:1: sysfs_root takes one path",
         ),
         (
             "version = 2\nnew = 1",
