@@ -45,7 +45,8 @@ pub fn run(args: &Args) -> Outcome {
         ));
     }
     if let Some(name) = &args.gpu {
-        gpus = vec![gpus.swap_remove(find(node, &gpus, name.trim())?)];
+        let index = find(node, &gpus, name.trim())?;
+        gpus = vec![gpus.swap_remove(index)];
     }
     output::print(&match args.format {
         Format::Table if args.gpu.is_some() => node.port_list(&gpus[0].ports) + "\n",
@@ -92,10 +93,15 @@ fn json_row(node: &Node, gpu: &GpuPorts) -> Value {
     })
 }
 
-/// The place in `gpus` of the one that the user named.
+/// Returns the index in `gpus` of the GPU that the user named.
 fn find(node: &Node, gpus: &[GpuPorts], name: &str) -> Result<usize, Failure> {
     let (number, address) = (name.parse().ok(), PciAddress::parse(name));
-    let with_uuid = by_uuid(node, name).filter(|_| name.contains('-'));
+    // A bare number could be the start of a UUID too.
+    let with_uuid = if name.contains('-') {
+        by_uuid(node, name)
+    } else {
+        None
+    };
     let found = gpus.iter().position(|gpu| {
         Some(gpu.number) == number
             || Some(gpu.index) == with_uuid

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 /// Why a child could not be run at all. One that ran and failed is an [`End`].
 #[derive(Debug, thiserror::Error)]
 pub enum ChildError {
-    #[error("cannot find myself: {0}")]
+    #[error("cannot find the path of the nearnic command: {0}")]
     OwnPath(io::Error),
     #[error("cannot make a temporary folder: {0}")]
     NoFolder(io::Error),
@@ -52,7 +52,7 @@ impl Finished {
     }
 }
 
-/// From the child, at once, since it may not live to flush.
+/// Reports a fact from the child. It is written at once, since the child may crash next.
 pub fn tell(key: &str, value: impl std::fmt::Display) {
     let _ = writeln!(io::stdout(), "\nprobe {key}={value}");
 }
@@ -82,9 +82,10 @@ pub fn run(mut command: Command, input: &[u8], deadline: Duration) -> Result<Fin
     let started = Instant::now();
     let end = loop {
         if let Some(status) = child.try_wait()? {
-            break status
-                .code()
-                .map_or(End::Crashed(status.signal().unwrap_or(0)), End::Exited);
+            break match status.code() {
+                Some(code) => End::Exited(code),
+                None => End::Crashed(status.signal().unwrap_or(0)),
+            };
         }
         if started.elapsed() > deadline {
             // Not waited for: a process stuck in a driver may never die.
@@ -107,7 +108,7 @@ pub fn run(mut command: Command, input: &[u8], deadline: Duration) -> Result<Fin
     })
 }
 
-/// A crash is the answer here, and needs no core file.
+/// A probe's crash is a result, and should leave no core file.
 pub fn forgo_core_dumps() {
     let none = rustix::process::Rlimit {
         current: Some(0),

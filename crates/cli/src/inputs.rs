@@ -85,7 +85,7 @@ impl Machine {
         }))
     }
 
-    /// This machine, or the one that the environment has its launchers replay.
+    /// This machine, or the topology file that a variable such as `NEARNIC_TOPOLOGY` names.
     pub fn here() -> Result<Self, Failure> {
         Ok(Self::Hardware(match hwloc::replay_requested() {
             Some(path) => read_topology(&path)?,
@@ -119,7 +119,11 @@ impl Machine {
 
 impl Inputs {
     pub fn load(args: &SiteArgs) -> Result<Self, Failure> {
-        Self::of(Machine::named(args)?.map_or_else(Machine::here, Ok)?, args)
+        let machine = match Machine::named(args)? {
+            Some(machine) => machine,
+            None => Machine::here()?,
+        };
+        Self::of(machine, args)
     }
 
     pub fn of(machine: Machine, args: &SiteArgs) -> Result<Self, Failure> {
@@ -157,16 +161,17 @@ impl Inputs {
     }
 }
 
-/// Every place that gives settings. Beside a `capture`, this machine's files have no say.
+/// Every place that gives settings. With a `capture`, this machine's files are not read.
 pub fn layers(args: &SiteArgs, vars: &Vars, capture: Option<&Snapshot>) -> Result<Layers, Failure> {
-    let wrong = |cause: &dyn Display| Failure::Usage(cause.to_string());
+    let usage_error = |cause: &dyn Display| Failure::Usage(cause.to_string());
     let named = vars.get_os(CONFIG).filter(|path| !path.is_empty());
     let site = match (capture, named.map(Path::new)) {
-        (None, _) => probe::site_file().map_err(|error| wrong(&error))?,
+        (None, _) => probe::site_file().map_err(|error| usage_error(&error))?,
         (Some(_), None) => Layer::default(),
         (Some(capture), Some(path)) => {
             let text = read_named("site file", path, MAX_SETTINGS_BYTES)?;
-            Layer::from_site_file(path, &text, &capture.host).map_err(|error| wrong(&error))?
+            Layer::from_site_file(path, &text, &capture.host)
+                .map_err(|error| usage_error(&error))?
         }
     };
     let parameters = match capture {

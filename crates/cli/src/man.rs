@@ -28,7 +28,10 @@ pub fn page(program: &Command) -> io::Result<String> {
     top.render_description_section(&mut page)?;
     let mut page = String::from_utf8_lossy(&page).into_owned();
     let commands = program.get_subcommands();
-    for (index, command) in commands.filter(|one| !one.is_hide_set()).enumerate() {
+    for (index, command) in commands
+        .filter(|command| !command.is_hide_set())
+        .enumerate()
+    {
         page += &command_section(command, index == 0)?;
     }
     Ok(page + &settings().to_roff() + &site_file().to_roff())
@@ -36,18 +39,16 @@ pub fn page(program: &Command) -> io::Result<String> {
 
 /// Settings have a section of their own, and only the first command lists the other flags that all share.
 fn command_section(command: &Command, is_first: bool) -> io::Result<String> {
-    let is_elsewhere = |arg: &Arg| {
-        arg.get_help_heading().is_some()
-            && (!is_first || Setting::named(arg.get_id().as_str()).is_some())
-    };
-    let own = |arg| {
-        if is_elsewhere(&arg) {
+    let hide_if_listed_elsewhere = |arg: Arg| {
+        let is_shared = arg.get_help_heading().is_some();
+        let is_setting = Setting::named(arg.get_id().as_str()).is_some();
+        if is_shared && (is_setting || !is_first) {
             arg.hide(true)
         } else {
             arg
         }
     };
-    let man = Man::new(command.clone().mut_args(own));
+    let man = Man::new(command.clone().mut_args(hide_if_listed_elsewhere));
     let mut body = Vec::new();
     man.render_description_section(&mut body)?;
     man.render_options_section(&mut body)?;

@@ -85,7 +85,7 @@ impl Table {
     /// Columns that are empty throughout are left out.
     pub fn aligned(&self) -> String {
         let used: Vec<_> = (0..self.header.len())
-            .filter(|&column| self.rows.iter().any(|row| !row.0[column].is_empty()))
+            .filter(|&column| self.rows.iter().any(|(cells, _)| !cells[column].is_empty()))
             .collect();
         let header: Vec<_> = used
             .iter()
@@ -103,7 +103,7 @@ impl Table {
             text += &(shown.collect::<Vec<_>>().join("\t") + "\n");
         }
         let mut writer = tabwriter::TabWriter::new(Vec::new()).ansi(true);
-        // Memory cannot fail to be written.
+        // Writing to a Vec cannot fail.
         let _ = writer.write_all(text.as_bytes());
         String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
     }

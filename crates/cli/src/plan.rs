@@ -34,7 +34,7 @@ pub struct Args {
     ranks: Option<usize>,
     /// Bind ranks in turn to each core, numa or package; none; or CPU lists as for --cpus [default: core, unless
     /// --assign has cores]
-    #[arg(long, value_parser = binding, conflicts_with = "cpus")]
+    #[arg(long, value_parser = parse_binding, conflicts_with = "cpus")]
     bind: Option<Binding>,
     #[command(flatten)]
     per_rank: PerRank,
@@ -54,7 +54,7 @@ enum Binding {
     Lists(Vec<CpuSet>),
 }
 
-fn binding(text: &str) -> Result<Binding, &'static str> {
+fn parse_binding(text: &str) -> Result<Binding, &'static str> {
     Ok(match text.trim().to_ascii_lowercase().as_str() {
         "core" | "cores" => Binding::Core,
         "numa" => Binding::Numa,
@@ -69,9 +69,10 @@ fn binding(text: &str) -> Result<Binding, &'static str> {
 }
 
 fn rank_count(text: &str) -> Result<usize, String> {
-    let count = text.trim().parse().ok();
-    let count = count.filter(|count| (1..=MAX_LOCAL_RANKS).contains(count));
-    count.ok_or(format!("use a number from 1 to {MAX_LOCAL_RANKS}"))
+    match text.trim().parse() {
+        Ok(count @ 1..=MAX_LOCAL_RANKS) => Ok(count),
+        _ => Err(format!("use a number from 1 to {MAX_LOCAL_RANKS}")),
+    }
 }
 
 #[derive(Serialize)]
@@ -88,7 +89,8 @@ struct Row {
 
 pub fn run(args: &Args) -> Outcome {
     let mut state = NodeState::load(&args.site, Depth::Launch)?;
-    if std::mem::take(&mut state.settings.observe) {
+    if state.settings.observe {
+        state.settings.observe = false;
         say("observe is on, so jobs are left as they are; this is what they would get");
     }
     let plan = plan(&state.snapshot, &state.settings, &request(args, &state)?);
@@ -103,7 +105,7 @@ pub fn run(args: &Args) -> Outcome {
         .map_while(|local_rank| plan.rank(local_rank))
         .collect();
     if refusal.is_none() {
-        say_what_a_launch_would(&plan, shares.len());
+        print_launch_messages(&plan, shares.len());
     }
     let rows = || rows(&plan, &shares);
     match args.format {
@@ -113,24 +115,27 @@ pub fn run(args: &Args) -> Outcome {
         DrawnFormat::Csv => output::print(&csv(&plan, &rows()))?,
         DrawnFormat::Json => output::print(&json(&plan, &rows()))?,
         DrawnFormat::Svg => {
-            let ranks: Vec<_> = shares.into_iter().map(placed).collect();
+            let ranks: Vec<_> = shares.into_iter().map(for_drawing).collect();
             output::print(&svg::draw(&state, &ranks))?;
         }
     }
-    refusal.map_or(Ok(true), |cause| Err(cause.into()))
+    match refusal {
+        Some(cause) => Err(cause.into()),
+        None => Ok(true),
+    }
 }
 
 fn request(args: &Args, state: &NodeState) -> Result<Request, Failure> {
     let PerRank { cpus, gpus } = &args.per_rank;
     let count = args.ranks.unwrap_or(cpus.len().max(gpus.len()));
-    let places = places(&state.snapshot.node, args)?;
+    let cpu_sets = cpu_sets(&state.snapshot.node, args)?;
     // One list that all ranks have is the job's, as a batch system would give it.
     let job_cpus = match cpus.as_slice() {
         [only] if state.settings.assign.cores => Some(only.clone()),
         _ => None,
     };
     let rank = |local_rank| Rank {
-        cpus: args::entry_for(&places, local_rank).cloned(),
+        cpus: args::entry_for(&cpu_sets, local_rank).cloned(),
         assigned: Vec::new(),
     };
     let choice = match args.bind {
@@ -148,38 +153,39 @@ fn request(args: &Args, state: &NodeState) -> Result<Request, Failure> {
 }
 
 /// The bindings that ranks take in turn.
-fn places(node: &Node, args: &Args) -> Result<Vec<CpuSet>, Failure> {
-    let regions = |regions: &[Region]| {
-        let mut sets: Vec<CpuSet> = Vec::new();
-        // Two memories can lie over the same cores, and some have none.
-        for region in regions {
-            if !region.cpus.is_empty() && !sets.iter().any(|set| set.intersects(&region.cpus)) {
-                sets.push(region.cpus.clone());
-            }
-        }
-        sets
-    };
-    let places = match &args.bind {
+fn cpu_sets(node: &Node, args: &Args) -> Result<Vec<CpuSet>, Failure> {
+    let sets = match &args.bind {
         _ if !args.per_rank.cpus.is_empty() => args.per_rank.cpus.clone(),
         Some(Binding::Lists(lists)) => lists.clone(),
         None | Some(Binding::Core) => {
-            let usable = node
-                .cores
-                .iter()
-                .filter(|core| core.intersects(&node.allowed_cpus));
-            usable.cloned().collect()
+            let cores = node.cores.iter();
+            cores
+                .filter(|core| core.intersects(&node.allowed_cpus))
+                .cloned()
+                .collect()
         }
-        Some(Binding::Numa) => regions(&node.numa_nodes),
-        Some(Binding::Package) => regions(&node.packages),
+        Some(Binding::Numa) => distinct_cpu_sets(&node.numa_nodes),
+        Some(Binding::Package) => distinct_cpu_sets(&node.packages),
         Some(Binding::None) => Vec::new(),
     };
-    match places.iter().find(|cpus| !node.cpus.includes(cpus)) {
-        Some(cpus) => Err(Failure::Usage(format!(
+    if let Some(cpus) = sets.iter().find(|cpus| !node.cpus.includes(cpus)) {
+        return Err(Failure::Usage(format!(
             "CPUs {cpus} are not all on this machine, which has {}",
             node.cpus
-        ))),
-        None => Ok(places),
+        )));
     }
+    Ok(sets)
+}
+
+/// Two NUMA nodes can share their cores, as DRAM and HBM do, and some have no cores.
+fn distinct_cpu_sets(regions: &[Region]) -> Vec<CpuSet> {
+    let mut sets: Vec<CpuSet> = Vec::new();
+    for region in regions {
+        if !region.cpus.is_empty() && !sets.iter().any(|set| set.intersects(&region.cpus)) {
+            sets.push(region.cpus.clone());
+        }
+    }
+    sets
 }
 
 /// This process's variables, with each of `lists` as a rank's GPUs.
@@ -192,20 +198,20 @@ fn environment(state: &NodeState, lists: &[String]) -> Result<Environment, Failu
     })
 }
 
-fn say_what_a_launch_would(plan: &Plan, count: usize) {
-    let mut said = BTreeSet::new();
-    let of_ranks = (0..count).flat_map(|local_rank| {
+fn print_launch_messages(plan: &Plan, count: usize) {
+    let mut printed = BTreeSet::new();
+    let rank_messages = (0..count).flat_map(|local_rank| {
         let changes = render(plan, local_rank);
         changes.notes.into_iter().chain(changes.report)
     });
-    for message in plan.complaints.iter().cloned().chain(of_ranks) {
-        if said.insert(message.clone()) {
+    for message in plan.complaints.iter().cloned().chain(rank_messages) {
+        if printed.insert(message.clone()) {
             say(&message);
         }
     }
 }
 
-fn placed(share: Share) -> Placed {
+fn for_drawing(share: Share) -> Placed {
     Placed {
         gpus: share.gpus,
         ports: share.ports,
@@ -238,13 +244,15 @@ fn rows(plan: &Plan, shares: &[Share]) -> Vec<Row> {
 /// Each rail's card, and any other that a rank has, with the ranks that it carries.
 fn loads(plan: &Plan, rows: &[Row]) -> Vec<(String, f64)> {
     let loads = card_loads(rows.iter().map(|row| row.ports.as_slice()));
-    let cards = plan.node().cards.iter().enumerate();
-    let used = cards.filter_map(|(index, card)| {
-        let idle = plan.rails.cards.contains(&index).then_some(0.0);
-        let load = loads.get(card.name.as_str()).copied().or(idle)?;
-        Some((printable(&card.name), (load * 100.0).round() / 100.0))
-    });
-    used.collect()
+    let mut cards = Vec::new();
+    for (index, card) in plan.node().cards.iter().enumerate() {
+        let load = loads.get(card.name.as_str()).copied();
+        if load.is_some() || plan.rails.cards.contains(&index) {
+            let rounded = (load.unwrap_or(0.0) * 100.0).round() / 100.0;
+            cards.push((printable(&card.name), rounded));
+        }
+    }
+    cards
 }
 
 fn json(plan: &Plan, rows: &[Row]) -> String {

@@ -8,7 +8,8 @@ const LONGEST_QUOTE: usize = 200;
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        let changes_direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || changes_direction {
             shown.extend(c.escape_default());
         } else {
             shown.push(c);
@@ -68,7 +69,7 @@ pub fn number_after(prefix: &str, name: &str) -> Option<u32> {
     name.strip_prefix(prefix)?.parse().ok()
 }
 
-/// Tells whether a device name can stand in every library's list without meaning more than itself.
+/// Tells whether a device name is safe in every library's list: it has no separator, glob or prefix such as `^`.
 pub fn is_plain_name(name: &str) -> bool {
     (1..=63).contains(&name.len())
         && name
@@ -79,12 +80,11 @@ pub fn is_plain_name(name: &str) -> bool {
 /// Returns the text of a file saved as UTF-8 or UTF-16, with or without a byte order mark.
 pub fn decoded(bytes: &[u8]) -> String {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &bytes
-                .chunks_exact(2)
-                .map(|pair| unit([pair[0], pair[1]]))
-                .collect::<Vec<_>>(),
-        )
+        let units: Vec<_> = bytes
+            .chunks_exact(2)
+            .map(|pair| unit([pair[0], pair[1]]))
+            .collect();
+        String::from_utf16_lossy(&units)
     };
     match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),

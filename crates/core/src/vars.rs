@@ -44,31 +44,45 @@ impl Table {
     }
 
     fn find(&self, name: &str) -> Option<&Entry> {
-        let found = self.entries.binary_search_by_key(&name, |it| self.name(it));
+        let found = self
+            .entries
+            .binary_search_by_key(&name, |entry| self.name(entry));
         Some(&self.entries[found.ok()?])
     }
+}
+
+/// Adds `bytes` to `text`, and returns where they went.
+fn append(text: &mut String, bytes: &[u8]) -> Range<usize> {
+    let start = text.len();
+    text.push_str(&String::from_utf8_lossy(bytes));
+    start..text.len()
 }
 
 impl Vars {
     /// Reads `NAME=value` entries.
     pub fn from_entries(entries: &[impl AsRef<[u8]>]) -> Self {
-        Self::of(entries.iter().map(|entry| split_entry(entry.as_ref())))
+        Self::from_pairs(entries.iter().map(|entry| split_entry(entry.as_ref())))
     }
 
-    fn of<'a>(pairs: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone) -> Self {
-        let length = pairs.clone().map(|it| it.0.len() + it.1.len()).sum();
+    fn from_pairs<'a>(pairs: impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone) -> Self {
+        let length = pairs
+            .clone()
+            .map(|(name, value)| name.len() + value.len())
+            .sum();
         let mut text = String::with_capacity(length);
-        let mut append = |bytes| {
-            let start = text.len();
-            text.push_str(&String::from_utf8_lossy(bytes));
-            (start..text.len(), text.as_bytes()[start..] == *bytes)
-        };
-        let entries = pairs.map(|(name, bytes)| {
-            let ((name, _), (value, is_text)) = (append(name), append(bytes));
-            let bytes = (!is_text).then(|| OsStr::from_bytes(bytes).into());
-            Entry { name, value, bytes }
-        });
-        let mut entries: Vec<_> = entries.collect();
+        let mut entries = Vec::with_capacity(pairs.size_hint().0);
+        for (name_bytes, value_bytes) in pairs {
+            let name = append(&mut text, name_bytes);
+            let value = append(&mut text, value_bytes);
+            let is_utf8 = text.as_bytes()[value.clone()] == *value_bytes;
+            let bytes = if is_utf8 {
+                None
+            } else {
+                Some(OsStr::from_bytes(value_bytes).into())
+            };
+            entries.push(Entry { name, value, bytes });
+        }
+        // The sort is stable, so the first entry of each name is the one that stays.
         entries.sort_by_key(|entry| &text[entry.name.clone()]);
         entries.dedup_by_key(|entry| &text[entry.name.clone()]);
         Self(Arc::new(Table { text, entries }))
@@ -86,19 +100,17 @@ impl Vars {
     /// Sets a variable, or removes it.
     pub fn replace(&mut self, name: &str, value: Option<&str>) {
         let new = value.map(|value| (name.as_bytes(), value.as_bytes()));
-        *self = Self::of(self.pairs(&|other| other != name).chain(new));
+        let table = &self.0;
+        let others = table
+            .entries
+            .iter()
+            .filter(|entry| table.name(entry) != name);
+        let others =
+            others.map(|entry| (table.name(entry).as_bytes(), table.value(entry).as_bytes()));
+        *self = Self::from_pairs(others.chain(new));
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.entries.iter().map(|entry| self.0.name(entry))
-    }
-
-    fn pairs<'a>(
-        &'a self,
-        keep: &'a impl Fn(&str) -> bool,
-    ) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + Clone {
-        let table = &self.0;
-        let kept = table.entries.iter().filter(|it| keep(table.name(it)));
-        kept.map(|it| (table.name(it).as_bytes(), table.value(it).as_bytes()))
     }
 }

@@ -57,13 +57,10 @@ impl<'a> Value<'a> {
                 PMIX_REGEX => Self::Regex(slice(value.data.bo.bytes.cast(), value.data.bo.size)),
                 PMIX_DATA_ARRAY => match value.data.darray.as_ref() {
                     Some(array) if u32::from(array.type_) == NEARNIC_PMIX_DEVICE => {
-                        let devices =
-                            slice(array.array.cast::<nearnic_device_t>(), array.size).iter();
-                        Self::Devices(
-                            devices
-                                .filter_map(|device| c_str(device.osname).or(c_str(device.uuid)))
-                                .collect(),
-                        )
+                        let devices = slice(array.array.cast::<nearnic_device_t>(), array.size);
+                        let name =
+                            |device: &nearnic_device_t| c_str(device.osname).or(c_str(device.uuid));
+                        Self::Devices(devices.iter().filter_map(name).collect())
                     }
                     _ => Self::Other,
                 },
@@ -111,8 +108,11 @@ impl<'a> Value<'a> {
 /// # Safety
 /// `text` must be NULL, or a C string that lives for `'a`.
 pub unsafe fn c_str<'a>(text: *const c_char) -> Option<&'a CStr> {
+    if text.is_null() {
+        return None;
+    }
     // SAFETY: the caller's promise.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
+    Some(unsafe { CStr::from_ptr(text) })
 }
 
 /// # Safety
@@ -126,12 +126,10 @@ pub unsafe fn slice<'a, T>(items: *const T, count: usize) -> &'a [T] {
     }
 }
 
-/// Copies `text` into one of PMIx's zeroed, fixed-size strings.
+/// Copies `text` into one of PMIx's zeroed, fixed-size strings. What does not fit before the last NUL is cut.
 pub fn fill(field: &mut [c_char], text: &[u8]) {
     let room = field.len() - 1;
-    field
-        .iter_mut()
-        .zip(text)
-        .take(room)
-        .for_each(|(to, &from)| *to = from as c_char);
+    for (to, &from) in field[..room].iter_mut().zip(text) {
+        *to = from as c_char;
+    }
 }

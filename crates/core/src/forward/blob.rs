@@ -49,9 +49,8 @@ pub enum BlobError {
 /// Packed variables, as they travel.
 #[derive(Debug, PartialEq)]
 pub struct Blob {
-    /// Tells whether the bytes are a length and a compressed stream.
+    /// Whether the bytes are a length and a compressed stream.
     pub compressed: bool,
-    /// These bytes travel.
     pub bytes: Vec<u8>,
 }
 
@@ -83,6 +82,8 @@ pub fn encode(entries: &[Entry]) -> Result<Blob, BlobError> {
     })
 }
 
+/// Writes twice the length, NUL included, seven bits to a byte with the low bits first, and then
+/// the string. The high bit of a byte says that another follows. So `AB` becomes `06 41 42 00`.
 fn put_string(raw: &mut Vec<u8>, text: &[u8]) {
     let mut number = 2 * (text.len() + 1);
     while number >= 0x80 {
@@ -115,22 +116,17 @@ pub fn unpack(
     bytes: &[u8],
     entries: &mut Vec<Entry>,
 ) -> Result<(), ForwardError> {
-    match compressed {
-        _ if bytes.len() > MAX_RAW_BYTES => Err(BlobError::TooLarge.into()),
-        true => read_records(&decompress(bytes)?, entries),
-        false => read_records(bytes, entries),
+    if bytes.len() > MAX_RAW_BYTES {
+        return Err(BlobError::TooLarge.into());
+    }
+    if compressed {
+        read_records(&decompress(bytes)?, entries)
+    } else {
+        read_records(bytes, entries)
     }
 }
 
-pub fn decode(compressed: bool, bytes: &[u8]) -> Result<Vec<Entry>, BlobError> {
-    let mut entries = Vec::new();
-    match unpack(compressed, bytes, &mut entries) {
-        Ok(()) => Ok(entries),
-        Err(ForwardError::Blob(error)) => Err(error),
-        Err(_) => Err(BlobError::TooLarge),
-    }
-}
-
+/// A compressed blob is its inflated size in four bytes, then a stream whose first bytes tell its codec.
 pub(crate) fn decompress(bytes: &[u8]) -> Result<Vec<u8>, ForwardError> {
     let (size, stream) = bytes.split_first_chunk().ok_or(BlobError::Cut)?;
     let size = u32::from_ne_bytes(*size) as usize;
@@ -149,32 +145,40 @@ pub(crate) fn decompress(bytes: &[u8]) -> Result<Vec<u8>, ForwardError> {
             unzstd(stream, size, &mut raw).ok_or(BlobError::BadStream("zstd"))
         }
         [0x04, 0x22, 0x4d, 0x18, ..] => Err(BlobError::Codec("lz4")),
-        [method, flags, ..]
-            if method & 0x0f == 8 && u16::from_be_bytes([method, flags]) % 31 == 0 =>
-        {
+        [method, flags, ..] if is_zlib_header(method, flags) => {
             ensure_room(0)?;
             inflate(stream, size, &mut raw).ok_or(BlobError::BadStream("zlib"))
         }
         _ => Err(BlobError::Codec("another codec, perhaps lz4")),
     }?;
-    match (raw.len() == size, unread) {
-        (false, _) => Err(BlobError::WrongSize(size).into()),
-        (true, 0) => Ok(raw),
-        (true, _) => Err(BlobError::TrailingBytes.into()),
+    if raw.len() != size {
+        return Err(BlobError::WrongSize(size).into());
     }
+    if unread > 0 {
+        return Err(BlobError::TrailingBytes.into());
+    }
+    Ok(raw)
+}
+
+/// RFC 1950: the method is deflate, and the two bytes together are a multiple of 31.
+fn is_zlib_header(method: u8, flags: u8) -> bool {
+    method & 0x0f == 8 && u16::from_be_bytes([method, flags]) % 31 == 0
 }
 
 /// Fills `raw`, stopping once it is longer than `size`, and returns how many bytes of `stream` were left.
 fn inflate(stream: &[u8], size: usize, raw: &mut Vec<u8>) -> Option<usize> {
     let mut inflater = Decompress::new(true);
     let status = inflater.decompress_vec(stream, raw, FlushDecompress::None);
-    (status.ok()? == Status::StreamEnd || raw.len() > size)
-        .then(|| stream.len() - inflater.total_in() as usize)
+    if status.ok()? != Status::StreamEnd && raw.len() <= size {
+        return None;
+    }
+    Some(stream.len() - inflater.total_in() as usize)
 }
 
-/// How much output the decoder keeps, however little we read; `None` if that is beyond reason.
+/// Returns how much output the decoder keeps in memory, or `None` if that is over our limit.
 fn zstd_window(stream: &[u8]) -> Option<usize> {
     let content_size = StreamingDecoder::new(stream).ok()?.decoder.content_size();
+    // A frame without the single-segment flag states its window's size, as a power of two.
     let window = match *stream {
         [_, _, _, _, descriptor, window, ..] if descriptor & 0x20 == 0 => 1 << (10 + (window >> 3)),
         _ => content_size,
@@ -236,28 +240,33 @@ fn take<'a>(rest: &mut &'a [u8], count: usize) -> Result<&'a [u8], BlobError> {
     Ok(taken)
 }
 
-/// A NULL string reads as an empty one.
+/// Reads what [`put_string`] writes. A NULL string, whose length is 0, reads as an empty one.
 fn take_string<'a>(rest: &mut &'a [u8], record: usize) -> Result<&'a [u8], BlobError> {
+    let length = take_length(rest, record)?;
+    match take(rest, length)? {
+        [] => Ok(&[]),
+        [text @ .., 0] if !text.contains(&0) => Ok(text),
+        _ => Err(BlobError::Damaged(
+            record,
+            "a string does not end where its length says",
+        )),
+    }
+}
+
+fn take_length(rest: &mut &[u8], record: usize) -> Result<usize, BlobError> {
+    let impossible = BlobError::Damaged(record, "a string has an impossible length");
     let mut number = 0u64;
-    for shift in (0..35).step_by(7) {
+    // Five bytes hold any 32-bit number.
+    for index in 0..5 {
         let byte = take(rest, 1)?[0];
-        number |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 && number % 2 == 0 {
-            return match take(rest, (number / 2).try_into().unwrap_or(usize::MAX))? {
-                [] => Ok(&[]),
-                [text @ .., 0] if !text.contains(&0) => Ok(text),
-                _ => Err(BlobError::Damaged(
-                    record,
-                    "a string does not end where its length says",
-                )),
-            };
-        }
-        if byte < 0x80 {
-            break;
+        number |= u64::from(byte & 0x7f) << (7 * index);
+        if byte & 0x80 == 0 {
+            // The lowest bit is the sign.
+            if number & 1 == 1 {
+                return Err(impossible);
+            }
+            return Ok((number / 2).try_into().unwrap_or(usize::MAX));
         }
     }
-    Err(BlobError::Damaged(
-        record,
-        "a string has an impossible length",
-    ))
+    Err(impossible)
 }

@@ -11,8 +11,8 @@ pub const MAX_BYTES: usize = 96 << 10;
 /// Returns the variable's value, unless it would be too long.
 pub fn encode(blob: &Blob) -> Option<String> {
     let form = if blob.compressed { "compressed" } else { "raw" };
-    Some(format!("{form}:{}", BASE64_STANDARD.encode(&blob.bytes)))
-        .filter(|value| value.len() <= MAX_BYTES)
+    let value = format!("{form}:{}", BASE64_STANDARD.encode(&blob.bytes));
+    (value.len() <= MAX_BYTES).then_some(value)
 }
 
 /// Returns the variables that `environment` carries, if it has the variable.
@@ -24,14 +24,15 @@ pub fn unpack(environment: &[&[u8]]) -> Option<Result<Vec<Entry>, ForwardError>>
 }
 
 fn unpack_value(value: &[u8]) -> Result<Vec<Entry>, ForwardError> {
-    let (compressed, text) = match (
-        value.strip_prefix(b"raw:"),
-        value.strip_prefix(b"compressed:"),
-    ) {
-        _ if value.len() > MAX_BYTES => return Err(ForwardError::NotABlob),
-        (Some(text), _) => (false, text),
-        (_, Some(text)) => (true, text),
-        _ => return Err(ForwardError::NotABlob),
+    if value.len() > MAX_BYTES {
+        return Err(ForwardError::NotABlob);
+    }
+    let (compressed, text) = if let Some(text) = value.strip_prefix(b"raw:") {
+        (false, text)
+    } else if let Some(text) = value.strip_prefix(b"compressed:") {
+        (true, text)
+    } else {
+        return Err(ForwardError::NotABlob);
     };
     ensure_room(text.len())?;
     let bytes = BASE64_STANDARD
@@ -40,8 +41,4 @@ fn unpack_value(value: &[u8]) -> Result<Vec<Entry>, ForwardError> {
     let mut entries = Vec::new();
     blob::unpack(compressed, &bytes, &mut entries)?;
     Ok(entries)
-}
-
-pub fn decode(environment: &[&[u8]]) -> Option<Result<Vec<Entry>, String>> {
-    unpack(environment).map(|entries| entries.map_err(|error| error.to_string()))
 }

@@ -14,21 +14,26 @@ pub fn harvest(environment: &[Entry], server: &Layer) -> Vec<Entry> {
         job: Layer::from_vars(&vars, false),
         ..Layers::default()
     };
-    // With `observe` or an unusable value, the settings travel alone, so that every node leaves the job untouched.
-    let settings = layers.resolve().ok().filter(|settings| !settings.observe);
+    let settings = layers.resolve();
     let outer_writes: Vec<_> = wrote::unchanged(&vars).collect();
-    let wanted = |name: &str| match Setting::of_variable(name) {
-        _ if name.is_empty() || wrote::is_bookkeeping(name) || outer_writes.contains(&name) => {
-            false
+    let is_wanted = |name: &str| {
+        if name.is_empty() || wrote::is_bookkeeping(name) || outer_writes.contains(&name) {
+            return false;
         }
-        Some(setting) => setting.kind != Kind::Path,
-        None => settings
-            .as_ref()
-            .is_some_and(|s| s.include_envars.matches(name) && !s.exclude_envars.matches(name)),
+        if let Some(setting) = Setting::of_variable(name) {
+            return setting.kind != Kind::Path;
+        }
+        match &settings {
+            Ok(settings) if !settings.observe => {
+                settings.include_envars.matches(name) && !settings.exclude_envars.matches(name)
+            }
+            // Only the settings travel, so that every node leaves the job untouched.
+            _ => false,
+        }
     };
     environment
         .iter()
-        .filter(|entry| wanted(&String::from_utf8_lossy(split_entry(entry).0)))
+        .filter(|entry| is_wanted(&String::from_utf8_lossy(split_entry(entry).0)))
         .cloned()
         .collect()
 }

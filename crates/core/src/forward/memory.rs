@@ -12,7 +12,9 @@ const SPARE_BYTES: usize = 1 << 20;
 pub(super) fn concat(parts: &[&[u8]]) -> Result<Vec<u8>, TryReserveError> {
     let mut joined = Vec::new();
     joined.try_reserve_exact(parts.iter().map(|part| part.len()).sum())?;
-    parts.iter().for_each(|part| joined.extend(*part));
+    for part in parts {
+        joined.extend_from_slice(part);
+    }
     Ok(joined)
 }
 

@@ -42,10 +42,6 @@ impl Forwarded {
         Ok(store)
     }
 
-    pub fn new(received: Vec<Entry>, daemon_environment: &[Entry]) -> Self {
-        Self::keep(received, daemon_environment).unwrap_or_default()
-    }
-
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -57,6 +53,8 @@ impl Forwarded {
     /// Replaces some entries of `environment` and adds others at its end, or on failure does neither.
     ///
     /// A value given to the job beats the forwarded one, which beats what the daemon merely inherited.
+    /// If `A=shell B=shell C=shell` was forwarded to a daemon that has `A=daemon B=daemon`, a rank's
+    /// `A=daemon B=job` becomes `A=shell B=job C=shell`.
     pub fn merge<'a>(&'a self, environment: &mut Vec<&'a [u8]>) -> Result<(), TryReserveError> {
         let mut present = Vec::new();
         present.try_reserve_exact(self.entries.len())?;
@@ -71,16 +69,11 @@ impl Forwarded {
                 *entry = &self.entries[index];
             }
         }
-        let absent = self
-            .entries
-            .iter()
-            .zip(present)
-            .filter(|(_, present)| !present);
-        environment.extend(absent.map(|(entry, _)| entry.as_slice()));
+        for (entry, is_present) in self.entries.iter().zip(present) {
+            if !is_present {
+                environment.push(entry);
+            }
+        }
         Ok(())
-    }
-
-    pub fn merge_into<'a>(&'a self, environment: &mut Vec<&'a [u8]>) {
-        let _ = self.merge(environment);
     }
 }

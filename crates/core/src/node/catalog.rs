@@ -43,6 +43,7 @@ impl fmt::Display for Link {
     }
 }
 
+/// One family of cards.
 pub struct CardKind {
     /// The vendors of one row count as one maker. Empty matches any, each a maker of its own.
     vendors: &'static [u16],
@@ -50,6 +51,7 @@ pub struct CardKind {
     devices: RangeInclusive<u16>,
     /// Its link layer, or `None` if each port is InfiniBand or Ethernet as it was configured.
     pub link: Option<Link>,
+    /// The device ids of its virtual functions.
     virtual_functions: &'static [u16],
 }
 
@@ -80,7 +82,7 @@ const fn kind(
     }
 }
 
-/// The first row that matches.
+/// The first row that matches counts.
 #[rustfmt::skip]
 const CARDS: &[CardKind] = &[
     kind(MELLANOX, VERBS_CLASSES, ANY, None, &[0x1004, 0x1012, 0x1014, 0x1016, 0x1018, 0x101a, 0x101c, 0x101e]),
@@ -186,22 +188,26 @@ impl PciId {
 
     /// Returns how many tiles a GPU has, which is 1 for most.
     pub fn tiles(self) -> usize {
-        1 + usize::from(self.vendor == 0x8086 && TWO_TILES.contains(&self.device))
+        if self.vendor == 0x8086 && TWO_TILES.contains(&self.device) {
+            2
+        } else {
+            1
+        }
     }
 
     pub fn is_integrated(self) -> bool {
         self.vendor == 0x1002 && AMD_INTEGRATED.contains(&self.device)
     }
 
-    /// Tells whether ranks may drive it, though it is of no vendor in the catalogue of GPUs.
+    /// Tells whether it is an accelerator of a vendor whose GPUs nearnic does not know.
     pub fn is_unknown_accelerator(self) -> bool {
         [THREE_D, OTHER_DISPLAY, COPROCESSOR, ACCELERATOR].contains(&self.class)
-            && GPUS.iter().all(|row| row.0 != self.vendor)
+            && GPUS.iter().all(|&(vendor, ..)| vendor != self.vendor)
     }
 
     /// Returns whose GPU this is, if it is one.
     pub fn gpu_vendor(self) -> Option<GpuVendor> {
-        let &(_, classes, vendor) = GPUS.iter().find(|row| row.0 == self.vendor)?;
+        let &(_, classes, vendor) = GPUS.iter().find(|&&(vendor, ..)| vendor == self.vendor)?;
         let is_console = CONSOLES.contains(&(self.vendor, self.device));
         (classes.contains(&self.class) && !is_console).then_some(vendor)
     }

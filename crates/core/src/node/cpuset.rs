@@ -7,7 +7,7 @@ use std::str::FromStr;
 /// Every CPU's number is below this.
 pub const MAX_CPUS: usize = 65_536;
 
-/// A set of CPUs. Its last word is never zero, so equal sets compare equal.
+/// A set of CPUs as a bit mask, lowest word first. Its last word is never zero, so equal sets compare equal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct CpuSet(Vec<u64>);
 
@@ -42,11 +42,11 @@ impl CpuSet {
         let mut cpus = Vec::new();
         for (index, group) in mask.rsplit(',').take(MAX_CPUS / 32).enumerate() {
             let bits = u32::from_str_radix(group.trim().trim_start_matches("0x"), 16).ok()?;
-            cpus.extend(
-                (0..32)
-                    .filter(|bit| (bits >> bit) & 1 == 1)
-                    .map(|bit| index * 32 + bit),
-            );
+            for bit in 0..32 {
+                if (bits >> bit) & 1 == 1 {
+                    cpus.push(index * 32 + bit);
+                }
+            }
         }
         Some(cpus.into_iter().collect())
     }
@@ -80,6 +80,7 @@ impl CpuSet {
     /// Returns its CPUs in rising order.
     pub fn iter(&self) -> impl Iterator<Item = usize> + '_ {
         self.0.iter().enumerate().flat_map(|(index, &word)| {
+            // `rest & (rest - 1)` clears the lowest bit that is set.
             std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)))
                 .take_while(|&rest| rest != 0)
                 .map(move |rest| index * 64 + rest.trailing_zeros() as usize)
@@ -90,9 +91,11 @@ impl CpuSet {
 impl FromIterator<usize> for CpuSet {
     fn from_iter<I: IntoIterator<Item = usize>>(cpus: I) -> Self {
         let mut set = Self::default();
-        cpus.into_iter()
-            .filter(|&cpu| cpu < MAX_CPUS)
-            .for_each(|cpu| set.insert_range(cpu, cpu));
+        for cpu in cpus {
+            if cpu < MAX_CPUS {
+                set.insert_range(cpu, cpu);
+            }
+        }
         set
     }
 }

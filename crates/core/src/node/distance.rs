@@ -34,11 +34,14 @@ impl Location {
         self.regions.last()
     }
 
+    /// Compares what lies above two devices. A card and a GPU under one PCIe switch share the host
+    /// bridge, the root port and the switch: `Bridges(3)`. Under two host bridges of one socket they
+    /// have `Domain`, and on two sockets `Regions(0)`.
     pub fn nearness(&self, other: &Self) -> Nearness {
         let (Some(here), Some(there)) = (self.address, other.address) else {
             return Nearness::Unreadable;
         };
-        let bridges = shared(&self.bridges, &other.bridges);
+        let bridges = common_prefix_length(&self.bridges, &other.bridges);
         let known_apart =
             matches!((self.cpus(), other.cpus()), (Some(a), Some(b)) if !a.intersects(b));
         if bridges > 0 {
@@ -46,25 +49,24 @@ impl Location {
         } else if here.domain == there.domain && !known_apart {
             Nearness::Domain
         } else {
-            Nearness::Regions(shared(&self.regions, &other.regions))
+            Nearness::Regions(common_prefix_length(&self.regions, &other.regions))
         }
     }
 
     /// Returns how near the nearest of `cpus` is.
     pub fn nearness_to_cpus(&self, cpus: &CpuSet) -> Nearness {
-        match self.address {
-            Some(_) => Nearness::Regions(
-                self.regions
-                    .iter()
-                    .take_while(|region| region.intersects(cpus))
-                    .count(),
-            ),
-            None => Nearness::Unreadable,
+        if self.address.is_none() {
+            return Nearness::Unreadable;
         }
+        let shared = self
+            .regions
+            .iter()
+            .take_while(|region| region.intersects(cpus));
+        Nearness::Regions(shared.count())
     }
 }
 
-fn shared<T: PartialEq>(a: &[T], b: &[T]) -> usize {
+fn common_prefix_length<T: PartialEq>(a: &[T], b: &[T]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 

@@ -13,8 +13,7 @@ mod stored;
 
 pub use address::{Gid, IpNetwork, PciAddress, RoceVersion, Subnet};
 pub use catalog::{GpuVendor, Link, PciId};
-pub use cpuset::MAX_CPUS;
-pub use cpuset::{CpuListError, CpuSet};
+pub use cpuset::{CpuListError, CpuSet, MAX_CPUS};
 pub use distance::{Location, Nearness, nearest};
 
 use crate::text::{is_plain_name, joined, printable};
@@ -129,9 +128,9 @@ impl Node {
         let order = |card: &Card| (card.location.address.is_none(), card.location.address);
         self.cards
             .sort_by(|a, b| order(a).cmp(&order(b)).then_with(|| a.name.cmp(&b.name)));
-        self.cards
-            .iter_mut()
-            .for_each(|card| card.ports.sort_by_key(|port| port.number));
+        for card in &mut self.cards {
+            card.ports.sort_by_key(|port| port.number);
+        }
         self.gpus.sort_by_key(Gpu::order);
     }
 
@@ -168,7 +167,9 @@ impl Node {
             match char::from_digit(number, 10) {
                 Some(digit) if card.has_plain_name() => {
                     list.push_str(&card.name);
-                    [':', digit, ','].into_iter().for_each(|it| list.push(it));
+                    list.push(':');
+                    list.push(digit);
+                    list.push(',');
                 }
                 _ => list += &format!("{}:{number},", printable(&card.name)),
             }
@@ -187,18 +188,17 @@ impl Node {
 
     /// Finds a card by its name, an alias or its PCI address.
     pub fn card_named(&self, name: &str) -> Option<usize> {
-        let address = PciAddress::parse(name);
         // A card's own name beats another card's alias.
-        self.cards
-            .iter()
-            .position(|card| card.name == name)
-            .or_else(|| {
-                self.cards.iter().position(|card| {
-                    card.all_names()
-                        .any(|known| known.eq_ignore_ascii_case(name))
-                        || (address.is_some() && card.location.address == address)
-                })
-            })
+        if let Some(index) = self.cards.iter().position(|card| card.name == name) {
+            return Some(index);
+        }
+        let address = PciAddress::parse(name);
+        self.cards.iter().position(|card| {
+            let has_name = card
+                .all_names()
+                .any(|known| known.eq_ignore_ascii_case(name));
+            has_name || (address.is_some() && card.location.address == address)
+        })
     }
 
     /// Tells whether a rank can use the port now.
@@ -230,13 +230,14 @@ impl Node {
         regions
     }
 
-    /// Returns the CPUs that hold a rank to a part of the machine, if any do.
+    /// Returns a rank's CPUs, or without those the allowed ones, if they are only a part of this machine.
     pub fn binding<'a>(&'a self, cpus: Option<&'a CpuSet>) -> Option<&'a CpuSet> {
-        Some(cpus.unwrap_or(&self.allowed_cpus))
-            .filter(|cpus| cpus.intersects(&self.cpus) && !cpus.includes(&self.cpus))
+        let cpus = cpus.unwrap_or(&self.allowed_cpus);
+        let is_part = cpus.intersects(&self.cpus) && !cpus.includes(&self.cpus);
+        is_part.then_some(cpus)
     }
 
-    /// Tells whether jobs have anything to choose from here.
+    /// Tells whether any port here could be a rail.
     pub fn has_fabric(&self) -> bool {
         self.port_ids()
             .any(|id| self.cards[id.card].unfit(self.port(id)).is_none())
@@ -297,7 +298,7 @@ impl Gpu {
 }
 
 impl Port {
-    /// Returns a port of which nothing has been read.
+    /// Returns a port whose state, rate and addresses are not known yet.
     pub fn unread(number: u32, link: Link) -> Self {
         Self {
             number,

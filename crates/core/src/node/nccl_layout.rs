@@ -1,4 +1,12 @@
 //! NCCL's topology file, which gives flat virtual machines their PCI layout back.
+//!
+//! ```text
+//! <system>
+//!   <cpu numaid="0" affinity="0000ffff">
+//!     <pci busid="ffff:ff:01.0">        a switch
+//!       <pci busid="0001:00:00.0"/>     a GPU and a card, which so share a bridge and CPUs 0-15
+//!       <pci busid="0101:00:00.0"/>
+//! ```
 
 use super::{CpuSet, Location, Node, PciAddress};
 use crate::text::{printable, quoted};
@@ -30,6 +38,7 @@ struct Device {
     bridges: Vec<u64>,
 }
 
+/// An element whose end has not been read yet.
 enum Open {
     Cpu(usize),
     Pci(u64),
@@ -43,25 +52,24 @@ impl NcclLayout {
         let mut layout = Self::default();
         let mut open = Vec::new();
         loop {
-            let at = reader.buffer_position();
-            let located = |cause: String| {
-                let line = xml
-                    .bytes()
-                    .take(at as usize)
-                    .filter(|&byte| byte == b'\n')
-                    .count()
-                    + 1;
+            let position = reader.buffer_position();
+            let with_line = |cause: String| {
+                let before = xml.bytes().take(position as usize);
+                let line = before.filter(|&byte| byte == b'\n').count() + 1;
                 format!("line {line}: {}", printable(&cause))
             };
-            match reader
-                .read_event()
-                .map_err(|error| located(error.to_string()))?
-            {
+            let event = reader.read_event();
+            match event.map_err(|error| with_line(error.to_string()))? {
                 Event::Start(element) => {
-                    open.push(layout.enter(&element, &open, at).map_err(located)?)
+                    let entered = layout.enter(&element, &open, position).map_err(with_line)?;
+                    open.push(entered);
                 }
-                Event::Empty(element) => _ = layout.enter(&element, &open, at).map_err(located)?,
-                Event::End(_) => _ = open.pop(),
+                Event::Empty(element) => {
+                    layout.enter(&element, &open, position).map_err(with_line)?;
+                }
+                Event::End(_) => {
+                    open.pop();
+                }
                 Event::Eof if !open.is_empty() => return Err("it is cut short".into()),
                 Event::Eof if layout.devices.is_empty() => {
                     return Err("it lists no <pci> device".into());
@@ -72,33 +80,28 @@ impl NcclLayout {
         }
     }
 
+    /// Records an element that lies inside those that are `open`. Its `position` in the file serves as a bridge's number.
     fn enter(
         &mut self,
         element: &BytesStart,
         open: &[Open],
         position: u64,
     ) -> Result<Open, String> {
-        let attribute = |name: &str| {
-            let found = element
-                .try_get_attribute(name)
-                .map_err(|error| error.to_string())?;
-            Ok::<_, String>(
-                found.map(|found| String::from_utf8_lossy(&found.value).trim().to_owned()),
-            )
-        };
+        if open.len() >= MAX_DEPTH {
+            return Err(format!("elements nest more than {MAX_DEPTH} deep"));
+        }
+        if self.cpus.len().max(self.devices.len()) >= MAX_ELEMENTS {
+            return Err(format!("it has more than {MAX_ELEMENTS} CPUs or devices"));
+        }
+        if open.is_empty() && element.name().as_ref() != b"system" {
+            return Err("its first element is not <system>".into());
+        }
         match element.name().as_ref() {
-            _ if open.len() >= MAX_DEPTH => {
-                Err(format!("elements nest more than {MAX_DEPTH} deep"))
-            }
-            _ if self.cpus.len().max(self.devices.len()) >= MAX_ELEMENTS => {
-                Err(format!("it has more than {MAX_ELEMENTS} CPUs or devices"))
-            }
-            name if open.is_empty() && name != b"system" => {
-                Err("its first element is not <system>".into())
-            }
             b"cpu" => {
-                let numa_node = attribute("numaid")?.and_then(|number| number.parse().ok());
-                let affinity = attribute("affinity")?.and_then(|mask| CpuSet::from_mask(&mask));
+                let numa_node =
+                    attribute(element, "numaid")?.and_then(|number| number.parse().ok());
+                let affinity =
+                    attribute(element, "affinity")?.and_then(|mask| CpuSet::from_mask(&mask));
                 self.cpus.push(Cpu {
                     numa_node,
                     affinity,
@@ -106,7 +109,7 @@ impl NcclLayout {
                 Ok(Open::Cpu(self.cpus.len() - 1))
             }
             b"pci" => {
-                let busid = attribute("busid")?.ok_or("a <pci> has no busid")?;
+                let busid = attribute(element, "busid")?.ok_or("a <pci> has no busid")?;
                 let address = PciAddress::parse(&busid)
                     .ok_or_else(|| format!("{} is no PCI address", quoted(&busid)))?;
                 let mut device = Device {
@@ -155,28 +158,23 @@ impl NcclLayout {
     }
 }
 
+fn attribute(element: &BytesStart, name: &str) -> Result<Option<String>, String> {
+    let found = element
+        .try_get_attribute(name)
+        .map_err(|error| error.to_string())?;
+    Ok(found.map(|found| String::from_utf8_lossy(&found.value).trim().to_owned()))
+}
+
 impl Cpu {
+    /// Goes by the affinity mask, or by the NUMA node if the mask has none of this machine's CPUs.
     fn regions(&self, node: &Node) -> Option<Vec<CpuSet>> {
-        let present = |mask: &CpuSet| {
-            mask.iter()
-                .filter(|&cpu| node.cpus.contains(cpu))
-                .collect::<CpuSet>()
-        };
-        let numa_cpus = || {
-            Some(
-                node.numa_nodes
-                    .iter()
-                    .find(|numa| Some(numa.number) == self.numa_node)?
-                    .cpus
-                    .clone(),
-            )
-        };
-        let cpus = self
-            .affinity
-            .as_ref()
-            .map(present)
-            .filter(|cpus| !cpus.is_empty())
-            .or_else(numa_cpus)?;
+        let in_mask = self.affinity.iter().flat_map(CpuSet::iter);
+        let mut cpus: CpuSet = in_mask.filter(|&cpu| node.cpus.contains(cpu)).collect();
+        if cpus.is_empty() {
+            let number = self.numa_node?;
+            let numa_node = node.numa_nodes.iter().find(|numa| numa.number == number)?;
+            cpus = numa_node.cpus.clone();
+        }
         Some(node.regions_around(cpus))
     }
 }

@@ -29,7 +29,7 @@ const BLUEFIELD_3: u16 = 0xa2dc;
 const DATA_DIRECT_CARDS: &[u16] = &[0x1023, 0x1025];
 /// The vendor and device of a card's second function, on a GPU's switch.
 pub const DATA_DIRECT_FUNCTION: (u16, u16) = (0x15b3, 0x2100);
-/// The GPUs whose cards are known not to be in their order: GB300's.
+/// On boards with these GPUs (GB300), the nth card does not belong to the nth GPU.
 const CROSSWISE_GPUS: &[(u16, u16)] = &[(0x10de, 0x31c2)];
 
 /// The GPUs that come only on boards of four or eight.
@@ -60,7 +60,7 @@ impl PciId {
         let is_mellanox = MELLANOX.contains(&self.vendor);
         ROLES
             .iter()
-            .filter(move |row| is_mellanox && row.0 == self.device)
+            .filter(move |&&(device, ..)| is_mellanox && device == self.device)
     }
 
     pub(crate) fn role(self, board: Option<&str>, subsystem: Option<(u16, u16)>) -> Option<Role> {
@@ -69,24 +69,29 @@ impl PciId {
             Mark::Subsystem(vendor, device) => subsystem == Some((vendor, device)),
             Mark::None => true,
         });
-        row.map(|row| row.2)
+        row.map(|&(_, _, role)| role)
     }
 
     /// Tells whether the board's id can change the role, and so is worth a read.
     pub fn has_known_boards(self) -> bool {
-        self.roles().any(|row| matches!(row.1, Mark::Board(_)))
+        self.roles()
+            .any(|(_, mark, _)| matches!(mark, Mark::Board(_)))
     }
 
     pub fn may_manage_nvlink(self) -> bool {
-        self.roles().any(|row| row.2 == Role::NvlinkManagement)
+        self.roles()
+            .any(|&(_, _, role)| role == Role::NvlinkManagement)
     }
 
     pub fn has_data_direct(self) -> bool {
         MELLANOX.contains(&self.vendor) && DATA_DIRECT_CARDS.contains(&self.device)
     }
 
+    /// Tells whether `count` of these GPUs are a whole board.
     pub(crate) fn fills_board(self, count: usize) -> bool {
-        let is_listed = |row: &(u16, &[u16])| row.0 == self.vendor && row.1.contains(&self.device);
+        let is_listed = |&(vendor, devices): &(u16, &[u16])| {
+            vendor == self.vendor && devices.contains(&self.device)
+        };
         matches!(count, 4 | 8) && BOARD_GPUS.iter().any(is_listed)
     }
 

@@ -1,7 +1,7 @@
 //! The `assign` setting: what a rank gets besides its cards.
 
 use super::invalid::Invalid;
-use super::values::choice;
+use super::values::letters_only;
 use crate::text::entries;
 
 /// The parts of a rank that nearnic chooses.
@@ -19,7 +19,7 @@ pub struct Assign {
     pub threads: bool,
     /// Each of those threads is held to its core.
     pub pin_threads: bool,
-    /// A flag of this very command asked, so even a node's lone rank is meant.
+    /// `assign` was given as a flag, so it applies even to a rank that is alone on its node.
     pub by_flag: bool,
 }
 
@@ -29,30 +29,36 @@ impl Assign {
     }
 }
 
+/// Reads a list such as `gpus,cores`. The singular, `gpu`, will do too.
 pub fn parse(list: &str) -> Result<Assign, Invalid> {
-    type Part = fn(&mut Assign);
-    let parts: [(&str, Part); 8] = [
-        ("gpus", |it| it.gpus = true),
-        ("cores", |it| it.cores = true),
-        ("memory", |it| it.memory = true),
-        ("strict-memory", |it| {
-            (it.memory, it.strict_memory) = (true, true);
-        }),
-        ("threads", |it| it.threads = true),
-        ("pin-threads", |it| {
-            (it.threads, it.pin_threads) = (true, true)
-        }),
-        ("all", |it| {
-            (it.gpus, it.cores, it.memory, it.threads) = (true, true, true, true);
-        }),
-        ("none", |_| {}),
-    ];
     let mut assign = Assign::default();
     for word in entries(list) {
-        let part = choice(word, &parts).or_else(|_| choice(&format!("{word}s"), &parts));
-        let form = "all, none, or any of gpus, cores, memory, strict-memory, threads, pin-threads";
-        let add = part.map_err(|_| Invalid::form(form))?;
-        add(&mut assign);
+        match letters_only(word).as_str() {
+            "gpus" | "gpu" => assign.gpus = true,
+            "cores" | "core" => assign.cores = true,
+            "memory" => assign.memory = true,
+            "strictmemory" => {
+                assign.memory = true;
+                assign.strict_memory = true;
+            }
+            "threads" | "thread" => assign.threads = true,
+            "pinthreads" | "pinthread" => {
+                assign.threads = true;
+                assign.pin_threads = true;
+            }
+            "all" => {
+                assign.gpus = true;
+                assign.cores = true;
+                assign.memory = true;
+                assign.threads = true;
+            }
+            "none" => {}
+            _ => {
+                return Err(Invalid::form(
+                    "all, none, or any of gpus, cores, memory, strict-memory, threads, pin-threads",
+                ));
+            }
+        }
     }
     Ok(assign)
 }

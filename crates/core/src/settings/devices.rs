@@ -9,36 +9,44 @@ use crate::text::{is_plain_name, joined, printable};
 #[derive(Clone, Debug, PartialEq)]
 pub struct CardEntry {
     pub card: CardRef,
-    /// It counts from 0 after a number, as HP-MPI does, and is the port's own number after a name.
+    /// After a card's number, ports count from 0, as in HP-MPI. After a name, this is the port's own number.
     pub port: Option<u32>,
 }
 
 /// How `card_order` names a card.
 #[derive(Clone, Debug, PartialEq)]
 pub enum CardRef {
-    /// It counts the rails' cards from 0.
+    /// Its place among the rails' cards, from 0.
     Number(usize),
-    /// Or a PCI address.
+    /// Its name or its PCI address.
     Name(String),
 }
 
 /// The `CARD[:PORT]` entries of a list, which may have spaces around its colons.
 fn cards_and_ports(list: &str) -> Result<Vec<(String, Option<u32>)>, Invalid> {
     let list = joined(list.split(':').map(str::trim), ":");
-    let entry = |entry: &str| match entry.rsplit_once(':') {
-        _ if PciAddress::parse(entry).is_some() => Ok((entry.into(), None)),
-        None => Ok((entry.into(), None)),
-        Some((card, "*")) => Ok((card.into(), None)),
-        Some((card, port)) => match port.parse() {
-            Ok(port) => Ok((card.into(), Some(port))),
-            Err(_) => Err(Invalid::part(port, "port")),
-        },
-    };
-    let parsed: Vec<_> = pattern::split(&list).map(entry).collect::<Result<_, _>>()?;
+    let parsed: Vec<_> = pattern::split(&list)
+        .map(card_and_port)
+        .collect::<Result<_, _>>()?;
     if parsed.is_empty() {
         return Err(Invalid::NoCard);
     }
     Ok(parsed)
+}
+
+fn card_and_port(entry: &str) -> Result<(String, Option<u32>), Invalid> {
+    // A PCI address has colons of its own.
+    if PciAddress::parse(entry).is_some() {
+        return Ok((entry.into(), None));
+    }
+    match entry.rsplit_once(':') {
+        None => Ok((entry.into(), None)),
+        Some((card, "*")) => Ok((card.into(), None)),
+        Some((card, port)) => {
+            let port = port.parse().map_err(|_| Invalid::part(port, "port"))?;
+            Ok((card.into(), Some(port)))
+        }
+    }
 }
 
 pub fn card_order(text: &str) -> Result<Vec<CardEntry>, Invalid> {
@@ -52,7 +60,9 @@ pub fn card_order(text: &str) -> Result<Vec<CardEntry>, Invalid> {
         Ok(CardEntry { card, port })
     };
     let order = cards_and_ports(text).and_then(|list| list.into_iter().map(entry).collect());
-    order.map_err(|cause| cause.with(Invalid::form("a list such as 0,1:1 or mlx5_0,mlx5_1:1")))
+    order.map_err(|cause| {
+        cause.with_advice(Invalid::form("a list such as 0,1:1 or mlx5_0,mlx5_1:1"))
+    })
 }
 
 /// The `devices` setting.
@@ -79,30 +89,36 @@ enum Cards {
 }
 
 impl DeviceEntry {
-    fn names(&self, card: &Card) -> bool {
+    fn matches_card(&self, card: &Card) -> bool {
         match &self.cards {
             Cards::Named(pattern) => card.all_names().any(|name| pattern.matches(name)),
             Cards::At(address) => card.location.address == Some(*address),
         }
     }
 
-    fn lists(&self, card: &Card, port: &Port) -> bool {
-        self.port.is_none_or(|number| number == port.number) && self.names(card)
+    fn matches_port(&self, card: &Card, port: &Port) -> bool {
+        self.port.is_none_or(|number| number == port.number) && self.matches_card(card)
     }
 }
 
 impl DeviceFilter {
     /// Tells whether the setting lets this port be a rail.
     pub fn admits(&self, card: &Card, port: &Port) -> bool {
-        self.entries.iter().any(|entry| entry.lists(card, port)) != self.excluding
+        let is_listed = self
+            .entries
+            .iter()
+            .any(|entry| entry.matches_port(card, port));
+        is_listed != self.excluding
     }
 
     /// Tells whether the setting could admit a port of this card, before its ports are read.
     pub fn may_admit(&self, card: &Card) -> bool {
-        let mut naming = self.entries.iter().filter(|entry| entry.names(card));
-        match self.excluding {
-            true => naming.all(|entry| entry.port.is_some()),
-            false => naming.next().is_some(),
+        let mut naming = self.entries.iter().filter(|entry| entry.matches_card(card));
+        if self.excluding {
+            // An entry with a port leaves the card's other ports in.
+            naming.all(|entry| entry.port.is_some())
+        } else {
+            naming.next().is_some()
         }
     }
 
@@ -110,7 +126,7 @@ impl DeviceFilter {
     pub fn unmatched(&self, node: &Node) -> Vec<&str> {
         let matches = |entry: &DeviceEntry| {
             let mut ports = node.port_ids();
-            ports.any(|id| entry.lists(&node.cards[id.card], node.port(id)))
+            ports.any(|id| entry.matches_port(&node.cards[id.card], node.port(id)))
         };
         let unmatched = self.entries.iter().filter(|entry| !matches(entry));
         unmatched.map(|entry| entry.text.as_str()).collect()
@@ -134,6 +150,6 @@ pub fn filter(text: &str) -> Result<DeviceFilter, Invalid> {
     Ok(DeviceFilter {
         text: printable(text),
         excluding: negated.is_some(),
-        entries: entries.map_err(|cause| cause.with(Invalid::form(example)))?,
+        entries: entries.map_err(|cause| cause.with_advice(Invalid::form(example)))?,
     })
 }

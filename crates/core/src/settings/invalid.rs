@@ -2,7 +2,7 @@
 
 use super::MAX_VALUE_BYTES;
 
-/// Other people's text in these has been quoted already.
+/// The user's text in these has been quoted already.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Invalid {
     #[error("a setting may be {} KiB at most", MAX_VALUE_BYTES >> 10)]
@@ -20,7 +20,7 @@ pub enum Invalid {
     NoCard,
     #[error("{0} sets no variable")]
     NoVariable(String),
-    #[error("{0} is nearnic's own")]
+    #[error("{0} is nearnic's own variable")]
     OwnVariable(String),
     #[error("it has bytes that are not UTF-8")]
     NotUtf8,
@@ -45,7 +45,7 @@ impl Invalid {
         Self::Part { part, should_be }
     }
 
-    pub fn with(self, advice: Self) -> Self {
+    pub fn with_advice(self, advice: Self) -> Self {
         Self::Advised(self.into(), advice.into())
     }
 }

@@ -23,32 +23,46 @@ struct Range {
     width: usize,
 }
 
-/// Splits a list at commas, semicolons and white space, except within brackets.
+/// Splits a list at commas, semicolons and white space, except within brackets: `a[0,2],b` has two entries.
 pub fn split(list: &str) -> impl Iterator<Item = &str> {
-    let mut inside = false;
+    let mut in_brackets = false;
     let entries = list.split(move |c: char| {
-        inside = (inside || c == '[') && c != ']';
-        !inside && (c == ',' || c == ';' || c.is_whitespace())
+        match c {
+            '[' => in_brackets = true,
+            ']' => in_brackets = false,
+            _ => {}
+        }
+        !in_brackets && (c == ',' || c == ';' || c.is_whitespace())
     });
     entries.filter(|entry| !entry.is_empty())
 }
 
+fn parse_glob(text: &str) -> Option<WildMatch> {
+    if !text.is_empty() && !is_plain_name(&text.replace(['*', '?'], "_")) {
+        return None;
+    }
+    Some(WildMatch::new_case_insensitive(text))
+}
+
 impl Pattern {
+    /// Reads `r[1-2]n[01-10]*` as the glob `r` and a number, the glob `n` and a number, and the tail `*`.
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let invalid = || Invalid::part(text, "name or glob");
-        let glob = |part: &str| {
-            let is_valid = part.is_empty() || is_plain_name(&part.replace(['*', '?'], "_"));
-            is_valid.then(|| WildMatch::new_case_insensitive(part))
-        };
-        let (mut numbered, mut rest) = (Vec::new(), text);
-        while let Some((head, bracket)) = rest.split_once('[') {
-            let (ranges, after) = bracket.split_once(']').ok_or_else(invalid)?;
+        let mut numbered = Vec::new();
+        let mut rest = text;
+        while let Some((head, bracketed)) = rest.split_once('[') {
+            let (ranges, after) = bracketed.split_once(']').ok_or_else(invalid)?;
             let ranges: Option<Vec<_>> = ranges.split(',').map(Range::parse).collect();
-            numbered.push(glob(head).zip(ranges).ok_or_else(invalid)?);
+            numbered.push((
+                parse_glob(head).ok_or_else(invalid)?,
+                ranges.ok_or_else(invalid)?,
+            ));
             rest = after;
         }
-        let tail = glob(rest).filter(|_| !text.is_empty() && numbered.len() <= MAX_BRACKETS);
-        let tail = tail.ok_or_else(invalid)?;
+        if text.is_empty() || numbered.len() > MAX_BRACKETS {
+            return Err(invalid());
+        }
+        let tail = parse_glob(rest).ok_or_else(invalid)?;
         Ok(Self { numbered, tail })
     }
 
@@ -56,19 +70,27 @@ impl Pattern {
         self.matches_from(0, name)
     }
 
+    /// Tells whether `name` matches the pattern from its bracket number `part` on. A number may start
+    /// and end at any digit, so each cut is tried: `gpu1[00-99]` matches `gpu128` as `gpu1` and `28`.
     fn matches_from(&self, part: usize, name: &str) -> bool {
         let Some((head, ranges)) = self.numbered.get(part) else {
             return self.tail.matches(name);
         };
-        let starts = name.match_indices(|c: char| c.is_ascii_digit());
-        let mut starts = starts.filter(|(start, _)| head.matches(&name[..*start]));
-        starts.any(|(start, _)| {
+        for (start, _) in name.match_indices(|c: char| c.is_ascii_digit()) {
+            if !head.matches(&name[..start]) {
+                continue;
+            }
             let digits = name[start..].bytes().take_while(u8::is_ascii_digit).count();
-            (start + 1..=start + digits).any(|end| {
-                ranges.iter().any(|range| range.holds(&name[start..end]))
-                    && self.matches_from(part + 1, &name[end..])
-            })
-        })
+            for length in 1..=digits {
+                let (number, rest) = name[start..].split_at(length);
+                if ranges.iter().any(|range| range.contains(number))
+                    && self.matches_from(part + 1, rest)
+                {
+                    return true;
+                }
+            }
+        }
+        false
     }
 }
 
@@ -80,9 +102,10 @@ impl Range {
         (!numbers.is_empty()).then_some(Self { numbers, width })
     }
 
-    fn holds(&self, digits: &str) -> bool {
-        let is_padded_so =
+    /// `[001-128]` has `007` but not `7`, and `[1-10]` has `10` but not `01`.
+    fn contains(&self, digits: &str) -> bool {
+        let has_same_padding =
             digits.len() == self.width || (digits.len() > self.width && !digits.starts_with('0'));
-        is_padded_so && digits.parse().is_ok_and(|n| self.numbers.contains(&n))
+        has_same_padding && digits.parse().is_ok_and(|n| self.numbers.contains(&n))
     }
 }

@@ -113,7 +113,7 @@ fn name_and_template(entry: &str) -> Result<(&str, &str), Invalid> {
     let name = name.trim();
     if !is_variable(name) {
         let example = r"NAME=TEMPLATE;NAME=TEMPLATE, and \; for a semicolon";
-        return Err(Invalid::NoVariable(quoted(entry)).with(Invalid::form(example)));
+        return Err(Invalid::NoVariable(quoted(entry)).with_advice(Invalid::form(example)));
     }
     if name.starts_with("NEARNIC_") {
         return Err(Invalid::OwnVariable(quoted(name)));
@@ -160,7 +160,7 @@ fn pieces(template: &str) -> Result<Vec<Piece>, Invalid> {
             .and_then(|inside| inside.split_once('}'));
         let (name, after) = field.ok_or(Invalid::LoneBrace)?;
         let field = choice(name, &FIELDS);
-        let field = field.map_err(|valid| Invalid::part(name, "field").with(valid))?;
+        let field = field.map_err(|valid| Invalid::part(name, "field").with_advice(valid))?;
         pieces.push(field.map_or(Piece::Rails, Piece::Field));
         rest = after;
     }

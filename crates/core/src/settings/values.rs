@@ -25,17 +25,21 @@ pub enum Policy {
     Off,
 }
 
+/// Drops what does not matter in a keyword: `Round_Robin` becomes `roundrobin`.
+pub fn letters_only(word: &str) -> String {
+    word.to_ascii_lowercase().replace(['-', '_', ' '], "")
+}
+
+/// Returns the value of the keyword that `text` is. The error lists the keywords.
 pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Invalid> {
-    let letters = |text: &str| text.to_ascii_lowercase().replace(['-', '_', ' '], "");
-    let found = choices
-        .iter()
-        .find(|(name, _)| letters(name) == letters(text));
-    found.map(|&(_, value)| value).ok_or_else(|| {
-        Invalid::form(format!(
-            "one of {}",
-            joined(choices.iter().map(|c| c.0), ", ")
-        ))
-    })
+    let typed = letters_only(text);
+    for &(keyword, value) in choices {
+        if letters_only(keyword) == typed {
+            return Ok(value);
+        }
+    }
+    let keywords = joined(choices.iter().map(|(keyword, _)| keyword), ", ");
+    Err(Invalid::form(format!("one of {keywords}")))
 }
 
 pub fn policy(text: &str) -> Result<Policy, Invalid> {
@@ -63,13 +67,12 @@ pub fn switch(text: &str) -> Result<bool, Invalid> {
 }
 
 pub fn ports_per_rank(text: &str) -> Result<Option<usize>, Invalid> {
-    let count = text
-        .parse()
-        .ok()
-        .filter(|count| (1..=MAX_PORTS_PER_RANK).contains(count));
-    count
-        .map(Some)
-        .ok_or_else(|| Invalid::form(format!("a number from 1 to {MAX_PORTS_PER_RANK}")))
+    match text.parse() {
+        Ok(count @ 1..=MAX_PORTS_PER_RANK) => Ok(Some(count)),
+        _ => Err(Invalid::form(format!(
+            "a number from 1 to {MAX_PORTS_PER_RANK}"
+        ))),
+    }
 }
 
 /// Patterns with `*` and `?` for the names of variables.
@@ -89,6 +92,7 @@ impl Globs {
 /// The `libraries` setting.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Libraries {
+    /// `auto`: those that are written by default.
     by_fabric: bool,
     named: Vec<&'static str>,
 }
@@ -109,10 +113,8 @@ pub fn libraries(text: &str) -> Result<Libraries, Invalid> {
             None if name == "auto" => libraries.by_fabric = true,
             None if name == "none" => {}
             None => {
-                return Err(Invalid::form(format!(
-                    "auto, none, or any of {}",
-                    joined(DIALECTS.iter().map(|d| d.library), ", ")
-                )));
+                let known = joined(DIALECTS.iter().map(|dialect| dialect.library), ", ");
+                return Err(Invalid::form(format!("auto, none, or any of {known}")));
             }
         }
     }
