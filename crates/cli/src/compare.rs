@@ -27,11 +27,8 @@ const MAX_FILE_BYTES: u64 = 256 << 20;
   nearnic compare --format json inventory.json")]
 pub struct Args {
     /// Captures, or files that the inventory_file setting wrote
-    #[arg(value_name = "FILE", required_unless_present = "snapshot")]
+    #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
-    /// One more such file
-    #[arg(long, value_name = "FILE")]
-    snapshot: Vec<PathBuf>,
     /// How to print
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
@@ -61,7 +58,7 @@ struct Report<'a> {
 
 pub fn run(args: &Args) -> Outcome {
     let (mut fleet, mut sources, mut unreadable) = (Fleet::default(), Vec::new(), Vec::new());
-    for file in args.files.iter().chain(&args.snapshot) {
+    for file in &args.files {
         match read(file) {
             Ok(nodes) => nodes.into_iter().for_each(|(host, profile)| {
                 fleet.add(profile);

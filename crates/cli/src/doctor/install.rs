@@ -25,12 +25,12 @@ const LARGEST_FILE: u64 = 1 << 20;
 
 pub fn check(args: &Args, settings: Option<&Settings>) -> Result<Vec<Finding>, Failure> {
     let command = std::env::current_exe().map_err(ChildError::OwnPath)?;
-    let agent = Some(command.with_file_name("nearnic-agent")).filter(|it| it.is_file());
+    let beside = |name| Some(command.with_file_name(name)).filter(|path| path.is_file());
     let mut search = Search {
         timeout: args.timeout,
         found: Installation {
-            command: agent.unwrap_or(command),
-            slurm: slurm::read(args.timeout),
+            agent: beside("nearnic-agent"),
+            slurm: slurm::read(args.timeout, beside("nearnic-health")),
             has_search_path: std::env::var_os(SEARCH_PATH).is_some_and(|path| !path.is_empty()),
             parameters: from_environment("PMIX_MCA_").collect(),
             ..Installation::default()
@@ -54,7 +54,7 @@ pub fn check(args: &Args, settings: Option<&Settings>) -> Result<Vec<Finding>, F
 fn site_file_rights() -> Option<Finding> {
     let named = std::env::var_os(CONFIG).filter(|path| !path.is_empty());
     let path = std::path::absolute(named.as_deref().unwrap_or(SITE_FILE.as_ref())).ok()?;
-    let target = path.canonicalize().ok().filter(|it| it.is_file())?;
+    let target = path.canonicalize().ok().filter(|target| target.is_file())?;
     // Whoever may write a folder on the way to a link or to its target can replace the file.
     let places = target.ancestors().chain(path.ancestors().skip(1));
     let rights = places.filter_map(|place| {
@@ -92,7 +92,7 @@ impl Search {
                 ..Launcher::default()
             };
             if LAUNCHERS.contains(&name) {
-                launcher.family = Family::of_version(&self.ask(&launcher.path, &["--version"]));
+                launcher.family = Family::from_version(&self.ask(&launcher.path, &["--version"]));
             }
             if launcher.family != Family::Other {
                 self.look_into(&mut launcher, &program)?;

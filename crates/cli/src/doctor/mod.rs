@@ -11,6 +11,7 @@ pub mod mpi_probe;
 pub mod pmix;
 mod prometheus;
 mod slurm;
+pub(crate) mod slurm_conf;
 
 use crate::args::seconds;
 use crate::doctor::checks::{Action, Baseline, Fitness, History};

@@ -3,7 +3,7 @@
 //! [`try_library`] is the parent's side. [`probe`] loads the library, starts a server, and tells what it finds.
 
 use crate::child::{self, ChildError, End, Finished, tell};
-use crate::doctor::checks::install::{Loading, Pmix, SEARCH_PATH};
+use crate::doctor::checks::install::{Loading, Pmix, RANK_LINK, SEARCH_PATH};
 use crate::libraries::{self, LibraryError, Loaded};
 use crate::{Failure, Outcome};
 use nearnic_core::settings::switch;
@@ -44,7 +44,12 @@ pub fn try_library(
         (None, _) if probe.end == End::Hung => Loading::Fails("hangs".into()),
         (None, _) => Loading::Fails(complaint.unwrap_or("crashes").into()),
     };
+    let loaded_from = told("loaded-from").map(PathBuf::from);
     let pmix = Pmix {
+        has_rank_link: loaded_from
+            .as_ref()
+            .is_some_and(|folder| folder.join(RANK_LINK).exists()),
+        loaded_from,
         path: told("path").unwrap_or_default(),
         version: told("version"),
         folder: told("folder"),
@@ -123,6 +128,9 @@ pub fn probe(library: Option<&Path>) -> Outcome {
         if let Some(folder) = folder.ok().and_then(|folder| c_str(*folder)) {
             tell("folder", folder.to_string_lossy());
         }
+        if let Some(folder) = component_folder() {
+            tell("loaded-from", folder.display());
+        }
         let files = [
             parameter(&library, [c"mca", c"base", c"param_files"])?,
             parameter(&library, [c"mca", c"base", c"override_param_file"])?,
@@ -134,6 +142,33 @@ pub fn probe(library: Option<&Path>) -> Outcome {
         finalize();
     }
     Ok(true)
+}
+
+/// The folder in which PMIx found the component. The loader keeps the name that it was given, so this is the link's
+/// folder and not the library's.
+fn component_folder() -> Option<PathBuf> {
+    unsafe extern "C" fn visit(
+        object: *mut libc::dl_phdr_info,
+        _size: usize,
+        found: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader's record is valid during the call, and `found` is the variable below.
+        let (name, found) = unsafe {
+            let name = c_str((*object).dlpi_name).unwrap_or_default();
+            (
+                name.to_string_lossy(),
+                &mut *found.cast::<Option<PathBuf>>(),
+            )
+        };
+        if name.contains("/pmix_mca_") && name.ends_with("_nearnic.so") {
+            *found = Path::new(&*name).parent().map(PathBuf::from);
+        }
+        c_int::from(found.is_some())
+    }
+    let mut found = None::<PathBuf>;
+    // SAFETY: `found` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
+    found
 }
 
 /// The value of a parameter, given its framework, component and name, if PMIx knows it.

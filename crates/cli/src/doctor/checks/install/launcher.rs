@@ -25,7 +25,7 @@ pub enum Family {
 
 impl Family {
     /// Tells the family from what the launcher's `--version` prints.
-    pub fn of_version(text: &str) -> Self {
+    pub fn from_version(text: &str) -> Self {
         let after = |mark| text.split_once(mark).map(|(_, rest)| rest);
         let open_mpi = after("(Open MPI) ").or(after("(OpenRTE) "));
         match open_mpi.and_then(|version| version.split('.').next()?.parse::<u32>().ok()) {
@@ -76,22 +76,7 @@ pub struct Agent {
 impl Agent {
     fn is_nearnic(&self) -> bool {
         let mut words = self.parameter.value.split_whitespace();
-        words.any(|word| Path::new(word).ends_with(AGENT)) || self.is_exec()
-    }
-
-    fn is_exec(&self) -> bool {
-        let words: Vec<_> = self.parameter.value.split_whitespace().collect();
-        words
-            .windows(2)
-            .any(|pair| Path::new(pair[0]).ends_with("nearnic") && pair[1] == "exec")
-    }
-}
-
-/// Cargo installs only the command, which then has to serve.
-fn agent_line(command: &Path) -> String {
-    match command.ends_with(AGENT) {
-        true => command.display().to_string(),
-        false => format!("{} exec --", command.display()),
+        words.any(|word| Path::new(word).ends_with(AGENT))
     }
 }
 
@@ -112,8 +97,10 @@ impl Launcher {
             )];
         }
         let mut findings = vec![self.cards(all, lacks)];
-        findings.extend(self.search_path().filter(|_| all.has_search_path));
-        findings.extend(self.agent(&all.command, binds));
+        if all.has_search_path {
+            findings.extend(self.search_path());
+        }
+        findings.extend(self.agent(all.agent.as_deref(), binds));
         findings
     }
 
@@ -125,7 +112,10 @@ impl Launcher {
         let launcher = self.path.display();
         // Plain prterun does not tell an agent the local rank.
         let agent_suffices = self.family != Family::Prrte;
-        let has_agent = self.agent.iter().any(|it| it.exists && it.is_nearnic());
+        let has_agent = self
+            .agent
+            .iter()
+            .any(|agent| agent.exists && agent.is_nearnic());
         let is_broken = |pmix: &Pmix| matches!(pmix.loading, Loading::Fails(_));
         if agent_suffices
             && has_agent
@@ -136,7 +126,7 @@ impl Launcher {
             return Finding::ok("pmix", message);
         }
         let otherwise = if agent_suffices {
-            self.how_to_add_agent(&all.command)
+            self.how_to_add_agent(all.agent.as_deref())
         } else {
             "launch with Open MPI's mpirun and an exec agent".into()
         };
@@ -173,14 +163,14 @@ impl Launcher {
         }
     }
 
-    fn agent(&self, command: &Path, binds: bool) -> Option<Finding> {
+    fn agent(&self, ours: Option<&Path>, binds: bool) -> Option<Finding> {
         let runtime = self.family.runtime();
         let unbound = "so `assign` binds no cores or memory under it";
         let Some(agent) = &self.agent else {
             // Without the component, the finding on cards has offered the agent already.
             return self.loads_component().then(|| {
                 let message = format!("{runtime} has no exec agent, {unbound}");
-                lacking(!binds)("agent", message, self.how_to_add_agent(command))
+                lacking(!binds)("agent", message, self.how_to_add_agent(ours))
             });
         };
         let Parameter { place, value, .. } = &agent.parameter;
@@ -198,38 +188,39 @@ impl Launcher {
                 format!("{named} has no full path, so PRRTE now and then fails to find it"),
                 "begin it with the program's full path",
             )
-        } else if agent.is_exec() {
-            Finding::note(
-                "agent",
-                format!(
-                    "{named} dies in a job whose LD_PRELOAD or LD_LIBRARY_PATH does not suit it"
-                ),
-                format!(
-                    "replace `nearnic exec --` with `{}`, once every node has it",
-                    command.with_file_name(AGENT).display()
-                ),
-            )
         } else if agent.is_nearnic() {
             Finding::ok("agent", format!("{named} starts the ranks"))
         } else {
-            lacking(!binds)(
-                "agent",
-                format!("{named} is not nearnic's, {unbound}"),
-                format!("append `{}` to it", agent_line(command)),
-            )
+            let fix = match usable_agent(ours) {
+                Ok(agent) => format!("append `{agent}` to it"),
+                Err(fix) => fix.into(),
+            };
+            lacking(!binds)("agent", format!("{named} is not nearnic's, {unbound}"), fix)
         })
     }
 
-    fn how_to_add_agent(&self, command: &Path) -> String {
-        if command.to_string_lossy().contains(char::is_whitespace) {
-            return "install nearnic under a path without spaces, so that it can be the exec agent"
-                .into();
+    fn how_to_add_agent(&self, ours: Option<&Path>) -> String {
+        match usable_agent(ours) {
+            Ok(agent) => format!(
+                "add `{} = {agent}` to {}, once every node has that program",
+                self.family.agent_parameter(),
+                self.parameter_file.display()
+            ),
+            Err(fix) => fix.into(),
         }
-        format!(
-            "add `{} = {}` to {}, once every node has that program",
-            self.family.agent_parameter(),
-            agent_line(command),
-            self.parameter_file.display()
-        )
     }
+}
+
+/// The agent's path as a launcher's parameter takes it, or else what to do first.
+fn usable_agent(ours: Option<&Path>) -> Result<String, &'static str> {
+    let Some(path) = ours else {
+        return Err("install nearnic-agent beside nearnic, as `make install` and the packages do");
+    };
+    let path = path.display().to_string();
+    if path.contains(char::is_whitespace) {
+        return Err(
+            "install nearnic under a path without spaces, so that it can be the exec agent",
+        );
+    }
+    Ok(path)
 }

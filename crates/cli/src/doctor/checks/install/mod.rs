@@ -13,7 +13,7 @@ pub use launcher::{Agent, Family, Launcher};
 pub use parameters::Parameter;
 pub use plugstack::PlugstackLine;
 pub use site_file::{Rights, judge_site_file};
-pub use slurm::{Plugin, Slurm, Srun};
+pub use slurm::{HealthCheck, Plugin, Slurm, Srun};
 
 use crate::finding::Finding;
 use nearnic_core::settings::Settings;
@@ -22,13 +22,15 @@ use std::path::PathBuf;
 
 /// The variable that adds a folder to PMIx's search for components.
 pub const SEARCH_PATH: &str = "PMIX_MCA_mca_base_component_path";
+/// The name under which `PMIx_Init` loads the component inside each rank.
+pub const RANK_LINK: &str = "pmix_mca_preg_nearnic.so";
 const WITHOUT_PMIX: &str = "use the SPANK plugin under Slurm, or start ranks with `nearnic exec`";
 
 /// What this machine has, of all that may call nearnic.
 #[derive(Debug, Default)]
 pub struct Installation {
-    /// The path of `nearnic-agent` or, without one, of `nearnic`, for the lines that an administrator is told to add.
-    pub command: PathBuf,
+    /// The path of `nearnic-agent`, if it is installed, for the lines that an administrator is told to add.
+    pub agent: Option<PathBuf>,
     /// The launchers on `PATH`, without Slurm's.
     pub launchers: Vec<Launcher>,
     /// The PMIx library that the user named or, where no launcher has one, the system's.
@@ -52,6 +54,10 @@ pub struct Pmix {
     pub loading: Loading,
     /// Whether the component then had `overwrite` on.
     pub overwrite: bool,
+    /// The folder from which it loaded the component.
+    pub loaded_from: Option<PathBuf>,
+    /// Whether that folder has [`RANK_LINK`].
+    pub has_rank_link: bool,
 }
 
 /// Whether a PMIx library loads the component.
@@ -127,11 +133,31 @@ impl Pmix {
         }
     }
 
+    fn missing_rank_link(&self) -> Option<Finding> {
+        if !self.loads_component() || self.has_rank_link {
+            return None;
+        }
+        let link = self.loaded_from.as_ref()?.join(RANK_LINK);
+        Some(Finding::note(
+            "pmix",
+            format!(
+                "{} is missing, so nearnic cannot follow a rank that a wrapper moves",
+                link.display()
+            ),
+            format!(
+                "run `ln -sf pmix_mca_pnet_nearnic.so {}` on every node",
+                shell_word(&link.to_string_lossy())
+            ),
+        ))
+    }
+
     fn how_to_link(&self) -> String {
-        let for_all = self
-            .folder
-            .as_ref()
-            .map(|folder| format!(" or `nearnic-setup pmix {folder}` for everyone"));
+        let for_all = self.folder.as_ref().map(|folder| {
+            format!(
+                " or `nearnic-setup pmix {}` for everyone",
+                shell_word(folder)
+            )
+        });
         format!(
             "run `nearnic-setup pmix` for yourself{}",
             for_all.unwrap_or_default()
@@ -143,7 +169,8 @@ impl Installation {
     /// Judges it all. `settings` are absent where they are not valid.
     pub fn judge(&self, settings: Option<&Settings>) -> Vec<Finding> {
         let has_spank = self.slurm.as_ref().is_some_and(Slurm::has_plugin);
-        let binds = settings.is_some_and(|it| it.assign.cores || it.assign.memory);
+        let binds =
+            settings.is_some_and(|settings| settings.assign.cores || settings.assign.memory);
         let mut all = Vec::new();
         if let Some(library) = &self.library {
             // Beside Hydra or torchrun, only an srun without the plugin would need this library.
@@ -154,8 +181,12 @@ impl Installation {
             all.extend(launcher.judge(self, binds, lacking(has_spank)));
         }
         let of_launchers = self.launchers.iter().flat_map(|launcher| &launcher.pmix);
-        let overwrite = of_launchers.chain(&self.library).any(|pmix| pmix.overwrite);
-        all.extend(self.slurm.iter().flat_map(|slurm| slurm.judge(overwrite)));
+        let libraries: Vec<_> = of_launchers.chain(&self.library).collect();
+        all.extend(libraries.iter().filter_map(|pmix| pmix.missing_rank_link()));
+        if let Some(slurm) = &self.slurm {
+            all.extend(slurm.judge(&libraries));
+            all.extend(slurm.judge_health_check());
+        }
         all.extend(self.parameters.iter().filter_map(Parameter::judge));
 
         // Open MPI 5's mpirun and its prterun share their files.
@@ -167,6 +198,15 @@ impl Installation {
         }
         findings
     }
+}
+
+/// `text` as one word of a shell line, in quotes only if it needs them.
+fn shell_word(text: &str) -> String {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/._-+,:@=".contains(letter);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.into();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 #[cfg(test)]

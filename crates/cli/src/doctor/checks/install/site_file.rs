@@ -1,5 +1,6 @@
 //! Who may change the site file, whose `[env]` sets any variable in every user's jobs.
 
+use super::shell_word;
 use crate::finding::Finding;
 use nearnic_core::text::quoted;
 use std::path::PathBuf;
@@ -31,11 +32,12 @@ pub fn judge_site_file(places: &[Rights], reader: u32) -> Option<Finding> {
         } else {
             return None;
         };
-        let [file, place] = [file, &place.path].map(|path| quoted(&path.to_string_lossy()));
+        let file = quoted(&file.to_string_lossy());
+        let place = shell_word(&place.path.to_string_lossy());
         Some(Finding::problem(
             "config",
-            format!("the site file {file} is writable by {who}, who can so set any variable in the jobs that read it"),
-            format!("run `{command}` on {place}"),
+            format!("the site file {file} is writable by {who}, who can therefore set any variable in the jobs that read it"),
+            format!("run `{command} {place}`"),
         ))
     })
 }
@@ -52,10 +54,10 @@ mod tests {
             (FILE, FOLDER, 0, None),
             ((0, 0, 0o664), (0, 0, 0o1777), 0, None),
             ((7, 7, 0o644), FOLDER, 7, None),
-            ((7, 7, 0o644), FOLDER, 0, Some("`chown root` on \"/d/f\"")),
-            ((0, 0, 0o1646), FOLDER, 0, Some("`chmod go-w` on \"/d/f\"")),
-            ((0, 5, 0o664), FOLDER, 0, Some("`chmod g-w` on \"/d/f\"")),
-            (FILE, (0, 0, 0o777), 0, Some("`chmod go-w` on \"/d\"")),
+            ((7, 7, 0o644), FOLDER, 0, Some("`chown root /d/f`")),
+            ((0, 0, 0o1646), FOLDER, 0, Some("`chmod go-w /d/f`")),
+            ((0, 5, 0o664), FOLDER, 0, Some("`chmod g-w /d/f`")),
+            (FILE, (0, 0, 0o777), 0, Some("`chmod go-w /d`")),
         ] {
             let places = [("/d/f", file), ("/d", folder)].map(|(path, (owner, group, mode))| {
                 let path = path.into();
@@ -66,7 +68,7 @@ mod tests {
                     mode,
                 }
             });
-            let found = judge_site_file(&places, reader).and_then(|it| it.fix);
+            let found = judge_site_file(&places, reader).and_then(|finding| finding.fix);
             assert_eq!(found, fix.map(|fix| format!("run {fix}")));
         }
     }

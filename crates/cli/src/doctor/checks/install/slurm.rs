@@ -1,7 +1,7 @@
 //! Judging whether `srun` will place tasks: that nearnic's line is there and can be read, that Slurm really loads the
 //! file which it names, and that it comes after the plugins that would undo its work.
 
-use super::PlugstackLine;
+use super::{PlugstackLine, Pmix};
 use crate::finding::Finding;
 use std::path::PathBuf;
 
@@ -17,6 +17,16 @@ pub struct Slurm {
     pub plugins: Vec<Plugin>,
     /// What `srun` said, if there is one.
     pub srun: Option<Srun>,
+    /// The `HealthCheckProgram`, if it is nearnic's.
+    pub health_check: Option<HealthCheck>,
+}
+
+#[derive(Debug)]
+pub struct HealthCheck {
+    pub program: PathBuf,
+    pub is_executable: bool,
+    /// The `nearnic-health` that is installed beside this command.
+    pub installed: Option<PathBuf>,
 }
 
 /// A plugin in `plugstack.conf`.
@@ -87,14 +97,34 @@ impl Slurm {
         self.position("nearnic").is_some() || self.srun.as_ref().is_some_and(Srun::has_plugin)
     }
 
-    /// `overwrite` if the PMIx component is loaded with that setting on.
-    pub(super) fn judge(&self, overwrite: bool) -> Vec<Finding> {
+    /// slurmd only logs that it cannot run the program, so the site believes that its nodes are checked.
+    pub(super) fn judge_health_check(&self) -> Option<Finding> {
+        let check = self.health_check.as_ref()?;
+        if check.is_executable {
+            return None;
+        }
+        let message = format!(
+            "HealthCheckProgram names {}, which is missing or not executable, so this node is never checked",
+            check.program.display()
+        );
+        let fix = match &check.installed {
+            Some(installed) => format!(
+                "write `HealthCheckProgram={}` in slurm.conf, and run `scontrol reconfigure`",
+                installed.display()
+            ),
+            None => "install nearnic-health there, on every node".into(),
+        };
+        Some(Finding::problem("slurm", message, fix))
+    }
+
+    /// `libraries` are this machine's PMIx libraries, one of which Slurm is taken to use.
+    pub(super) fn judge(&self, libraries: &[&Pmix]) -> Vec<Finding> {
         let Some(position) = self.position("nearnic") else {
             // A site may have given the file any name.
             return vec![if self.has_plugin() {
                 self.enabled()
             } else {
-                self.without_plugin(overwrite)
+                self.without_plugin(libraries)
             }];
         };
         let Plugin { line, is_missing } = &self.plugins[position];
@@ -120,7 +150,7 @@ impl Slurm {
         }
         if let Some(again) = self.plugins[position + 1..]
             .iter()
-            .find(|it| it.line.names("nearnic"))
+            .find(|plugin| plugin.line.names("nearnic"))
         {
             findings.push(Finding::problem(
                 "config",
@@ -152,12 +182,19 @@ impl Slurm {
         )
     }
 
-    fn without_plugin(&self, overwrite: bool) -> Finding {
+    fn without_plugin(&self, libraries: &[&Pmix]) -> Finding {
         let enable = format!(
             "run `nearnic-setup slurm`, and add the line that it prints to {}",
             self.plugstack.display()
         );
-        if overwrite {
+        let loads_in_ranks = |pmix: &&Pmix| pmix.loads_component() && pmix.has_rank_link;
+        if libraries.iter().any(loads_in_ranks) {
+            Finding::note(
+                "slurm",
+                "without the SPANK plugin, srun places only PMIx programs, such as MPI under --mpi=pmix",
+                enable,
+            )
+        } else if libraries.iter().any(|pmix| pmix.overwrite) {
             Finding::note(
                 "slurm",
                 "srun --mpi=pmix relies on overwrite, blind to tasks' GPUs and users' values",
@@ -166,8 +203,8 @@ impl Slurm {
         } else {
             Finding::problem(
                 "slurm",
-                "Slurm has neither the SPANK plugin nor overwrite, so srun sets no library's variable",
-                format!("{enable}; or set pnet_nearnic_overwrite=1"),
+                "Slurm has no SPANK plugin, and PMIx does not load nearnic inside ranks, so srun sets no library's variable",
+                enable,
             )
         }
     }

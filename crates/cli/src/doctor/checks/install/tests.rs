@@ -39,7 +39,7 @@ fn launchers_are_known_by_their_version() {
         ("mpiexec version 1.2.12 revision 0\n", Family::Other),
         ("", Family::Other),
     ] {
-        assert_eq!(Family::of_version(text), family, "{text}");
+        assert_eq!(Family::from_version(text), family, "{text}");
     }
 }
 
@@ -47,14 +47,12 @@ fn launchers_are_known_by_their_version() {
 fn an_agent_makes_up_for_the_component_only_where_it_is_told_the_local_rank() {
     let ours = Some("/bin/env A=1 /opt/bin/nearnic-agent");
     let bare = Some("nearnic-agent");
-    let exec = Some("/opt/bin/nearnic exec --");
     let fails = Loading::Fails("hangs".into());
     for (family, loading, agent, expected) in [
         (Family::OpenMpi4, Loading::TooOld, ours, [Ok, Ok]),
         (Family::OpenMpi5, Loading::Missing, ours, [Ok, Ok]),
         (Family::OpenMpi4, Loading::TooOld, bare, [Ok, Ok]),
         (Family::OpenMpi5, Loading::Missing, bare, [Ok, Problem]),
-        (Family::OpenMpi5, Loading::Missing, exec, [Ok, Note]),
         (Family::Prrte, Loading::Missing, ours, [Problem, Ok]),
         (Family::OpenMpi5, fails, ours, [Problem, Ok]),
         (
@@ -159,7 +157,7 @@ fn a_slurm_that_refuses_silently_is_still_found_out() {
             srun: Some(srun),
             ..Slurm::default()
         };
-        slurm.judge(false)[0].severity
+        slurm.judge(&[])[0].severity
     };
     assert_eq!(judged("--ntasks"), Problem);
     assert_eq!(judged("--ntasks --nic-bind"), Ok);
