@@ -16,12 +16,12 @@ found() {
     rm -f "$work/shared/links.json"
 }
 to_file=(--format json --output /shared/links.json)
-as_nobody=(on n1 srun --quiet --mpi=pmi2 -N 2 prlimit --memlock=$((8 << 20)) setpriv --reuid=65534 --regid=65534 --clear-groups)
+as_nobody=(on n1 srun --quiet --mpi=pmix -N 2 prlimit --memlock=$((8 << 20)) setpriv --reuid=65534 --regid=65534 --clear-groups)
 through_pmix=(on n1 launch "$mpi" 1 --)
 
 both rails limit 1mbit
 for _ in $(seq $((${LONG:-0} ? 10 : 1))); do
-    ends "links: healthy nodes pass, without root and through PMI" 0 '^8 of 8 links ok on 2 nodes' "${as_nobody[@]}" nearnic links
+    ends "links: healthy nodes pass, without root and under Slurm's PMIx" 0 '^8 of 8 links ok on 2 nodes' "${as_nobody[@]}" nearnic links
 done
 said "links: and it says what a spine hides" 1 'swapped between them cannot be seen'
 ends "links: too little locked memory is named" 1 'n\[1-2\] cannot be tested: too little locked memory: .* 64 KiB' \
@@ -29,7 +29,7 @@ ends "links: too little locked memory is named" 1 'n\[1-2\] cannot be tested: to
 
 on n1 tc qdisc replace dev rail2 root tbf rate 500kbit burst 16k limit 4m
 cable n2 3 false
-ends "links: a half-rate link is named with its node and direction" 1 'n1 rxe2:1 sends [0-9.]+ Mb/s; its like' \
+ends "links: a half-rate link is named with its node and direction" 1 'n1 rxe2:1 sends [0-9.]+ Mb/s; similar ports' \
     "${through_pmix[@]}" nearnic links "${to_file[@]}"
 said "links: and so is a pulled cable" 1 'n2 rxe3:1: link is down'
 found "links: and nothing else is blamed" 'faults == ["n1 rxe2:1 send slow", "n2 rxe3:1 send down", "n2 rxe3:1 receive down"]'

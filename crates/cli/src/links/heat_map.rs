@@ -1,6 +1,6 @@
 //! The report as a picture: a row for each node, and for each rail a cell for sending and one for receiving.
 //!
-//! A cell darkens with what it lacks of its like, so that healthy links stay pale. Faults are also named in words.
+//! A cell darkens as it falls behind similar ports, so that healthy links stay pale. Faults are also named in words.
 
 use crate::links::analysis::{Flow, NodeReport, PortReport, Report, State, rate_text};
 use crate::svg::canvas::{Point, document, escaped, text};
@@ -16,7 +16,7 @@ const TOP: usize = 118;
 const LETTER: usize = 8;
 const KEY_WIDTH: usize = 104;
 
-/// The least share of its like, its colour, and its name in the legend.
+/// The least share of what similar ports carry, its colour, and its name in the legend.
 const SHADES: [(f64, &str, &str); 5] = [
     (0.9, "#dcf3e2", "over 90%"),
     (0.8, "#fdf3c4", "80 to 90%"),
@@ -33,7 +33,7 @@ pub fn draw(report: &Report, summary: &str) -> String {
     let left = MARGIN + LETTER * (longest.unwrap_or(0) + 1);
     let column = |rail: usize| left + rail * (2 * CELL.0 + GAP);
     let mut caption =
-        "Each port's best rate, coloured by its share of what like ports carry.".to_owned();
+        "Each port's best rate, coloured by its share of what similar ports carry.".to_owned();
     if nodes.len() < report.nodes.len() {
         caption += &format!(" Only the worst {MAX_ROWS} nodes are drawn.");
     }
@@ -73,7 +73,7 @@ fn worst(node: &NodeReport) -> State {
     let states = node
         .ports
         .iter()
-        .map(|it| it.send.state.max(it.receive.state));
+        .map(|port| port.send.state.max(port.receive.state));
     states.max().unwrap_or(State::Down)
 }
 
@@ -94,7 +94,7 @@ fn cell((x, y): Point, node: &NodeReport, port: &PortReport, flow: &Flow) -> Str
     let share = mbps.zip(port.like_mbps).map(|(mbps, like)| mbps / like);
     let shade = share.and_then(|share| SHADES.iter().find(|shade| share >= shade.0));
     let (shade, rate) = (
-        shade.map_or(UNKNOWN, |it| it.1),
+        shade.map_or(UNKNOWN, |shade| shade.1),
         mbps.map_or("-".into(), rate_text),
     );
     let (colour, label) = match flow.state {

@@ -1,6 +1,6 @@
 //! `nearnic links`: run as a job, it measures the rails between its nodes with RDMA writes.
 //!
-//! Rank 0 has the core's survey, which says who pairs with whom. It hands out each round, and every rank plays its
+//! Rank 0 has the survey ([`analysis`]), which says who pairs with whom. It hands out each round, and every rank plays its
 //! part in it ([`rounds`]) with the cards that it opened ([`node`]). Rank 0 then prints ([`show`]).
 
 pub mod analysis;
@@ -18,8 +18,13 @@ use crate::args::seconds;
 use crate::meet::Meeting;
 use crate::site::SiteArgs;
 use crate::{Failure, Outcome};
+use nearnic_os::probe::process::say;
+use rounds::End;
 use std::path::PathBuf;
 use std::time::Duration;
+
+/// For the launcher to pass a message on, before it is asked to kill the job.
+const RELAY_TIME: Duration = Duration::from_millis(500);
 
 /// Run as a job, and find the slow, dead or swapped links between its nodes
 #[derive(clap::Args)]
@@ -76,7 +81,11 @@ fn megabits(text: &str) -> Result<f64, String> {
             }
         }
     };
-    let number = number.trim().parse::<f64>().ok().filter(|&it| it > 0.0);
+    let number = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|&number| number > 0.0);
     let mbps = number.zip(scale).map(|(number, scale)| number * scale);
     mbps.ok_or("use bits a second, as in 100G, 2.5Gb/s or 500M".into())
 }
@@ -92,8 +101,22 @@ pub fn run(args: &Args) -> Outcome {
     // Launchers give ranks a terminal, wherever their own output goes.
     anstream::ColorChoice::Never.write_global();
     // Only the rank that prints may fail: a launcher ends the job at the first failure.
-    let report = rounds::play(&mut meeting, args);
-    let outcome = report.and_then(|report| report.map_or(Ok(true), |it| show::show(&it, args)));
+    let outcome = match rounds::play(&mut meeting, args) {
+        End::Silent => Ok(true),
+        End::Report(report)
+            if report.nodes.len() == 1 && !args.quick && args.format != Format::Env =>
+        {
+            let cause = "links measures between nodes, and this job has only one";
+            Err(Failure::Usage(cause.into()))
+        }
+        End::Report(report) => show::show(&report, args),
+        End::GivenUp(cause) => {
+            say(&cause);
+            std::thread::sleep(RELAY_TIME);
+            meeting.end_job();
+            return Ok(false);
+        }
+    };
     meeting.leave();
     outcome
 }

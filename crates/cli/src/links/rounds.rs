@@ -6,8 +6,7 @@ use super::node::{self, OpenRails};
 use super::progress::Progress;
 use super::trial::{Offer, Side};
 use super::watchdog::guarded;
-use super::{Args, Format, stream};
-use crate::Failure;
+use super::{Args, stream};
 use crate::links::analysis::{Host, Report, Round, Sent, Survey};
 use crate::meet::{Meeting, Missed};
 use crate::verify::analysis::rank_list;
@@ -16,7 +15,7 @@ use nearnic_core::text::counted;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::collections::HashSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const LEADER: usize = 0;
 /// For the rank that tells of a failure, before the others' leaving ends the job.
@@ -38,27 +37,31 @@ struct Player<'a> {
     progress: Progress,
 }
 
-/// Only the leader gets the report.
-pub fn play(meeting: &mut Meeting, args: &Args) -> Result<Option<Report>, Failure> {
+/// How the test ended for this rank.
+pub enum End {
+    /// The leader's.
+    Report(Box<Report>),
+    /// Another rank prints.
+    Silent,
+    /// Some rank did not answer, and this one is to say so.
+    GivenUp(String),
+}
+
+pub fn play(meeting: &mut Meeting, args: &Args) -> End {
     let leads = meeting.rank() == LEADER;
     let mut player = Player {
-        audience: (0..meeting.size()).filter(|_| leads).collect(),
+        audience: Vec::from_iter(0..if leads { meeting.size() } else { 0 }),
         meeting,
         args,
         limit: args.timeout,
         host_names: Vec::new(),
         progress: Progress::new(leads),
     };
-    let report = match player.play_all() {
-        Ok(report) => report,
-        Err(missed) => return player.explain(missed).map_or(Ok(None), |it| Err(it.into())),
-    };
-    let is_alone = report.as_ref().is_some_and(|it| it.nodes.len() == 1);
-    if is_alone && !args.quick && args.format != Format::Env {
-        let cause = "links measures between nodes, and this job has only one";
-        return Err(Failure::Usage(cause.into()));
+    match player.play_all() {
+        Ok(Some(report)) => End::Report(report.into()),
+        Ok(None) => End::Silent,
+        Err(missed) => player.explain(missed).map_or(End::Silent, End::GivenUp),
     }
-    Ok(report)
 }
 
 impl Player<'_> {
@@ -69,10 +72,13 @@ impl Player<'_> {
         // Only the leader's has nodes in it.
         let mut survey = Survey::new(hosts, self.args.rate);
         loop {
-            let own = (!self.args.quick).then(|| survey.next_round()).flatten();
-            let own = own.unwrap_or_default();
+            let own = if self.args.quick {
+                Round::default()
+            } else {
+                survey.next_round().unwrap_or_default()
+            };
             let round = self.exchange::<Round>(&own.renumbered(&ranks), &[LEADER])?;
-            let Some(round) = round.into_iter().flatten().find(|it| !it.is_empty()) else {
+            let Some(round) = round.into_iter().flatten().find(|round| !round.is_empty()) else {
                 break;
             };
             let what = if survey.is_retesting() {
@@ -106,7 +112,9 @@ impl Player<'_> {
         self.host_names = hosts.iter().map(|host| host.name.clone()).collect();
         let mut seen = HashSet::new();
         let hosts = hosts.into_iter().enumerate();
-        hosts.filter(|it| seen.insert(it.1.name.clone())).unzip()
+        hosts
+            .filter(|(_, host)| seen.insert(host.name.clone()))
+            .unzip()
     }
 
     fn play_round(
@@ -128,21 +136,26 @@ impl Player<'_> {
             guarded("connecting", timeout, || side.connect(offer));
         }
         self.meeting.barrier(timeout)?;
-        let mut sent = Sent::default();
-        if let Some(side) = &mut side {
-            sent.reached = guarded("writing", timeout + stream::PATIENCE, || side.probe());
-        }
-        self.limit = timeout + stream::longest(window) * (round.longest_turn() as u32 + 1);
+        let usual_turn = stream::usual(window) * round.longest_turn() as u32;
+        // A sender whose link stalls must finish in time, however short the timeout is.
+        let longest = stream::longest(window);
+        self.limit = usual_turn + timeout.max(2 * longest);
         for turn in 0..2 {
-            if let Some(side) = side.as_mut().filter(|side| side.place == turn) {
-                guarded("writing", self.limit, || side.send(window, &mut sent));
+            let last_start = Instant::now() + self.limit - longest - GRACE;
+            if let Some(side) = &mut side {
+                if turn == 0 {
+                    guarded("writing", timeout + stream::PATIENCE, || side.probe());
+                }
+                if side.place == turn {
+                    guarded("writing", self.limit, || side.send(window, last_start));
+                }
             }
             self.meeting.barrier(self.limit)?;
             self.progress.end_turn();
         }
         self.limit = timeout;
-        guarded("closing queue pairs", timeout, || drop(side));
-        let played: Played = trouble.map_or(Ok(sent), Err);
+        let sent = guarded("closing queue pairs", timeout, || side.map(Side::close));
+        let played: Played = trouble.map_or(Ok(sent.unwrap_or_default()), Err);
         self.exchange(&played, &self.audience.clone())
     }
 
@@ -157,7 +170,7 @@ impl Player<'_> {
             .exchange(&message, from, self.limit)?
             .into_iter();
         Ok(answers
-            .map(|it| serde_json::from_slice(&it?).ok())
+            .map(|answer| serde_json::from_slice(&answer?).ok())
             .collect())
     }
 

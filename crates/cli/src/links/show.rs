@@ -102,7 +102,7 @@ fn rail_table(report: &Report) -> Table {
     for (index, rail) in report.rails.iter().enumerate() {
         let ports = report.nodes.iter().flat_map(|node| &node.ports);
         let ports = ports.filter(|port| port.rail == index);
-        let flows: Vec<_> = ports.flat_map(|it| [&it.send, &it.receive]).collect();
+        let flows: Vec<_> = ports.flat_map(|port| [&port.send, &port.receive]).collect();
         let alone = sorted(&flows, |flow| flow.mbps);
         let at_once = sorted(&flows, |flow| flow.at_once_mbps);
         let figures = [

@@ -7,7 +7,7 @@ use super::{Gathered, Messages, Missed};
 use crate::libraries::{self, LibraryError, Loaded};
 use nearnic_pmix::sys::*;
 use nearnic_pmix::{ALL_RANKS, SUCCESS, Value, fill};
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::Path;
 use std::ptr::{null, null_mut};
 use std::sync::mpsc::{Sender, channel};
@@ -50,6 +50,7 @@ pub struct Client {
     commit: unsafe extern "C" fn() -> pmix_status_t,
     fence:
         unsafe extern "C" fn(*const pmix_proc_t, usize, *const pmix_info_t, usize) -> pmix_status_t,
+    abort: unsafe extern "C" fn(c_int, *const c_char, *mut pmix_proc_t, usize) -> pmix_status_t,
     finalize: unsafe extern "C" fn(*const pmix_info_t, usize) -> pmix_status_t,
 }
 
@@ -110,6 +111,7 @@ impl Client {
                 put: library.symbol("PMIx_Put")?,
                 commit: library.symbol("PMIx_Commit")?,
                 fence: library.symbol("PMIx_Fence")?,
+                abort: library.symbol("PMIx_Abort")?,
                 finalize: library.symbol("PMIx_Finalize")?,
             };
             let init: unsafe extern "C" fn(
@@ -162,26 +164,23 @@ impl Client {
         from: &[usize],
         limit: Duration,
     ) -> Result<Messages, Missed> {
-        match self.share(step, message, true, limit) {
-            true => Ok(self.fetch(step, from, limit)),
-            false => Err(self.missed(step)),
+        if !self.share(step, message, limit) {
+            return Err(self.missed(step));
         }
+        Ok(self.fetch(step, from, limit))
     }
 
     pub(super) fn barrier(&self, step: usize, limit: Duration) -> Result<(), Missed> {
-        // The byte travels only if the fence fails, to show who came.
-        match self.share(step, &[0], false, limit) {
-            true => Ok(()),
-            false => Err(self.missed(step)),
-        }
+        // If the fence fails, the byte shows who came.
+        self.exchange(step, &[0], &[], limit).map(drop)
     }
 
     pub(super) fn gather(&self, step: usize, report: &[u8], limit: Duration) -> Gathered {
-        let mut reports = if self.share(step, report, true, limit) {
+        let mut reports = if self.share(step, report, limit) {
             let reports = (self.rank() == 0).then(|| self.fetch(step, &self.everyone(), limit));
             // PRRTE may still ask a rank's own node for its data, and has none once that rank has left.
             let client = *self;
-            within(limit + GRACE, move || client.fence(&[]));
+            within(limit + GRACE, move || client.fence());
             reports?
         } else {
             self.roll_call(step)?
@@ -217,8 +216,9 @@ impl Client {
         Missed::Ranks(silent.filter(|&rank| rank != self.rank()).collect())
     }
 
-    fn fence(&self, directives: &[pmix_info_t]) -> bool {
-        let first = directives.first().map_or(null(), std::ptr::from_ref);
+    /// Waits for all ranks. It always collects their data: under Slurm, a fence that collects none does not wait for
+    /// other nodes.
+    fn fence(&self) -> bool {
         // SAFETY: the arguments outlive the call.
         unsafe {
             (self.fence)(
@@ -227,22 +227,21 @@ impl Client {
                     ..self.me
                 },
                 1,
-                first,
-                directives.len(),
+                &flag(PMIX_COLLECT_DATA),
+                1,
             ) == SUCCESS
         }
     }
 
-    /// Stores `message`, and waits for all ranks. With `collect`, the fence brings theirs to this node.
-    fn share(&self, step: usize, message: &[u8], collect: bool, limit: Duration) -> bool {
+    /// Stores `message`, and waits for all ranks. The fence brings theirs to this node.
+    fn share(&self, step: usize, message: &[u8], limit: Duration) -> bool {
         let (client, message) = (*self, message.to_vec());
         let shared = within(limit, move || {
             // A fence carries all that was ever stored, and every rank has read this by now.
             if let Some(read) = step.checked_sub(2).filter(|&read| read > 0) {
                 client.store(&key(read), &[0]);
             }
-            let directives = collect.then(|| flag(PMIX_COLLECT_DATA));
-            client.store(&key(step), &message) && client.fence(directives.as_slice())
+            client.store(&key(step), &message) && client.fence()
         });
         shared == Some(true)
     }
@@ -327,6 +326,14 @@ impl Client {
             messages[place] = bytes;
         }
         messages
+    }
+
+    pub(super) fn end_job(self) {
+        let reason = c"a rank did not answer";
+        // SAFETY: the reason is static, and no list of ranks means all of them.
+        within(GRACE, move || unsafe {
+            (self.abort)(1, reason.as_ptr(), null_mut(), 0)
+        });
     }
 
     pub(super) fn leave(self) {

@@ -59,7 +59,7 @@ impl Meeting {
         let pmi = || (by != Some(Kind::Torchrun)).then(Pmi::inherited).flatten();
         let channel = (client.map(|client| Channel::Pmix(client.into())))
             .or_else(|| pmi().map(Channel::Pmi))
-            .or_else(|| Neighbours::of(launched?).map(Channel::Node));
+            .or_else(|| Neighbours::find(launched?).map(Channel::Node));
         Ok(channel.map(|channel| Self { channel, step: 0 }))
     }
 
@@ -124,11 +124,20 @@ impl Meeting {
             Channel::Pmix(client) => Ok(client.gather(self.step, report, limit)),
             Channel::Pmi(pmi) => {
                 let prints = pmi.rank == 0;
-                let from: Vec<_> = (0..pmi.size).filter(|_| prints).collect();
+                let from = Vec::from_iter(0..if prints { pmi.size } else { 0 });
                 let reports = pmi.exchange(self.step, report, &from, limit)?;
                 Ok(prints.then_some(reports))
             }
             Channel::Node(neighbours) => neighbours.gather(report, limit),
+        }
+    }
+
+    /// Asks the launcher to kill all ranks. srun would otherwise wait for ever for one that is stopped.
+    pub fn end_job(self) {
+        match self.channel {
+            Channel::Pmix(client) => client.end_job(),
+            Channel::Pmi(pmi) => pmi.end_job(),
+            Channel::Node(_) => {}
         }
     }
 

@@ -12,6 +12,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
@@ -25,7 +26,7 @@ pub struct Neighbours {
 
 impl Neighbours {
     /// There are none unless a real launcher named the job and counted several ranks here.
-    pub fn of(launched: Launched) -> Option<Self> {
+    pub fn find(launched: Launched) -> Option<Self> {
         // A job's name can be longer than a socket's.
         let mut name = DefaultHasher::new();
         (getuid().as_raw(), launcher().job_name(launched.by)?).hash(&mut name);
@@ -64,10 +65,14 @@ impl Neighbours {
         std::thread::Builder::new().spawn(move || {
             // Each stays open to the end, or its rank could reach this listener with its next report.
             let mut open = Vec::new();
-            for stream in listener.incoming().flatten() {
-                if receive(&stream, &sender).is_ok() {
-                    open.push(stream);
+            for stream in listener.incoming().flatten().map(Arc::new) {
+                if require_own_user(&stream).is_err() {
+                    continue;
                 }
+                open.push(Arc::clone(&stream));
+                // A rank that stalls while it sends must not hide those that come after it.
+                let sender = sender.clone();
+                let _ = std::thread::Builder::new().spawn(move || receive(&stream, &sender));
             }
         })?;
         let mut reports = vec![None; self.count];
@@ -96,7 +101,6 @@ impl Neighbours {
 }
 
 fn receive(mut stream: &UnixStream, reports: &Sender<(usize, Vec<u8>)>) -> io::Result<()> {
-    require_own_user(stream)?;
     let (mut local_rank, mut report) = ([0; size_of::<usize>()], Vec::new());
     stream.read_exact(&mut local_rank)?;
     stream.take(MAX_REPORT_BYTES).read_to_end(&mut report)?;
@@ -106,8 +110,8 @@ fn receive(mut stream: &UnixStream, reports: &Sender<(usize, Vec<u8>)>) -> io::R
 
 /// Abstract sockets have no permissions, so any user of the node could be at the other end.
 fn require_own_user(stream: &UnixStream) -> io::Result<()> {
-    match rustix::net::sockopt::socket_peercred(stream)?.uid == getuid() {
-        true => Ok(()),
-        false => Err(io::Error::other("another user holds their socket")),
+    if rustix::net::sockopt::socket_peercred(stream)?.uid != getuid() {
+        return Err(io::Error::other("another user holds their socket"));
     }
+    Ok(())
 }

@@ -65,6 +65,11 @@ impl Pmi {
         Ok(())
     }
 
+    /// The server sends no answer to this.
+    pub fn end_job(self) {
+        let _ = (&self.socket).write_all(b"cmd=abort exitcode=1\n");
+    }
+
     pub fn leave(self) {
         if self.store.is_some() {
             let _ = self.ask("finalize", "cmd");
@@ -119,9 +124,10 @@ impl Pmi {
             let mut words = answer.split_whitespace();
             words.find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
         };
-        match value(field).filter(|_| value("rc").is_none_or(|status| status == "0")) {
-            Some(value) => Ok(value.into()),
-            None => Err(io::Error::new(
+        let has_succeeded = value("rc").is_none_or(|status| status == "0");
+        match value(field) {
+            Some(value) if has_succeeded => Ok(value.into()),
+            _ => Err(io::Error::new(
                 ErrorKind::InvalidData,
                 format!("PMI answered {answer:?}"),
             )),

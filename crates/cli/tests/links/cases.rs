@@ -79,7 +79,7 @@ fn a_slow_direction_is_found_on_any_node_of_any_job() {
             let mut cluster = Cluster::new(nodes, rails);
             cluster.nodes[bad][0].mbps[direction] /= 2.0;
             let verb = ["sends", "receives"][direction];
-            let message = format!("n{bad} mlx5_0:1 {verb} 100 Gb/s; its like carry 200 Gb/s");
+            let message = format!("n{bad} mlx5_0:1 {verb} 100 Gb/s; similar ports carry 200 Gb/s");
             let report = finds(&mut cluster, &[&message]);
             assert_eq!(faults(&report), [(bad, 0, direction, State::Slow)].into());
         }
@@ -90,8 +90,7 @@ fn a_slow_direction_is_found_on_any_node_of_any_job() {
 fn two_nodes_on_isolated_rails_share_the_blame() {
     let mut cluster = Cluster::new(2, 2).isolated();
     cluster.nodes[1][0].mbps[1] /= 2.0;
-    let message =
-        "either n0 mlx5_0:1 sends or n1 mlx5_0:1 receives only 100 Gb/s; their like carry 200 Gb/s";
+    let message = "either n0 mlx5_0:1 sends or n1 mlx5_0:1 receives only 100 Gb/s; similar ports carry 200 Gb/s";
     let suspects = [(0, 0, 0, State::Suspect), (1, 0, 1, State::Suspect)];
     assert_eq!(faults(&finds(&mut cluster, &[message])), suspects.into());
 
@@ -116,7 +115,8 @@ fn a_link_that_came_up_slow_is_no_kind_of_its_own() {
     for rails in [1, 4] {
         let mut cluster = Cluster::new(5, rails);
         cluster.nodes[3][0] = node(1, RATE / 2.0).remove(0);
-        let message = "n3 mlx5_0:1 sends 100 Gb/s and receives 100 Gb/s; its like carry 200 Gb/s";
+        let message =
+            "n3 mlx5_0:1 sends 100 Gb/s and receives 100 Gb/s; similar ports carry 200 Gb/s";
         let fix = finds(&mut cluster, &[message]).findings[0].fix.clone();
         assert!(
             fix.unwrap()
@@ -130,8 +130,7 @@ fn links_that_are_all_slow_are_judged_by_their_rate() {
     let mut cluster = Cluster::new(4, 2);
     let ports = cluster.nodes.iter_mut().flatten();
     ports.for_each(|port| port.mbps = [RATE / 2.0; 2]);
-    let message =
-        "most of 8 like ports on n[0-3] carry 100 Gb/s or less, of the 200 Gb/s that they should";
+    let message = "most of 8 similar ports on n[0-3] carry 100 Gb/s or less, of the 200 Gb/s that they should";
     finds(&mut cluster, &[message]);
     cluster.expected_mbps = Some(RATE / 2.0);
     finds(&mut cluster, &[]);

@@ -6,12 +6,14 @@
 //! replaying it reads nothing of the machine that it is replayed on.
 
 mod capture;
+mod counterparts;
 mod details;
 mod hardware;
 mod network;
 
 pub use crate::library::files::Configured;
 pub use capture::{MAX_CAPTURE_BYTES, SnapshotError};
+pub use counterparts::{Identity, counterparts};
 pub use details::{
     AbsentGpu, CardDetails, Counters, DataDirect, GpuDetails, PciLink, PciSpeed, PortDetails,
 };

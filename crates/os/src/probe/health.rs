@@ -12,21 +12,28 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-/// The files in which drivers count a port's bytes sent and received, and the bytes in their unit.
+/// The files whose sum is a port's bytes sent, those for bytes received, and the bytes in their unit.
+type ByteCounters = (&'static [&'static str], &'static [&'static str], u64);
+
 /// Soft-RoCE has none, so its network interface's are used.
-const BYTES: &[(&str, &str, u64)] = &[
-    ("counters/port_xmit_data", "counters/port_rcv_data", 4),
+const BYTES: &[ByteCounters] = &[
+    (&["counters/port_xmit_data"], &["counters/port_rcv_data"], 4),
     // EFA and Broadcom.
-    ("hw_counters/tx_bytes", "hw_counters/rx_bytes", 1),
+    (&["hw_counters/tx_bytes"], &["hw_counters/rx_bytes"], 1),
     // AMD Pensando.
     (
-        "hw_counters/tx_rdma_ucast_bytes",
-        "hw_counters/rx_rdma_ucast_bytes",
+        &["hw_counters/tx_rdma_ucast_bytes"],
+        &["hw_counters/rx_rdma_ucast_bytes"],
         1,
     ),
     // Intel.
-    ("hw_counters/ip4OutOctets", "hw_counters/ip4InOctets", 1),
+    (
+        &["hw_counters/ip4OutOctets", "hw_counters/ip6OutOctets"],
+        &["hw_counters/ip4InOctets", "hw_counters/ip6InOctets"],
+        1,
+    ),
 ];
+const INTERFACE_BYTES: ByteCounters = (&["statistics/tx_bytes"], &["statistics/rx_bytes"], 1);
 
 /// The counters of damaged and lost packets. Those that a program's own mistakes raise are left out.
 const ERRORS: &[&str] = &[
@@ -42,6 +49,10 @@ const ERRORS: &[&str] = &[
     "hw_counters/local_ack_timeout_err",
     "hw_counters/rx_icrc_encapsulated",
     "hw_counters/roce_adp_retrans",
+    "hw_counters/implied_nak_seq_err",
+    // ConnectX-3.
+    "hw_counters/sq_num_oos",
+    "hw_counters/sq_num_to",
     // Broadcom.
     "hw_counters/to_retransmits",
     "hw_counters/seq_err_naks_rcvd",
@@ -49,6 +60,7 @@ const ERRORS: &[&str] = &[
     "hw_counters/rx_drops",
     // Soft-RoCE.
     "hw_counters/rcvd_seq_err",
+    "hw_counters/completer_retry_err",
     "hw_counters/retry_exceeded_err",
     "hw_counters/send_err",
 ];
@@ -203,14 +215,17 @@ fn count(sysfs: &Sysfs, folder: &Path, file: &str) -> Option<u64> {
 }
 
 fn counters(sysfs: &Sysfs, port: &Path, interface: Option<&Path>, link: Link) -> Counters {
-    let bytes = |folder, (sent, received, unit): (_, _, u64)| {
-        let read = |file| Some(count(sysfs, folder, file)?.saturating_mul(unit));
-        Some((read(sent)?, read(received)))
+    let bytes = |folder, (sent, received, unit): ByteCounters| {
+        let sum = |files: &[&str]| {
+            let counts = files.iter().filter_map(|file| count(sysfs, folder, file));
+            Some(counts.reduce(u64::saturating_add)?.saturating_mul(unit))
+        };
+        Some((sum(sent)?, sum(received)))
     };
     // A Slingshot interface counts IP alone, which says nothing of a job's traffic.
-    let through_interface = || {
-        let files = ("statistics/tx_bytes", "statistics/rx_bytes", 1);
-        bytes(interface.filter(|_| link == Link::Roce)?, files)
+    let through_interface = || match link {
+        Link::Roce => bytes(interface?, INTERFACE_BYTES),
+        _ => None,
     };
     let own = BYTES.iter().find_map(|&files| bytes(port, files));
     let (sent, received) = own.or_else(through_interface).unzip();

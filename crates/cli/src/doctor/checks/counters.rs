@@ -28,13 +28,17 @@ const LIMITS: &[(&str, u64, Option<u64>)] = &[
 ];
 
 /// Congestion, a peer's cable and a killed job raise these too, so they never make a node unfit.
-const RETRANSMITS: &[&str] = &[
+pub(crate) const RETRANSMITS: &[&str] = &[
     "roce_adp_retrans",
     "packet_seq_err",
     "local_ack_timeout_err",
     "to_retransmits",
     "seq_err_naks_rcvd",
     "rcvd_seq_err",
+    "completer_retry_err",
+    "implied_nak_seq_err",
+    "sq_num_oos",
+    "sq_num_to",
 ];
 const FEW_RETRANSMITS: u64 = 100;
 const BYTES_FOR_EACH_RETRANSMIT: u64 = 10 << 20;

@@ -2,7 +2,7 @@
 
 use nearnic_core::node::{PciAddress, PortId};
 use nearnic_core::rails::{Rails, Verdict};
-use nearnic_core::snapshot::Snapshot;
+use nearnic_core::snapshot::{Identity, Snapshot};
 use serde::{Deserialize, Serialize};
 
 /// One bit of [`Sent::reached`](super::Sent::reached) for each.
@@ -29,23 +29,30 @@ pub struct Rail {
     /// The card's PCI vendor and device.
     pub product: Option<(u16, u16)>,
     pub link_mbps: Option<u32>,
+    /// What the narrowest PCI link between the card and memory can carry.
     pub pci_mbps: Option<u32>,
+    /// The most bytes in a packet, once the port is open.
+    pub mtu: Option<u32>,
     /// Rails of one node that have the same number share a PCI uplink.
     pub root_port: Option<u64>,
     /// Why it carries nothing, as in `link is down`.
     pub fault: Option<String>,
+    /// The error with which its card failed during the test.
+    pub error: Option<String>,
 }
 
 impl Host {
     /// Also returns the port of each rail.
-    pub fn of(snapshot: &Snapshot, rails: &Rails) -> (Self, Vec<PortId>) {
+    pub fn describe(snapshot: &Snapshot, rails: &Rails) -> (Self, Vec<PortId>) {
         let mut ports = rails.all();
         ports.retain(|&port| !rails.is_spare(port));
         let trouble = (ports.len() > MAX_RAILS).then(|| {
             ports.clear();
             format!("it has more than {MAX_RAILS} rails; choose some with --devices")
         });
-        let described = ports.iter().map(|&port| Rail::of(snapshot, rails, port));
+        let described = ports
+            .iter()
+            .map(|&port| Rail::describe(snapshot, rails, port));
         let subnets = rails.infiniband_subnets(&snapshot.node);
         let host = Self {
             name: snapshot.host.clone(),
@@ -58,23 +65,43 @@ impl Host {
 
     /// The rating of its best rail, which tells a slower kind of node from a node with a slow rail. One rail cannot.
     pub(super) fn grade(&self) -> Option<u32> {
-        let ratings = self.rails.iter().filter_map(Rail::rated_mbps);
-        ratings.max().filter(|_| self.rails.len() > 1)
+        if self.rails.len() < 2 {
+            return None;
+        }
+        self.rails.iter().filter_map(Rail::rated_mbps).max()
     }
 }
 
 impl Rail {
-    fn of(snapshot: &Snapshot, rails: &Rails, port: PortId) -> Self {
+    fn describe(snapshot: &Snapshot, rails: &Rails, port: PortId) -> Self {
         let (node, verdict) = (&snapshot.node, rails.verdicts[&port]);
         let card = &node.cards[port.card];
+        let bridges = snapshot.card(port.card).pci_path.iter();
+        let uplinks = bridges.filter_map(|bridge| Some(bridge.link?.current.mbps()));
         Self {
             name: node.port_name(port),
             address: card.location.address,
             product: card.id.map(|id| (id.vendor, id.device)),
             link_mbps: node.port(port).rate_mbps,
-            pci_mbps: card.pci_mbps,
+            pci_mbps: uplinks.chain(card.pci_mbps).min(),
+            mtu: None,
+            error: None,
             root_port: card.location.bridges.get(1).copied(),
             fault: (verdict != Verdict::Rail).then(|| verdict.to_string()),
+        }
+    }
+
+    /// Whether it is known to carry nothing.
+    pub(super) fn is_out(&self) -> bool {
+        self.fault.is_some() || self.error.is_some()
+    }
+
+    pub(super) fn identity(&self) -> Identity<'_, ()> {
+        Identity {
+            name: &self.name,
+            address: self.address,
+            port: self.card_and_port().map_or(0, |(_, port)| port),
+            model: (),
         }
     }
 
@@ -83,9 +110,12 @@ impl Rail {
         Some((card, port.parse().ok()?))
     }
 
-    /// What its link and its PCI slot let it carry.
+    /// What its link and its PCI links let it carry.
     pub(super) fn rated_mbps(&self) -> Option<u32> {
-        let link = self.link_mbps.filter(|_| self.fault.is_none())?;
+        if self.fault.is_some() {
+            return None;
+        }
+        let link = self.link_mbps?;
         let pci = self.pci_mbps.map(|pci| f64::from(pci) * PCI_PAYLOAD);
         Some(pci.map_or(link, |pci| link.min(pci as u32)))
     }

@@ -24,6 +24,11 @@ impl Meter {
         }
     }
 
+    /// All that has completed, the warm-up included.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     fn warm_up(&self) -> Duration {
         self.window / 4
     }

@@ -8,6 +8,7 @@
 
 mod findings;
 mod host;
+mod loss;
 mod meter;
 mod pairing;
 mod ports;
@@ -17,10 +18,12 @@ mod retest;
 mod wiring;
 
 pub use host::{Host, MAX_RAILS, Rail};
+pub use loss::is_lossy;
 pub use meter::Meter;
 pub use pairing::{FIRST_ROUNDS, Round, Trial};
 pub use report::{Flow, NodeReport, PortReport, RailReport, Report, State, rate_text};
 
+use loss::Loss;
 use ports::Ports;
 use rates::{Lane, Rates};
 use retest::Retests;
@@ -37,6 +40,19 @@ pub struct Sent {
     pub alone: Vec<Option<f64>>,
     /// The same with all lanes at once; empty unless the trial asks for it.
     pub at_once: Vec<Option<f64>>,
+    /// For each lane by itself, whether the sender often had to send packets again. `None` if its card does not count.
+    pub lossy: Vec<Option<bool>>,
+    pub errors: Vec<CardError>,
+}
+
+/// A card's own failure on a lane, as against a write that got no answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CardError {
+    /// An index into [`Trial::lanes`].
+    pub lane: usize,
+    /// Whether it is the receiver's card that refused the write.
+    pub is_remote: bool,
+    pub text: String,
 }
 
 pub struct Survey {
@@ -56,13 +72,14 @@ struct Evidence {
     wiring: Wiring,
     alone: Rates,
     at_once: Rates,
+    loss: Loss,
 }
 
 impl Survey {
     /// `hosts` go by their place in the list from here on. `mbps` replaces the rate that each rail says it has.
     pub fn new(hosts: Vec<Host>, mbps: Option<f64>) -> Self {
         Self {
-            ports: Ports::of(hosts, mbps),
+            ports: Ports::new(hosts, mbps),
             turns: Vec::new(),
             contacts: BTreeMap::new(),
             first_rounds: 0,
@@ -115,6 +132,13 @@ impl Survey {
         for (side, sent) in sent.iter().enumerate() {
             let (from, to) = (pair[side], pair[1 - side]);
             contact.add(from < to, &sent.reached);
+            for error in &sent.errors {
+                let end = if error.is_remote { 1 - side } else { side };
+                if let Some(lane) = trial.lanes.get(error.lane) {
+                    let rail = &mut self.ports.hosts[pair[end]].rails[lane[end]];
+                    rail.error.get_or_insert_with(|| error.text.clone());
+                }
+            }
             let lanes = trial.lanes.iter().enumerate().filter_map(|(place, lane)| {
                 Some(Lane {
                     ends: [
@@ -123,11 +147,13 @@ impl Survey {
                     ],
                     alone: (*sent.alone.get(place)?)?,
                     at_once: sent.at_once.get(place).copied().flatten(),
+                    is_lossy: sent.lossy.get(place).copied().flatten(),
                 })
             });
             let mut lanes: Vec<_> = lanes.collect();
+            lanes.retain(|lane| lane.ends.iter().all(|&port| self.ports.is_tested(port)));
             if lanes.len() < trial.lanes.len() {
-                // With a rail idle, those that share its uplink do better than their like can.
+                // With a rail idle, those that share its uplink do better than similar ports can.
                 lanes.iter_mut().for_each(|lane| lane.at_once = None);
             }
             self.turns.push(lanes);
@@ -137,14 +163,15 @@ impl Survey {
     fn evidence(&self) -> Evidence {
         let alone = Rates::alone(&self.ports, &self.turns);
         Evidence {
-            wiring: Wiring::of(&self.ports, &self.contacts),
+            wiring: Wiring::new(&self.ports, &self.contacts),
             at_once: Rates::at_once(&self.ports, &self.turns, &alone),
             alone,
+            loss: Loss::new(&self.ports, &self.turns),
         }
     }
 
     /// Before any round, it tells only what the nodes say of themselves.
     pub fn report(&self) -> Report {
-        Report::of(&self.ports, &self.evidence(), self.rounds)
+        Report::new(&self.ports, &self.evidence(), self.rounds)
     }
 }

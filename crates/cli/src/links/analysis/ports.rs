@@ -1,6 +1,7 @@
-//! Every port of the job in one table: which rail of the job it is on, and which ports are its like.
+//! Every port of the job in one table: which rail of the job it is on, and which ports are similar to it.
 
 use super::{Host, Rail, Trial};
+use nearnic_core::snapshot::counterparts;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::ops::{Index, Range};
@@ -59,37 +60,21 @@ fn commonest(hosts: &[Host], kinds: &[usize]) -> usize {
     usual.unwrap_or(0)
 }
 
-/// Which of the job's rails each of a node's is on. A card that is missing at boot shifts the places and the names after
-/// it, so addresses are tried first. Virtual machines differ in those, and other kinds of node in their names too.
+/// Which of the job's rails each of a node's is on. Those that the usual node lacks are numbered after its own.
 fn rails_of(own: &[Rail], usual: &[Rail]) -> Vec<usize> {
-    let address = |rail: &Rail| Some((rail.address?, rail.card_and_port()?.1));
-    matched(own, usual, address)
-        .or_else(|| matched(own, usual, |rail| Some(&rail.name)))
-        .unwrap_or_else(|| (0..own.len()).collect())
-}
-
-/// `None` unless one list of rails is part of the other, and `key` tells them all apart.
-fn matched<'a, K: PartialEq>(
-    own: &'a [Rail],
-    usual: &'a [Rail],
-    key: impl Fn(&'a Rail) -> Option<K>,
-) -> Option<Vec<usize>> {
-    let usual: Vec<_> = usual.iter().map(&key).collect::<Option<_>>()?;
-    let (mut rails, mut extra) = (Vec::new(), usual.len()..);
-    for rail in own {
-        let key = key(rail)?;
-        let known = usual.iter().position(|it| *it == key);
-        rails.push(
-            known
-                .or_else(|| extra.next())
-                .filter(|it| !rails.contains(it))?,
-        );
-    }
-    (extra.start <= own.len().max(usual.len())).then_some(rails)
+    let [own_ids, usual_ids] =
+        [own, usual].map(|rails| Vec::from_iter(rails.iter().map(Rail::identity)));
+    // Cards of different models can be on one rail.
+    let pairs = counterparts(&own_ids, &usual_ids, |(), ()| true);
+    let mut extra = usual.len()..;
+    let rails = pairs.into_iter();
+    rails
+        .filter_map(|rail| rail.or_else(|| extra.next()))
+        .collect()
 }
 
 impl Ports {
-    pub fn of(hosts: Vec<Host>, mbps: Option<f64>) -> Self {
+    pub fn new(hosts: Vec<Host>, mbps: Option<f64>) -> Self {
         let kinds = firsts(hosts.iter().map(|host| (names(host), host.grade())));
         let usual = commonest(&hosts, &kinds);
         let usual_rails = hosts.get(usual).map_or(&[][..], |host| &host.rails);
@@ -150,7 +135,7 @@ impl Ports {
     }
 
     pub fn is_tested(&self, port: usize) -> bool {
-        self.hosts[self[port].node].trouble.is_none() && self.described(port).fault.is_none()
+        self.hosts[self[port].node].trouble.is_none() && !self.described(port).is_out()
     }
 
     pub fn tested_on(&self, node: usize) -> impl Iterator<Item = usize> {
@@ -194,19 +179,19 @@ impl Ports {
     }
 }
 
-/// Like ports are one product with one rating. That is the best of their rail among like nodes, since a link that came
+/// Similar ports are one product with one rating. That is the best of their rail on nodes of their kind, since a link that came
 /// up slow must not pass as a kind of its own.
 fn find_likes(hosts: &[Host], ports: &mut [Port]) {
     let grades: Vec<_> = hosts.iter().map(Host::grade).collect();
     let described: Vec<_> = hosts.iter().flat_map(|host| &host.rails).collect();
     let keys = ports.iter().zip(&described);
-    let columns = firsts(keys.map(|(port, it)| (it.product, grades[port.node], port.rail)));
+    let columns = firsts(keys.map(|(port, rail)| (rail.product, grades[port.node], port.rail)));
     let mut ratings = vec![None; ports.len()];
     for (&column, rail) in columns.iter().zip(&described) {
         ratings[column] = rail.rated_mbps().max(ratings[column]);
     }
     let keys = columns.iter().zip(&described);
-    let likes = firsts(keys.map(|(&column, it)| (it.product, ratings[column])));
+    let likes = firsts(keys.map(|(&column, rail)| (rail.product, ratings[column])));
     for (port, like) in ports.iter_mut().zip(likes) {
         port.like = like;
     }

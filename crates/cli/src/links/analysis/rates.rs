@@ -1,9 +1,9 @@
-//! Judging rates: each port's best in each direction, against that of its like.
+//! Judging rates: each port's best in each direction, against that of similar ports.
 
 use super::ports::{Ports, firsts};
 use std::collections::BTreeMap;
 
-/// A port is slow under this share of its like.
+/// A port is slow under this share of what similar ports carry.
 const SLOW: f64 = 0.8;
 /// A peer must have reached this share before a port is blamed for a bad result with it.
 const PROVEN: f64 = 0.9;
@@ -21,6 +21,7 @@ pub(super) struct Lane {
     pub ends: [usize; 2],
     pub alone: f64,
     pub at_once: Option<f64>,
+    pub is_lossy: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,7 +44,7 @@ pub(super) struct Rates {
     failures: Vec<[u8; 2]>,
     /// The share of results between good ports that were slow all the same.
     noise: f64,
-    /// What each port's like carry; 0 if none was measured.
+    /// For each port, what similar ports carry; 0 if none was measured.
     pub like: Vec<f64>,
 }
 
@@ -57,11 +58,11 @@ impl Rates {
     pub fn alone(ports: &Ports, turns: &[Vec<Lane>]) -> Self {
         let samples = turns.iter().flatten().map(|lane| (lane.ends, lane.alone));
         let likes: Vec<_> = ports.ids().map(|port| ports[port].like).collect();
-        Self::of(samples.collect(), &likes)
+        Self::new(samples.collect(), &likes)
     }
 
     /// Only turns count in which every port is good alone. Which rails share an uplink is part of a node's design, so
-    /// a port's like are here on its own rail of its own kind of node.
+    /// similar ports are here those on its own rail of its own kind of node.
     pub fn at_once(ports: &Ports, turns: &[Vec<Lane>], alone: &Self) -> Self {
         let turns = turns.iter().filter(|lanes| {
             let mut lanes = lanes.iter();
@@ -71,10 +72,10 @@ impl Rates {
         let samples = lanes.filter_map(|lane| Some((lane.ends, lane.at_once?)));
         let keys = ports.ids().map(|port| &ports[port]);
         let likes = firsts(keys.map(|port| (port.like, ports.kinds[port.node], port.rail)));
-        Self::of(samples.collect(), &likes)
+        Self::new(samples.collect(), &likes)
     }
 
-    fn of(samples: Vec<([usize; 2], f64)>, likes: &[usize]) -> Self {
+    fn new(samples: Vec<([usize; 2], f64)>, likes: &[usize]) -> Self {
         let mut best = vec![[None::<f64>; 2]; likes.len()];
         for &(ends, mbps) in &samples {
             for direction in [SEND, RECEIVE] {
@@ -93,13 +94,18 @@ impl Rates {
             verdicts: Vec::new(),
             failures: Vec::new(),
             noise: 0.0,
-            like: likes.iter().map(|&it| usual[it].unwrap_or(0.0)).collect(),
+            like: likes
+                .iter()
+                .map(|&like| usual[like].unwrap_or(0.0))
+                .collect(),
         };
         (rates.verdicts, rates.failures) = rates.blame();
         let (mut slow, mut all) = (0, 0);
-        for &(ends, mbps) in rates.samples.iter().filter(|it| rates.are_good(it.0)) {
-            slow += u32::from(!rates.is_fast(ends, mbps));
-            all += 1;
+        for &(ends, mbps) in &rates.samples {
+            if rates.are_good(ends) {
+                slow += u32::from(!rates.is_fast(ends, mbps));
+                all += 1;
+            }
         }
         rates.noise = f64::from(slow) / f64::from(all.max(1));
         rates
@@ -147,7 +153,9 @@ impl Rates {
     pub fn is_unsure(&self, port: usize) -> bool {
         let flows = 2.0 * self.best.len() as f64;
         let mut failures = self.failures[port].into_iter().filter(|&count| count > 0);
-        failures.any(|it| it < RESULTS_TO_BLAME || flows * self.noise.powi(it.into()) > FALSE_BLAME)
+        failures.any(|count| {
+            count < RESULTS_TO_BLAME || flows * self.noise.powi(count.into()) > FALSE_BLAME
+        })
     }
 
     /// Whether `peer` has shown that it can keep up with `port`, when that sends or receives.
@@ -181,7 +189,7 @@ impl Rates {
         paths
     }
 
-    /// Whether a port's like carry clearly less here than in `other`.
+    /// Whether the ports similar to this one carry clearly less here than in `other`.
     pub fn is_slower_than(&self, other: &Self, port: usize) -> bool {
         self.like[port] > 0.0 && self.like[port] < SLOW * other.like[port]
     }

@@ -8,7 +8,7 @@ use crate::finding::Finding;
 use nearnic_core::inventory::{self, Agreement, NodeRails, agree};
 use serde::Serialize;
 
-/// Under this share of its like, a rail does a job more harm than leaving it out and sharing a neighbour would.
+/// Under this share of what similar ports carry, a rail does a job more harm than leaving it out and sharing a neighbour would.
 const USELESS: f64 = 1.0 / 3.0;
 
 #[derive(Debug, Serialize)]
@@ -72,6 +72,7 @@ pub enum State {
     Suspect,
     /// Slow only while the node's other rails are busy.
     Shared,
+    /// Slow, or losing packets.
     Slow,
     Miswired,
     CutOff,
@@ -89,7 +90,7 @@ pub fn rate_text(mbps: f64) -> String {
 }
 
 impl Report {
-    pub(super) fn of(ports: &Ports, evidence: &Evidence, rounds: usize) -> Self {
+    pub(super) fn new(ports: &Ports, evidence: &Evidence, rounds: usize) -> Self {
         let (groups, cut_off) = (
             evidence.wiring.groups(),
             evidence.wiring.cut_off_rails(ports),
@@ -98,13 +99,16 @@ impl Report {
             let group = groups.iter().filter(|group| group.contains(&rail));
             RailReport {
                 name: name.clone(),
-                reaches: group.flatten().map(|&it| ports.rails[it].clone()).collect(),
+                reaches: group
+                    .flatten()
+                    .map(|&other| ports.rails[other].clone())
+                    .collect(),
                 cut_off: cut_off.contains(&rail),
             }
         });
         let nodes = ports.hosts.iter().enumerate().map(|(node, host)| {
             let own = ports.on(node);
-            let own = own.map(|port| PortReport::of(ports, evidence, &cut_off, port));
+            let own = own.map(|port| PortReport::new(ports, evidence, &cut_off, port));
             NodeReport {
                 name: host.name.clone(),
                 untested: host.trouble.clone(),
@@ -161,7 +165,7 @@ fn agreement(ports: &Ports, nodes: &[NodeReport]) -> Agreement {
 }
 
 impl PortReport {
-    fn of(ports: &Ports, evidence: &Evidence, cut_off: &[usize], port: usize) -> Self {
+    fn new(ports: &Ports, evidence: &Evidence, cut_off: &[usize], port: usize) -> Self {
         let wiring = wiring_state(ports, evidence, cut_off, port);
         let [send, receive] = [SEND, RECEIVE].map(|direction| Flow {
             state: wiring.unwrap_or_else(|| rate_state(evidence, port, direction)),
@@ -192,7 +196,7 @@ fn wiring_state(
 ) -> Option<State> {
     let (wiring, rail) = (&evidence.wiring, ports[port].rail);
     match wiring.places[port] {
-        _ if ports.described(port).fault.is_some() => Some(State::Down),
+        _ if ports.described(port).is_out() => Some(State::Down),
         Place::Untried => None,
         Place::Alone if wiring.homes[rail].is_none() => Some(State::Suspect),
         Place::Alone => Some(State::CutOff),
@@ -209,11 +213,16 @@ fn wiring_state(
 
 fn rate_state(evidence: &Evidence, port: usize, direction: usize) -> State {
     let loads = [&evidence.alone, &evidence.at_once];
+    if evidence.loss.is_blamed(port, direction) {
+        return State::Slow;
+    }
+    let may_lose_packets = !evidence.loss.fellow_suspects(port, direction).is_empty();
     match loads.map(|rates| rates.verdicts[port][direction]) {
         [Verdict::Unmeasured | Verdict::Unproven, _] => State::Unknown,
         [Verdict::Slow, _] => State::Slow,
         [Verdict::SlowWith(_), _] | [_, Verdict::SlowWith(_)] => State::Suspect,
         [_, Verdict::Slow] => State::Shared,
+        _ if may_lose_packets => State::Suspect,
         _ => State::Ok,
     }
 }

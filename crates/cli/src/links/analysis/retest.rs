@@ -13,14 +13,15 @@ const MAX_ROUNDS: usize = 8;
 /// How many near nodes on each side, and how many far ones, are considered as a suspect's peer.
 const CANDIDATES: usize = 16;
 
+/// What a retest is to settle about a port: whom it reaches, or its rate alone or with all rails busy.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Doubt {
+enum Question {
     Reach,
     Alone,
     AtOnce,
 }
 
-type Suspect = (usize, Doubt);
+type Suspect = (usize, Question);
 
 #[derive(Default)]
 pub(super) struct Retests {
@@ -48,7 +49,9 @@ impl Retests {
             };
             let free = candidates(&order, place).filter(|peer| !busy.contains(peer));
             let Some(peer) = free.rev().max_by_key(|&peer| {
-                let worth = own.iter().map(|&it| worth(ports, evidence, it, peer));
+                let worth = own
+                    .iter()
+                    .map(|&suspect| worth(ports, evidence, suspect, peer));
                 let is_new = !contacts.contains_key(&sorted([node, peer]));
                 (worth.sum::<u32>(), !suspects.contains_key(&peer), is_new)
             }) else {
@@ -59,8 +62,11 @@ impl Retests {
             let theirs = suspects.get(&peer).filter(|_| order.len() == 2);
             let mut asked: Vec<_> = own.iter().chain(theirs.into_iter().flatten()).collect();
             // A result with all rails at once counts only if each is good alone.
-            if asked.iter().any(|(_, doubt)| *doubt == Doubt::Alone) {
-                asked.retain(|(_, doubt)| *doubt != Doubt::AtOnce);
+            if asked
+                .iter()
+                .any(|(_, question)| *question == Question::Alone)
+            {
+                asked.retain(|(_, question)| *question != Question::AtOnce);
             }
             for &suspect in &asked {
                 *self.tries.entry(*suspect).or_default() += 1;
@@ -92,17 +98,24 @@ impl Retests {
             // One node is enough to ask again for a whole rail.
             let is_cut_off = node == order[0] && cut_off.contains(&ports[port].rail);
             let is_astray = is_cut_off || evidence.wiring.places[port] != Place::Home;
-            let is_slow = evidence.alone.verdicts[port] != [Verdict::Good; 2];
+            let is_slow = evidence.alone.verdicts[port] != [Verdict::Good; 2]
+                || evidence.loss.is_suspect(port);
             let mut at_once = evidence.at_once.verdicts[port].iter();
-            let shares = at_once.any(|it| !matches!(it, Verdict::Good | Verdict::Unmeasured));
-            for (doubt, holds, is_unsure) in [
-                (Doubt::Reach, is_astray, false),
-                (Doubt::Alone, is_slow, evidence.alone.is_unsure(port)),
-                (Doubt::AtOnce, shares, evidence.at_once.is_unsure(port)),
+            let shares =
+                at_once.any(|verdict| !matches!(verdict, Verdict::Good | Verdict::Unmeasured));
+            for (question, holds, is_unsure) in [
+                (Question::Reach, is_astray, false),
+                (Question::Alone, is_slow, evidence.alone.is_unsure(port)),
+                (Question::AtOnce, shares, evidence.at_once.is_unsure(port)),
             ] {
                 let most = if is_unsure { MAX_ROUNDS } else { TRIES };
-                if holds && self.tries.get(&(port, doubt)).is_none_or(|&it| it < most) {
-                    suspects.entry(node).or_default().push((port, doubt));
+                if holds
+                    && self
+                        .tries
+                        .get(&(port, question))
+                        .is_none_or(|&tries| tries < most)
+                {
+                    suspects.entry(node).or_default().push((port, question));
                 }
             }
         }
@@ -120,14 +133,14 @@ fn candidates(order: &[usize], place: usize) -> impl DoubleEndedIterator<Item = 
 }
 
 /// How much a try with `peer` can tell of a suspect.
-fn worth(ports: &Ports, evidence: &Evidence, (port, doubt): Suspect, peer: usize) -> u32 {
+fn worth(ports: &Ports, evidence: &Evidence, (port, question): Suspect, peer: usize) -> u32 {
     let twin = ports.twin(port, peer);
-    match doubt {
-        Doubt::Reach => {
+    match question {
+        Question::Reach => {
             8 * u32::from(twin.is_some_and(|twin| evidence.wiring.places[twin] == Place::Home))
         }
-        Doubt::Alone => partner(ports, evidence, port, peer).map_or(0, |(worth, _)| worth),
-        Doubt::AtOnce => {
+        Question::Alone => partner(ports, evidence, port, peer).map_or(0, |(worth, _)| worth),
+        Question::AtOnce => {
             4 * u32::from(twin.is_some_and(|twin| can_judge(&evidence.at_once, twin, port)))
         }
     }
@@ -146,7 +159,9 @@ fn partner(ports: &Ports, evidence: &Evidence, port: usize, peer: usize) -> Opti
     let networks = &evidence.wiring.networks;
     let ranked = ports.tested_on(peer).map(|other| {
         let is_reached = networks[other] == networks[port];
-        let is_judge = is_reached && can_judge(&evidence.alone, other, port);
+        let is_judge = is_reached
+            && can_judge(&evidence.alone, other, port)
+            && !evidence.loss.is_suspect(other);
         let is_twin = ports[other].rail == ports[port].rail;
         let worth = 4 * u32::from(is_judge) + 2 * u32::from(is_reached) + u32::from(is_twin);
         (worth, other)
@@ -156,11 +171,11 @@ fn partner(ports: &Ports, evidence: &Evidence, port: usize, peer: usize) -> Opti
 
 fn trial(ports: &Ports, evidence: &Evidence, pair: [usize; 2], asked: &[&Suspect]) -> Trial {
     let mut lanes = BTreeSet::new();
-    for &&(port, doubt) in asked {
+    for &&(port, question) in asked {
         let side = usize::from(ports[port].node == pair[1]);
-        match (doubt, partner(ports, evidence, port, pair[1 - side])) {
-            (Doubt::AtOnce, _) => return ports.whole_trial(pair),
-            (Doubt::Alone, Some((_, other))) => {
+        match (question, partner(ports, evidence, port, pair[1 - side])) {
+            (Question::AtOnce, _) => return ports.whole_trial(pair),
+            (Question::Alone, Some((_, other))) => {
                 let mut lane = [port, other].map(|end| ports[end].place);
                 lane.rotate_left(side);
                 lanes.insert(lane);

@@ -27,9 +27,10 @@ impl Contact {
             while bits != 0 {
                 let to = bits.trailing_zeros() as usize;
                 bits &= bits - 1;
-                match is_from_lower {
-                    true => self.reached[from] |= 1 << to,
-                    false => self.reached[to] |= 1 << from,
+                if is_from_lower {
+                    self.reached[from] |= 1 << to;
+                } else {
+                    self.reached[to] |= 1 << from;
                 }
             }
         }
@@ -89,11 +90,14 @@ fn root(parents: &mut [usize], mut port: usize) -> usize {
 }
 
 impl Wiring {
-    pub fn of(ports: &Ports, contacts: &BTreeMap<[usize; 2], Contact>) -> Self {
+    pub fn new(ports: &Ports, contacts: &BTreeMap<[usize; 2], Contact>) -> Self {
         let mut parents: Vec<_> = ports.ids().collect();
         let mut is_tried = vec![false; parents.len()];
         each_try(ports, contacts, |[a, b], is_reached| {
-            (is_tried[a], is_tried[b]) = (true, true);
+            // Where rails are separate networks, missing another rail says nothing of a port.
+            if is_reached || ports[a].rail == ports[b].rail {
+                (is_tried[a], is_tried[b]) = (true, true);
+            }
             if is_reached {
                 let [first, second] = sorted([root(&mut parents, a), root(&mut parents, b)]);
                 parents[second] = first;
@@ -114,7 +118,7 @@ impl Wiring {
             members.or_default().push(port);
         }
         let (mut homes, mut is_tied): (Vec<_>, Vec<_>) =
-            members.iter().map(|it| home(it, &sizes)).unzip();
+            members.iter().map(|members| home(members, &sizes)).unzip();
         let spine = spine(&homes);
         for (rail, members) in members.iter().enumerate() {
             // However few of a rail's ports reach the spine, it is the others that are cut off.
@@ -157,10 +161,10 @@ impl Wiring {
     /// The rails that jobs would expect to reach the others, and that do not.
     pub fn cut_off_rails(&self, ports: &Ports) -> Vec<usize> {
         let usual = ports.hosts.get(ports.usual);
-        match self.spine.is_some() || usual.is_some_and(|host| host.one_fabric) {
-            true => self.groups().into_iter().skip(1).flatten().collect(),
-            false => Vec::new(),
+        if self.spine.is_none() && !usual.is_some_and(|host| host.one_fabric) {
+            return Vec::new();
         }
+        self.groups().into_iter().skip(1).flatten().collect()
     }
 }
 
@@ -170,7 +174,8 @@ type Members = BTreeMap<usize, Vec<usize>>;
 /// Returns a rail's home, and whether that is a tie. A tie goes to the first node, so that all rails settle it alike.
 fn home(members: &Members, sizes: &[usize]) -> (Option<usize>, bool) {
     let ranked = members.iter();
-    let ranked = ranked.map(|(&it, ports)| (Reverse((ports.len(), sizes[it])), ports[0], it));
+    let ranked =
+        ranked.map(|(&network, ports)| (Reverse((ports.len(), sizes[network])), ports[0], network));
     let mut ranked: Vec<_> = ranked.collect();
     ranked.sort_unstable();
     let is_tied = matches!(ranked[..], [first, second, ..] if first.0 == second.0);

@@ -2,13 +2,15 @@
 //!
 //! Ports and their buffers are left to the process's end.
 
+mod options;
 mod queue_pair;
 mod sys;
 
+pub use options::Options;
 pub use queue_pair::{Endpoint, QueuePair};
 
 use crate::libraries::{self, LibraryError};
-use nearnic_core::node::{self, Link, Subnet};
+use nearnic_core::node::{self, Link};
 use nearnic_pmix::{c_str, slice};
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
@@ -27,6 +29,10 @@ pub enum VerbsError {
     Unlisted,
     #[error("it has no RoCE address")]
     NoGid,
+    #[error(
+        "it is no member of the partition; check UCX_IB_PKEY and the subnet manager's partitions"
+    )]
+    NoPartition,
     #[error("ibv_{0} failed: {1}")]
     Call(&'static str, io::Error),
 }
@@ -49,10 +55,10 @@ impl VerbsError {
 }
 
 fn made<T>(call: &'static str, result: *mut T) -> Result<*mut T, VerbsError> {
-    match result.is_null() {
-        true => Err(VerbsError::Call(call, io::Error::last_os_error())),
-        false => Ok(result),
+    if result.is_null() {
+        return Err(VerbsError::Call(call, io::Error::last_os_error()));
     }
+    Ok(result)
 }
 
 fn done(call: &'static str, status: i32) -> Result<(), VerbsError> {
@@ -65,8 +71,13 @@ fn done(call: &'static str, status: i32) -> Result<(), VerbsError> {
 /// How a port is reached.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 enum Route {
-    /// InfiniBand and Omni-Path: the subnet's prefix if it is known, and the LID in it.
-    Lid(Option<u64>, u16),
+    /// InfiniBand and Omni-Path.
+    Lid {
+        lid: u16,
+        gid: Ipv6Addr,
+        /// Whether packets need a global route header, as those of some virtual functions do.
+        needs_header: bool,
+    },
     Roce(Ipv6Addr),
 }
 
@@ -90,6 +101,9 @@ pub struct Port {
     pd: *mut sys::Pd,
     number: u8,
     gid_index: u8,
+    partition_index: u16,
+    service_level: u8,
+    traffic_class: u8,
     lkey: u32,
 }
 
@@ -99,7 +113,7 @@ unsafe impl Sync for Port {}
 impl Verbs {
     pub fn load() -> Result<Self, LibraryError> {
         let library = libraries::load(None, &["libibverbs.so.1"])?;
-        Ok(Self(Box::leak(sys::Functions::of(&library)?.into())))
+        Ok(Self(Box::leak(sys::Functions::load(&library)?.into())))
     }
 
     fn device(&self, card: &str) -> Option<*mut sys::Device> {
@@ -110,13 +124,18 @@ impl Verbs {
             let mut devices = slice(list, usize::try_from(count).ok()?).iter().copied();
             devices.find(|&device| {
                 c_str((self.0.get_device_name)(device))
-                    .is_some_and(|it| it.to_bytes() == card.as_bytes())
+                    .is_some_and(|name| name.to_bytes() == card.as_bytes())
             })
         }
     }
 
     /// The buffer is taken from the memory that the calling thread prefers.
-    pub fn open(&self, card: &str, port: &node::Port) -> Result<Port, VerbsError> {
+    pub fn open(
+        &self,
+        card: &str,
+        port: &node::Port,
+        options: &Options,
+    ) -> Result<Port, VerbsError> {
         let (verbs, number) = (self.0, port.number as u8);
         let device = self.device(card).ok_or(VerbsError::Unlisted)?;
         let gid = (port.link == Link::Roce).then(|| port.best_gid().ok_or(VerbsError::NoGid));
@@ -145,9 +164,9 @@ impl Verbs {
             let buffer = libc::mmap(null_mut(), BUFFER_BYTES, protection, flags, -1, 0);
             let mr = (verbs.reg_mr_iova2)(pd, buffer, BUFFER_BYTES, buffer as u64, access);
             let mr = &*made("reg_mr", mr)?;
-            let route = match gid {
-                Some(gid) => Route::Roce(gid.value),
-                None => Route::Lid(port.subnet().map(|Subnet(prefix)| prefix), port_attr.lid),
+            let (route, partition_index) = match gid {
+                Some(gid) => (Route::Roce(gid.value), 0),
+                None => self.infiniband_route(context, number, &port_attr, options)?,
             };
             Ok(Port {
                 name: format!("{card}:{number}"),
@@ -163,8 +182,53 @@ impl Verbs {
                 pd,
                 number,
                 gid_index: gid.map_or(0, |gid| gid.index as u8),
+                partition_index,
+                service_level: options.service_level.unwrap_or(0),
+                traffic_class: options.traffic_class(gid.and_then(|gid| gid.version)),
                 lkey: mr.lkey,
             })
         }
+    }
+
+    /// How a port is reached, and the index of its partition.
+    ///
+    /// # Safety
+    /// `context` must be an open device.
+    unsafe fn infiniband_route(
+        &self,
+        context: *mut sys::Context,
+        number: u8,
+        attributes: &sys::PortAttr,
+        options: &Options,
+    ) -> Result<(Route, u16), VerbsError> {
+        let mut gid = sys::Gid::default();
+        // An entry that cannot be read stays 0, which is no partition.
+        let mut keys = vec![0; attributes.pkey_tbl_len.into()];
+        // SAFETY: the device is open, and each result has a place.
+        unsafe {
+            if (self.0.query_gid)(context, number, 0, &mut gid) != 0 {
+                return Err(VerbsError::Call("query_gid", io::Error::last_os_error()));
+            }
+            for (index, key) in (0..).zip(&mut keys) {
+                (self.0.query_pkey)(context, number, index, key);
+                *key = u16::from_be(*key);
+            }
+        }
+        let partition = options.partition_index(&keys);
+        let gid = Ipv6Addr::from(gid.0);
+        let is_local_prefix = matches!(gid.segments(), [0xfe80 | 0xfec0, 0, 0, ..]);
+        let route = Route::Lid {
+            lid: attributes.lid,
+            gid,
+            needs_header: attributes.flags & sys::QPF_GRH_REQUIRED != 0 || !is_local_prefix,
+        };
+        Ok((route, partition.ok_or(VerbsError::NoPartition)? as u16))
+    }
+}
+
+impl Port {
+    /// Verbs numbers the sizes from 1, for 256 bytes, to 5, for 4,096.
+    pub fn mtu_bytes(&self) -> u32 {
+        128 << self.address.mtu.min(5)
     }
 }

@@ -1,4 +1,5 @@
-//! A reliable connection, and the writes on it. Whatever fails after it is made leaves it unusable, and is a result.
+//! A reliable connection, and the writes on it. Whatever fails after it is made leaves it unusable. A peer that does not
+//! answer is a result; any other failure is kept as the card's error.
 
 use super::{Address, BUFFER_BYTES, Port, Route, VerbsError, done, made, sys};
 use serde::{Deserialize, Serialize};
@@ -14,10 +15,55 @@ const PSN_MASK: u32 = 0xff_ffff;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Endpoint(u32, u32);
 
+pub struct CardFailure {
+    /// Whether it is the peer's card that refused a write.
+    pub is_remote: bool,
+    pub text: String,
+}
+
+/// What a completion's status says, unless it is only that nobody answered.
+fn completion_failure(status: u32) -> Option<CardFailure> {
+    let (is_remote, name) = match status {
+        sys::WC_RETRY_EXC_ERR => return None,
+        1 => (false, "local length error"),
+        2 => (false, "local queue pair operation error"),
+        4 => (false, "local protection error"),
+        5 => (false, "work request flushed"),
+        7 => (false, "bad response"),
+        9 => (true, "remote invalid request"),
+        10 => (true, "remote access error"),
+        11 => (true, "remote operation error"),
+        19 => (false, "fatal error"),
+        _ => (false, "an error"),
+    };
+    let write = if is_remote {
+        "a write to it"
+    } else {
+        "a write"
+    };
+    Some(CardFailure {
+        is_remote,
+        text: format!("{write} failed with {name} (status {status})"),
+    })
+}
+
+/// Connecting on RoCE asks the kernel for the peer's Ethernet address, which fails in these ways if there is no path.
+fn is_unreachable(error: &VerbsError) -> bool {
+    use libc::{EADDRNOTAVAIL, EHOSTUNREACH, ENETUNREACH, ENODATA, ENODEV, ENXIO, ETIMEDOUT};
+    let VerbsError::Call(_, error) = error else {
+        return false;
+    };
+    matches!(
+        error.raw_os_error(),
+        Some(ETIMEDOUT | ENETUNREACH | EHOSTUNREACH | ENXIO | ENODATA | ENODEV | EADDRNOTAVAIL)
+    )
+}
+
 pub struct QueuePair<'a> {
     pub endpoint: Endpoint,
     /// The calls of [`write`](Self::write) that have not completed.
     pub in_flight: usize,
+    pub error: Option<CardFailure>,
     port: &'a Port,
     cq: *mut sys::Cq,
     qp: *mut sys::Qp,
@@ -38,6 +84,7 @@ impl Port {
         let mut made_so_far = QueuePair {
             endpoint: Endpoint(0, 0),
             in_flight: 0,
+            error: None,
             port: self,
             cq: made("create_cq", cq)?,
             qp: null_mut(),
@@ -50,17 +97,38 @@ impl Port {
     fn path_to(&self, peer: Route) -> Option<sys::AhAttr> {
         let mut path = sys::AhAttr {
             port_num: self.number,
+            sl: self.service_level,
             ..Default::default()
         };
-        match (self.address.route, peer) {
-            (Route::Lid(own, _), Route::Lid(subnet, lid)) if own == subnet => path.dlid = lid,
-            (Route::Roce(_), Route::Roce(gid)) => {
-                path.is_global = 1;
-                path.grh.dgid = gid.octets();
-                path.grh.sgid_index = self.gid_index;
-                path.grh.hop_limit = 64;
+        let global_address = match (self.address.route, peer) {
+            (
+                Route::Lid {
+                    gid: own,
+                    needs_header: we_need_header,
+                    ..
+                },
+                Route::Lid {
+                    lid,
+                    gid,
+                    needs_header,
+                },
+            ) if own.segments()[..4] == gid.segments()[..4] => {
+                path.dlid = lid;
+                (we_need_header || needs_header).then_some(gid)
+            }
+            (Route::Roce(own), Route::Roce(gid))
+                if own.to_ipv4_mapped().is_some() == gid.to_ipv4_mapped().is_some() =>
+            {
+                Some(gid)
             }
             _ => return None,
+        };
+        if let Some(gid) = global_address {
+            path.is_global = 1;
+            path.grh.dgid = gid.octets();
+            path.grh.sgid_index = self.gid_index;
+            path.grh.hop_limit = u8::MAX;
+            path.grh.traffic_class = self.traffic_class;
         }
         Some(path)
     }
@@ -98,6 +166,7 @@ impl QueuePair<'_> {
         let init = sys::QpAttr {
             qp_state: sys::QPS_INIT,
             port_num: self.port.number,
+            pkey_index: self.port.partition_index,
             qp_access_flags: sys::ACCESS_REMOTE_WRITE,
             ..Default::default()
         };
@@ -147,9 +216,20 @@ impl QueuePair<'_> {
             | sys::QP_RETRY_CNT
             | sys::QP_RNR_RETRY
             | sys::QP_MAX_QP_RD_ATOMIC;
-        if self.modify(to_receive, receiving).is_ok() && self.modify(to_send, sending).is_ok() {
-            self.peer = Some(peer);
+        let connected = self.modify(to_receive, receiving);
+        match connected.and_then(|()| self.modify(to_send, sending)) {
+            Ok(()) => self.peer = Some(peer),
+            Err(error) if matches!(peer.route, Route::Roce(_)) && is_unreachable(&error) => {}
+            Err(error) => self.fail(error.to_string()),
         }
+    }
+
+    fn fail(&mut self, text: String) {
+        self.error = Some(CardFailure {
+            is_remote: false,
+            text,
+        });
+        self.give_up();
     }
 
     pub fn is_usable(&self) -> bool {
@@ -193,9 +273,10 @@ impl QueuePair<'_> {
             first = write;
         }
         // SAFETY: the call copies the list, whose writes all read from within the port's buffer.
-        match unsafe { ((*self.port.context).post_send)(self.qp, first, &mut null_mut()) } {
-            0 => self.in_flight += 1,
-            _ => self.give_up(),
+        let status = unsafe { ((*self.port.context).post_send)(self.qp, first, &mut null_mut()) };
+        match done("post_send", status) {
+            Ok(()) => self.in_flight += 1,
+            Err(error) => self.fail(error.to_string()),
         }
     }
 
@@ -210,7 +291,11 @@ impl QueuePair<'_> {
                     bytes += completion.wr_id;
                     self.in_flight -= 1;
                 }
-                _ => self.give_up(),
+                1 => {
+                    self.error = completion_failure(completion.status);
+                    self.give_up();
+                }
+                _ => self.fail("ibv_poll_cq failed".into()),
             }
         }
         bytes

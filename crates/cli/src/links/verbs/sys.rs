@@ -19,6 +19,8 @@ pub const QPS_RTS: u32 = 3;
 pub const WR_RDMA_WRITE: u32 = 0;
 pub const SEND_SIGNALED: u32 = 1 << 1;
 pub const WC_SUCCESS: u32 = 0;
+pub const WC_RETRY_EXC_ERR: u32 = 12;
+pub const QPF_GRH_REQUIRED: u8 = 1;
 
 pub const QP_STATE: c_int = 1;
 pub const QP_ACCESS_FLAGS: c_int = 1 << 3;
@@ -78,10 +80,17 @@ pub struct DeviceAttr {
 pub struct PortAttr {
     state_and_max_mtu: [u32; 2],
     pub active_mtu: u32,
-    before_lid: [u16; 11],
+    before_pkey_tbl_len: [u32; 5],
+    pub pkey_tbl_len: u16,
     pub lid: u16,
-    after: [u32; 7],
+    before_flags: [u8; 11],
+    pub flags: u8,
+    after: [u32; 4],
 }
+
+#[repr(C, align(8))]
+#[derive(Default)]
+pub struct Gid(pub [u8; 16]);
 
 #[repr(C)]
 #[derive(Default)]
@@ -193,7 +202,7 @@ macro_rules! functions {
         }
 
         impl Functions {
-            pub fn of(library: &Loaded) -> Result<Self, LibraryError> {
+            pub fn load(library: &Loaded) -> Result<Self, LibraryError> {
                 // SAFETY: the signatures are those of verbs.h.
                 unsafe { Ok(Self { $($name: library.symbol(concat!("ibv_", stringify!($name)))?,)* }) }
             }
@@ -207,6 +216,8 @@ functions! {
     open_device(*mut Device) -> *mut Context;
     query_device(*mut Context, *mut DeviceAttr) -> c_int;
     query_port(*mut Context, u8, *mut PortAttr) -> c_int;
+    query_pkey(*mut Context, u8, c_int, *mut u16) -> c_int;
+    query_gid(*mut Context, u8, c_int, *mut Gid) -> c_int;
     alloc_pd(*mut Context) -> *mut Pd;
     reg_mr_iova2(*mut Pd, *mut c_void, usize, u64, u32) -> *mut Mr;
     create_cq(*mut Context, c_int, *mut c_void, *mut c_void, c_int) -> *mut Cq;

@@ -1,5 +1,6 @@
 //! The evidence in words. Here is what the nodes say of themselves; the modules have what was measured.
 
+mod packets;
 mod reach;
 mod speed;
 
@@ -17,9 +18,12 @@ const EXAMPLES: usize = 3;
 pub(super) fn all(ports: &Ports, evidence: &Evidence, rounds: usize) -> Vec<Finding> {
     let mut findings = untested(ports);
     findings.extend(down(ports));
+    findings.extend(card_errors(ports));
     findings.extend(unlike(ports));
+    findings.extend(packets::small_mtus(ports));
     if rounds > 0 {
         findings.extend(reach::findings(ports, &evidence.wiring));
+        findings.extend(packets::lossy_links(ports, &evidence.loss));
         findings.extend(speed::findings(ports, evidence));
     }
     findings.sort_by_key(|finding| Reverse(finding.severity));
@@ -80,6 +84,21 @@ fn down(ports: &Ports) -> Vec<Finding> {
     findings.collect()
 }
 
+fn card_errors(ports: &Ports) -> Vec<Finding> {
+    let errors = ports.ids().filter_map(|port| {
+        let rail = ports.described(port);
+        Some(((&rail.name, rail.error.as_ref()?), port))
+    });
+    let findings = grouped(errors).into_iter().map(|((name, error), ids)| {
+        Finding::problem(
+            "card",
+            format!("{} {name}: {error}", hosts_of(ports, &ids)),
+            "this is the card or its driver, not the switch: look in `dmesg` on the node",
+        )
+    });
+    findings.collect()
+}
+
 /// A node with most of the usual rails and no others has lost a card. Any other difference is taken for its design.
 fn unlike(ports: &Ports) -> Vec<Finding> {
     let nodes = (0..ports.hosts.len()).filter(|&node| {
@@ -102,7 +121,10 @@ fn unlike(ports: &Ports) -> Vec<Finding> {
                 ),
                 "`nearnic topo` on the node shows whether the card is there, and why it is no rail",
             ));
-        } else if nodes.iter().any(|&it| ports.tested_on(it).next().is_some()) {
+        } else if nodes
+            .iter()
+            .any(|&node| ports.tested_on(node).next().is_some())
+        {
             others.extend(names);
         }
     }
@@ -111,7 +133,7 @@ fn unlike(ports: &Ports) -> Vec<Finding> {
         findings.push(Finding::note(
             "unlike",
             format!(
-                "{}: other rails or rates than the {} of {}; each kind is judged by its own like",
+                "{}: other rails or rates than the {} of {}; each kind of node is compared only with its own kind",
                 hostlist(others),
                 counted(usual.rails.len(), "rail"),
                 usual.name

@@ -103,14 +103,16 @@ fn miswired(ports: &Ports, wiring: &Wiring) -> Vec<Finding> {
             "move the cables, so that each rail is on the same switch on every node".to_owned();
         if wiring.is_tied[rail] {
             let mut others: Vec<_> = ports.ids().collect();
-            others.retain(|&it| ports[it].rail == rail && wiring.places[it] == Place::Home);
+            others
+                .retain(|&other| ports[other].rail == rail && wiring.places[other] == Place::Home);
             hosts = format!("either {} or {hosts}", hosts_of(ports, &others));
             fix += "\na test with one more node tells which is wrong";
         }
         let (name, other) = (&ports.rails[rail], &ports.rails[found]);
-        let message = match is_swap {
-            true => format!("{hosts}: the cables of {name} and {other} are swapped"),
-            false => format!("{hosts}: {name} is cabled to the network of {other}"),
+        let message = if is_swap {
+            format!("{hosts}: the cables of {name} and {other} are swapped")
+        } else {
+            format!("{hosts}: {name} is cabled to the network of {other}")
         };
         Finding::problem("cabling", message, fix)
     });

@@ -9,7 +9,7 @@ use crate::links::analysis::{Evidence, rate_text};
 use nearnic_core::text::{counted, joined};
 use std::collections::BTreeSet;
 
-/// Like ports that carry less than this share of their rating are all slow.
+/// Similar ports that carry less than this share of their rating are all slow.
 const UNDER_RATING: f64 = 0.75;
 const TOO_NOISY: &str = "so many other results were slow that this may be chance: test again when the nodes and switches are idle";
 const ONE_MORE_NODE: &str = "a test with one more node tells which end it is";
@@ -44,17 +44,20 @@ fn slow_flows(rates: &Rates, port: usize) -> Option<String> {
 fn slow_port(ports: &Ports, rates: &Rates, port: usize) -> Option<Finding> {
     let (flows, like) = (slow_flows(rates, port)?, rates.like[port]);
     let rail = ports.described(port);
-    let fix = match rail.rated_mbps().filter(|&it| f64::from(it) < like) {
+    let fix = match rail.rated_mbps().filter(|&rated| f64::from(rated) < like) {
         Some(rated) if Some(rated) == rail.link_mbps => format!(
             "its link came up at only {}: reseat or replace the cable",
             rate_text(rated.into())
         ),
-        Some(_) => "its PCI link is too slow or narrow: reseat the card".into(),
+        Some(_) => {
+            "a PCI link above it is too slow or narrow: `nearnic doctor` on the node names it"
+                .into()
+        }
         None if rates.is_unsure(port) => TOO_NOISY.into(),
         None => "look for errors with `nearnic doctor` on the node; then try another cable".into(),
     };
     let (name, like) = (ports.name(port), rate_text(like));
-    let message = format!("{name} {flows}; its like carry {like}");
+    let message = format!("{name} {flows}; similar ports carry {like}");
     Some(Finding::problem("rate", message, fix))
 }
 
@@ -64,7 +67,7 @@ fn slow_pairs(ports: &Ports, rates: &Rates, check: &'static str, when: &str) -> 
             return None;
         };
         let message = format!(
-            "either {} sends or {} receives only {}{when}; their like carry {}",
+            "either {} sends or {} receives only {}{when}; similar ports carry {}",
             ports.name(from),
             ports.name(to),
             rate_text(rates.best[from][SEND]?),
@@ -81,7 +84,7 @@ fn have_one_uplink(ports: &Ports, ids: &[usize]) -> bool {
         let own = ports.on(ports[port].node);
         uplink.is_some()
             && own
-                .filter(|&it| ports.described(it).root_port == uplink)
+                .filter(|&other| ports.described(other).root_port == uplink)
                 .count()
                 > 1
     })
@@ -94,15 +97,15 @@ fn shared_uplink(ports: &Ports, rates: &Rates, node: usize) -> Option<Finding> {
     let like = rate_text(rates.like[*ids.first()?]);
     let named = ids.iter().zip(flows);
     let named = named.map(|(&port, flows)| format!("{} {flows}", ports.described(port).name));
-    let fix = match have_one_uplink(ports, &ids) {
-        _ if ids.iter().all(|&port| rates.is_unsure(port)) => TOO_NOISY,
-        true => {
-            "they share a PCI uplink: check its width and speed with `nearnic doctor` on the node"
-        }
-        false => "they share no PCI uplink: check the node's memory channels and its other load",
+    let fix = if ids.iter().all(|&port| rates.is_unsure(port)) {
+        TOO_NOISY
+    } else if have_one_uplink(ports, &ids) {
+        "they share a PCI uplink: check its width and speed with `nearnic doctor` on the node"
+    } else {
+        "they share no PCI uplink: check the node's memory channels and its other load"
     };
     let (host, named) = (&ports.hosts[node].name, joined(named, ", "));
-    let message = format!("{host}, with all rails busy: {named}; their like carry {like}");
+    let message = format!("{host}, with all rails busy: {named}; similar ports carry {like}");
     Some(Finding::problem("pci", message, fix))
 }
 
@@ -120,16 +123,17 @@ fn shared_by_design(ports: &Ports, evidence: &Evidence) -> Vec<Finding> {
             rate_text(alone.like[ids[0]]),
             ports.hosts[node].name
         );
-        let cause = match have_one_uplink(ports, &ids) {
-            true => "they share a PCI uplink; only another slot would change that",
-            false => "they share no PCI uplink, so the limit is memory, a CPU or the switches",
+        let cause = if have_one_uplink(ports, &ids) {
+            "they share a PCI uplink; only another slot would change that"
+        } else {
+            "they share no PCI uplink, so the limit is memory, a CPU or the switches"
         };
         Some(Finding::note("pci", message, cause))
     });
     findings.collect()
 }
 
-/// Comparing ports with their like cannot show that they are all slow.
+/// Comparing ports with each other cannot show that they are all slow.
 fn under_rating(ports: &Ports, rates: &Rates) -> Vec<Finding> {
     // A port cannot be faster than its fastest peer.
     let mut ceilings = vec![0.0_f64; ports.ids().len()];
@@ -144,10 +148,10 @@ fn under_rating(ports: &Ports, rates: &Rates) -> Vec<Finding> {
     let likes = grouped(rated.map(|port| (ports[port].like, port)));
     let findings = likes.into_values().filter_map(|ids| {
         let rating = upper_quartile(ids.iter().map(|&port| ceilings[port]).collect())?;
-        let carried = Some(rates.like[ids[0]]).filter(|&it| it < UNDER_RATING * rating)?;
+        let carried = Some(rates.like[ids[0]]).filter(|&mbps| mbps < UNDER_RATING * rating)?;
         let message = format!(
             "most of {} on {} carry {} or less, of the {} that they should",
-            counted(ids.len(), "like port"),
+            counted(ids.len(), "similar port"),
             hosts_of(ports, &ids),
             rate_text(carried),
             rate_text(rating)
@@ -171,7 +175,7 @@ fn slow_paths(ports: &Ports, rates: &Rates) -> Option<Finding> {
         rates.samples.len(),
         examples(named)
     );
-    let cause = "that is other traffic, too few uplinks or a bad link between switches; the same paths in a second run point to the last";
+    let cause = "the cause is other traffic, too few uplinks or a bad link between switches; if a second run names the same paths, it is a bad link";
     (!paths.is_empty()).then(|| Finding::note("path", message, cause))
 }
 
@@ -180,9 +184,9 @@ fn unproven(ports: &Ports, evidence: &Evidence) -> Option<Finding> {
     ids.retain(|&port| {
         let mut verdicts = evidence.alone.verdicts[port].iter();
         evidence.wiring.places[port] != Place::Alone
-            && verdicts.any(|it| matches!(it, Verdict::Unproven | Verdict::Unmeasured))
+            && verdicts.any(|verdict| matches!(verdict, Verdict::Unproven | Verdict::Unmeasured))
     });
     let named = examples(ids.iter().map(|&port| ports.name(port)));
-    let message = format!("no good peer was there to judge {named}");
+    let message = format!("there was no good peer to test these against: {named}");
     (!ids.is_empty()).then(|| Finding::note("untested", message, "add a node of the same kind"))
 }
