@@ -3,6 +3,7 @@
 //! No job is launched. A launcher is known by its `--version`, its PMIx by what the loader would give it, and its folders
 //! by its own `ompi_info` or `prte_info`. That PMIx is then tried in a child process.
 
+use super::slurm_conf::text_of;
 use super::{Args, pmix, slurm};
 use crate::Failure;
 use crate::child::{self, ChildError, Finished};
@@ -12,7 +13,6 @@ use crate::doctor::checks::install::{
 use crate::finding::Finding;
 use crate::libraries::{self, LAUNCHERS};
 use nearnic_core::settings::{CONFIG, SITE_FILE, Settings};
-use nearnic_os::probe::files::read_text;
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,6 @@ use std::time::Duration;
 
 /// Not asked for their version: torchrun takes seconds to answer.
 const KNOWN_BY_NAME: [&str; 2] = ["torchrun", "flux"];
-const LARGEST_FILE: u64 = 1 << 20;
 
 pub fn check(args: &Args, settings: Option<&Settings>) -> Result<Vec<Finding>, Failure> {
     let command = std::env::current_exe().map_err(ChildError::OwnPath)?;
@@ -207,7 +206,7 @@ impl Search {
 }
 
 fn from_file(path: &Path, reaches_pmix: bool) -> Vec<Parameter> {
-    let text = read_text(path, LARGEST_FILE).unwrap_or_default();
+    let text = text_of(path).unwrap_or_default();
     Parameter::read_all(path, &text, reaches_pmix)
 }
 

@@ -84,7 +84,7 @@ fn lines_of(path: &Path, depth: usize) -> Option<Vec<String>> {
     Some(lines)
 }
 
-/// The file as Slurm sees it, so with any byte order mark.
+/// The file as Slurm and PMIx see it, so with any byte order mark.
 pub fn text_of(path: &Path) -> Option<String> {
     if !path.is_file() {
         return None;

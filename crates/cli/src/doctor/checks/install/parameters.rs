@@ -4,7 +4,7 @@
 
 use super::Family;
 use crate::finding::Finding;
-use nearnic_core::settings::{PARAMETER_PREFIX, Setting};
+use nearnic_core::settings::{self, PARAMETER_PREFIX, Setting};
 use nearnic_core::text::{quoted, trimmed};
 use std::path::Path;
 
@@ -28,33 +28,14 @@ pub struct Parameter {
 impl Parameter {
     /// Reads a file's parameters in order. A later one replaces an earlier one.
     pub fn read_all(path: &Path, text: &str, reaches_pmix: bool) -> Vec<Self> {
-        let blank = [' ', '\t'];
-        let mut parameters = Vec::new();
-        let mut in_comment = false;
-        for (line, number) in text.trim_start_matches('\u{feff}').split('\n').zip(1..) {
-            let mut line = line.trim_start_matches(blank);
-            if in_comment || line.starts_with("/*") {
-                let rest = line.split_once("*/").map(|(_, rest)| rest);
-                in_comment = rest.is_none();
-                line = rest.unwrap_or_default().trim_start_matches(blank);
-            }
-            let as_option = line.strip_prefix("--mca ").or(line.strip_prefix("-mca "));
-            let pair = match as_option {
-                Some(rest) => rest.trim_start().split_once(blank),
-                None if line.starts_with('#') || line.starts_with("//") => None,
-                None => line.split_once('='),
-            };
-            parameters.extend(pair.map(|(name, value)| {
-                let value = value.trim_matches(blank);
-                Self {
-                    place: format!("{}:{number}", path.display()),
-                    name: name.trim().into(),
-                    value: as_option.map_or(value, |_| trimmed(value)).into(),
-                    reaches_pmix,
-                }
-            }));
-        }
-        parameters
+        let parameters = settings::Parameter::read_file(path, text).into_iter();
+        let parameters = parameters.map(|parameter| Self {
+            place: parameter.place,
+            name: parameter.name,
+            value: parameter.value,
+            reaches_pmix,
+        });
+        parameters.collect()
     }
 
     pub(super) fn judge(&self) -> Option<Finding> {
@@ -104,10 +85,10 @@ impl Parameter {
                 "save the file with Unix line ends".into(),
             );
         }
-        let valid = setting
-            .filter(|_| !trimmed(value).is_empty())?
-            .check(value)
-            .err()?;
+        if trimmed(value).is_empty() {
+            return None;
+        }
+        let valid = setting?.check(value).err()?;
         problem(
             format!("{name}={} is not valid", quoted(value)),
             valid.to_string(),
