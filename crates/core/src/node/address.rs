@@ -106,19 +106,20 @@ impl fmt::Display for IpNetwork {
     }
 }
 
-/// The first 64 bits of a GID, or an IPv4 subnet.
-///
-/// An IPv4 subnet is packed as `0000ffPP` and its address, where `PP` is the prefix's length. IPv6
-/// reserves those prefixes, so no GID has one.
+/// A subnet of InfiniBand or IP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Subnet(pub u64);
+pub enum Subnet {
+    /// Its address is the subnet's first, so that equal subnets compare equal.
+    Ipv4(IpNetwork),
+    /// The first 64 bits of a GID.
+    GidPrefix(u64),
+}
 
 impl Subnet {
     /// The prefix of link-local GIDs, which is also InfiniBand's default.
-    pub const LINK_LOCAL: Self = Self(0xfe80 << 48);
+    pub const LINK_LOCAL: Self = Self::GidPrefix(0xfe80 << 48);
     /// The first 64 bits of every GID that holds an IPv4 address.
-    pub(crate) const ANY_IPV4: Self = Self(0);
-    const IPV4_MARK: u64 = 0xff;
+    pub(crate) const ANY_IPV4: Self = Self::GidPrefix(0);
 
     /// Reads a prefix (`fec0:0:0:1`, `fe80::`, `0xfe80000000000000`), a whole GID, or an IPv4 subnet
     /// or address (`10.1.0.0/24`).
@@ -132,49 +133,57 @@ impl Subnet {
             .or_else(|| text.strip_prefix("0X"))
             .unwrap_or(text);
         if digits.len() == 16 && !digits.contains(':') {
-            return u64::from_str_radix(digits, 16).ok().map(Self);
+            return u64::from_str_radix(digits, 16).ok().map(Self::GidPrefix);
         }
-        let prefix = || (text.split(':').count() == 4).then(|| format!("{text}::").parse().ok())?;
-        let gid: Ipv6Addr = text.parse().ok().or_else(prefix)?;
-        let own = IpNetwork {
-            address: gid.to_canonical(),
-            prefix: 32,
+        let gid: Ipv6Addr = match text.parse() {
+            Ok(gid) => gid,
+            Err(_) if text.split(':').count() == 4 => format!("{text}::").parse().ok()?,
+            Err(_) => return None,
         };
-        Self::of_ipv4(own).or(Some(Self::of(gid)))
+        Some(match gid.to_ipv4_mapped() {
+            Some(address) => Self::Ipv4(IpNetwork {
+                address: address.into(),
+                prefix: 32,
+            }),
+            None => Self::from_gid(gid),
+        })
     }
 
-    /// Returns the first 64 bits of its GIDs, unless it is an IPv4 subnet.
-    pub fn gid_prefix(self) -> Option<u64> {
-        self.ipv4().is_none().then_some(self.0)
-    }
-
-    fn of(gid: Ipv6Addr) -> Self {
-        Self((gid.to_bits() >> 64) as u64)
+    fn from_gid(gid: Ipv6Addr) -> Self {
+        Self::GidPrefix((gid.to_bits() >> 64) as u64)
     }
 
     pub(crate) fn of_ipv4(network: IpNetwork) -> Option<Self> {
-        let IpAddr::V4(address) = network.base().address else {
-            return None;
-        };
-        let heading = (Self::IPV4_MARK << 8) | u64::from(network.prefix);
-        Some(Self((heading << 32) | u64::from(address.to_bits())))
+        network
+            .address
+            .is_ipv4()
+            .then(|| Self::Ipv4(network.base()))
+    }
+
+    pub fn gid_prefix(self) -> Option<u64> {
+        match self {
+            Self::GidPrefix(prefix) => Some(prefix),
+            Self::Ipv4(_) => None,
+        }
     }
 
     pub(crate) fn ipv4(self) -> Option<IpNetwork> {
-        (self.0 >> 40 == Self::IPV4_MARK).then(|| IpNetwork {
-            address: Ipv4Addr::from_bits(self.0 as u32).into(),
-            prefix: (self.0 >> 32) as u8,
-        })
+        match self {
+            Self::Ipv4(network) => Some(network),
+            Self::GidPrefix(_) => None,
+        }
     }
 }
 
 impl fmt::Display for Subnet {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if let Some(network) = self.ipv4() {
-            return network.fmt(f);
+        match *self {
+            Self::Ipv4(network) => network.fmt(f),
+            Self::GidPrefix(prefix) => {
+                let [a, b, c, d] = [48, 32, 16, 0].map(|shift| (prefix >> shift) as u16);
+                write!(f, "{a:x}:{b:x}:{c:x}:{d:x}")
+            }
         }
-        let [a, b, c, d] = [48, 32, 16, 0].map(|shift| (self.0 >> shift) as u16);
-        write!(f, "{a:x}:{b:x}:{c:x}:{d:x}")
     }
 }
 
@@ -212,7 +221,7 @@ impl Gid {
 
     /// Returns its first 64 bits.
     pub fn subnet(&self) -> Subnet {
-        Subnet::of(self.value)
+        Subnet::from_gid(self.value)
     }
 
     pub fn is_ipv4(&self) -> bool {
@@ -253,7 +262,7 @@ mod tests {
         ] {
             assert_eq!(
                 Subnet::parse(text),
-                Some(Subnet(0xfec0_0000_0000_0001)),
+                Some(Subnet::GidPrefix(0xfec0_0000_0000_0001)),
                 "{text}"
             );
         }
