@@ -94,14 +94,14 @@ fn read(file: &Path) -> Result<Vec<(String, Profile)>, Unreadable> {
     let as_capture = match Snapshot::from_json(&bytes) {
         Ok(snapshot) => {
             let rails = Rails::of(&snapshot, &Settings::default());
-            let profile = Profile::of(&snapshot, &rails).with_errors(&snapshot);
+            let profile = Profile::new(&snapshot, &rails).with_errors(&snapshot);
             return Ok(vec![(snapshot.host, profile)]);
         }
         Err(cause) => cause,
     };
     match inventory::read_file(&bytes) {
         Ok(records) => {
-            let node = |record| (Profile::of_record(&record), record);
+            let node = |record| (Profile::from_record(&record), record);
             let nodes = records.into_iter().map(node);
             Ok(nodes
                 .map(|(profile, record)| (record.host, profile))

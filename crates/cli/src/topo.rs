@@ -1,6 +1,8 @@
 //! `nearnic topo`: each port with its verdict, each GPU with its cards, and what is uncertain.
 
 use crate::doctor::checks::{gres_conf, is_representor, port_severity};
+use crate::doctor::names_machine;
+use crate::doctor::slurm_conf::SlurmConf;
 use crate::finding::Severity;
 use crate::node_state::NodeState;
 use crate::output::{self, JSON_VERSION, Table, or_empty};
@@ -96,7 +98,7 @@ pub fn run(args: &Args) -> Outcome {
             return Err("this machine has no GPU".to_owned().into());
         }
         // The state of the cards does not matter to it.
-        Format::Gres => return output::print(&gres_conf(&state.snapshot)).map(|()| true),
+        Format::Gres => return output::print(&gres(&state, &args.site)).map(|()| true),
         Format::Svg => svg::draw(&state, &[]),
     })?;
     match rails.refusal(node, &state.settings) {
@@ -104,6 +106,15 @@ pub fn run(args: &Args) -> Outcome {
         Some(Refusal::NoFabric) => Err(NO_FABRIC.to_owned().into()),
         Some(refusal) => Err(refusal.to_string().into()),
     }
+}
+
+/// This machine's `slurm.conf` says nothing of one that a flag replays.
+fn gres(state: &NodeState, site: &SiteArgs) -> String {
+    if names_machine(site) {
+        return gres_conf(&state.snapshot, None);
+    }
+    let slurm = SlurmConf::find().map(|configuration| configuration.node(&state.snapshot.host));
+    gres_conf(&state.snapshot, Some(&slurm.unwrap_or_default()))
 }
 
 fn doubts(rails: &Rails) -> String {

@@ -1,17 +1,18 @@
-//! The file in which `doctor` keeps its [`History`]. A reboot empties `/run`, as it does the counters.
+//! The files in which `doctor` keeps its [`History`]. A reboot empties their folders, as it does the counters.
 
 use crate::doctor::checks::History;
 use crate::site::SiteArgs;
 use nearnic_core::settings::{Layer, Layers, Settings};
 use nearnic_core::text::quoted;
 use nearnic_core::vars::Vars;
-use nearnic_os::probe::files;
+use nearnic_os::probe::{files, hwloc};
 use rustix::fs::{Mode, OFlags};
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 const MAX_BYTES: u64 = 16 << 20;
 const WRITABLE_BY_OTHERS: u32 = 0o022;
@@ -20,36 +21,91 @@ pub fn now() -> u64 {
     UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
 }
 
-/// It lies beside the sysfs tree whose counters it has. `settings` is `None` after a mistake in a file.
-pub fn path(settings: Option<&Settings>, args: &SiteArgs, vars: &Vars) -> PathBuf {
-    let without_files = Layers {
-        job: Layer::from_own_vars(vars),
-        flags: args.settings.0.clone(),
-        ..Layers::default()
-    };
-    let settings = settings.cloned().or_else(|| without_files.resolve().ok());
-    let sysfs = settings.unwrap_or_default().sysfs_root;
-    sysfs.with_file_name("run").join("nearnic-health.json")
+/// Where one machine's history is kept: beside the sysfs tree whose counters it has.
+pub struct Store {
+    usual: PathBuf,
+    /// For as long as `/run` is full.
+    spare: PathBuf,
 }
 
-/// Empty unless the file is sound, and no one but this user and root could have written it.
-pub fn load(path: &Path) -> History {
-    read_trusted(path).map_or_else(History::default, |json| History::from_json(&json))
+impl Store {
+    /// `settings` is `None` after a mistake in a file.
+    pub fn locate(settings: Option<&Settings>, args: &SiteArgs, vars: &Vars) -> Self {
+        let without_files = Layers {
+            job: Layer::from_own_vars(vars),
+            flags: args.settings.0.clone(),
+            ..Layers::default()
+        };
+        let settings = settings.cloned().or_else(|| without_files.resolve().ok());
+        let sysfs = settings.unwrap_or_default().sysfs_root;
+        let root = sysfs.parent().unwrap_or(&sysfs);
+        // Under the real root, any machine but this one gets a file of its own.
+        let name = match replayed_machine(args, &sysfs) {
+            Some(source) if root == Path::new("/") => {
+                format!("nearnic-replay-{:016x}.json", checksum(&source))
+            }
+            _ => "nearnic-health.json".into(),
+        };
+        Self {
+            usual: root.join("run").join(&name),
+            spare: root.join("dev/shm").join(name),
+        }
+    }
+
+    /// Empty unless a file is sound, and no one but this user and root could have written it.
+    pub fn load(&self) -> History {
+        let files = [&self.spare, &self.usual].map(|path| read_trusted(path));
+        let newest = files.into_iter().flatten().max_by_key(|(time, _)| *time);
+        newest.map_or_else(History::default, |(_, json)| History::from_json(&json))
+    }
+
+    /// Anyone may run `doctor`, but only a scheduler's check must be remembered, so only that uses the spare file.
+    pub fn save(&self, history: &History, must_remember: bool) -> Result<(), String> {
+        let json = history.to_json();
+        let Err(error) = replace(&self.usual, &json) else {
+            let _ = std::fs::remove_file(&self.spare);
+            return Ok(());
+        };
+        if must_remember && replace(&self.spare, &json).is_ok() {
+            return Ok(());
+        }
+        let path = quoted(&self.usual.to_string_lossy());
+        Err(format!("cannot write {path}: {error}"))
+    }
 }
 
-fn read_trusted(path: &Path) -> Option<Vec<u8>> {
+/// The file or tree that stands in for this node, if one does.
+fn replayed_machine(args: &SiteArgs, sysfs: &Path) -> Option<PathBuf> {
+    if args.sample {
+        return Some("sample".into());
+    }
+    let topology = args.topology.clone().or_else(hwloc::replay_requested);
+    topology.or_else(|| (sysfs != Path::new("/sys")).then(|| sysfs.into()))
+}
+
+/// FNV-1a, which unlike the standard library's hash is the same in every release.
+fn checksum(path: &Path) -> u64 {
+    let bytes = path.as_os_str().as_bytes().iter();
+    bytes.fold(0xcbf2_9ce4_8422_2325, |sum, &byte| {
+        (sum ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
+}
+
+/// When the file was written, and what it holds.
+fn read_trusted(path: &Path) -> Option<(SystemTime, Vec<u8>)> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
     let metadata = file.metadata().ok()?;
     let is_trusted = metadata.is_file()
         && [0, rustix::process::geteuid().as_raw()].contains(&metadata.uid())
         && metadata.mode() & WRITABLE_BY_OTHERS == 0;
-    is_trusted.then(|| files::read_bytes(file, MAX_BYTES).ok())?
-}
-
-pub fn save(path: &Path, history: History) -> Result<(), String> {
-    replace(path, &history.into_json())
-        .map_err(|error| format!("cannot write {}: {error}", quoted(&path.to_string_lossy())))
+    if !is_trusted {
+        return None;
+    }
+    Some((
+        metadata.modified().ok()?,
+        files::read_bytes(file, MAX_BYTES).ok()?,
+    ))
 }
 
 /// `files::write_atomically` would keep the owner and mode of a file that is not to be trusted.

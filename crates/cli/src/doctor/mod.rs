@@ -1,7 +1,7 @@
 //! `nearnic doctor`: gathers the findings and prints them.
 //!
 //! The launchers and MPI are tried in child processes, by the modules here. The node and the variables are judged by
-//! the core, from the snapshot. A capture is judged alone, and `--quick` judges only the node.
+//! [`checks`], from the snapshot. A capture is judged alone, and `--quick` judges only the node.
 
 pub mod checks;
 mod history;
@@ -21,6 +21,7 @@ use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::SiteArgs;
 use crate::{Failure, Outcome};
 use clap::ValueEnum;
+use history::Store;
 use nearnic_core::rails::Rails;
 use nearnic_core::settings::Settings;
 use nearnic_core::snapshot::Snapshot;
@@ -29,9 +30,10 @@ use nearnic_core::vars::Vars;
 use nearnic_os::probe::{Depth, process};
 use nearnic_os::{in_child, reading_limit};
 use serde_json::json;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+const OWN_BASELINE: &str = "/etc/nearnic-good.json";
 /// A card whose firmware hangs blocks its readers. This is less than NHC and Slurm allow a check.
 const READING_LIMIT: Duration = Duration::from_secs(15);
 
@@ -44,7 +46,7 @@ const READING_LIMIT: Duration = Duration::from_secs(15);
   nearnic doctor --quick --format prometheus
   nearnic doctor --libpmix /opt/pmix/lib/libpmix.so.2 --libmpi /opt/mpi/lib/libmpi.so")]
 pub struct Args {
-    /// Also compare the node with this capture of a good one
+    /// Also compare the node with this capture of a good one, or /dev/null for none [default: /etc/nearnic-good.json, if it exists]
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// For health checks: judge only the node, start no PMIx or MPI, and print one line if there is a problem
@@ -79,55 +81,43 @@ enum Format {
 
 pub fn run(args: &Args) -> Outcome {
     let is_quick = args.quick || args.format == Format::Action;
-    let mut findings = Vec::new();
-    let good = args
-        .baseline
-        .as_deref()
-        .map(|path| read_capture("baseline", path));
-    // A health check goes on without its baseline.
-    let good = match good.transpose() {
-        Err(failure) if is_quick => {
-            let fix = "capture a good node with `nearnic capture`";
-            findings.push(Finding::problem("baseline", failure.into_cause(), fix));
-            None
-        }
-        good => good?,
-    };
-    let baseline = match (&good, &args.baseline) {
-        (Some(good), _) => Baseline::Given(good),
-        (None, Some(_)) => Baseline::Unusable,
-        (None, None) => Baseline::None,
-    };
-    let vars = Vars::from_entries(&process::environment());
-    let node = read_node(&args.site, Machine::named(&args.site)?, &vars);
     let is_live = args.site.snapshot.is_none();
-    let settings = node.as_ref().ok().map(|node| &node.1);
+    let vars = Vars::from_entries(&process::environment());
+    let good = read_baseline(args, is_quick)?;
+    let node = read_node(&args.site, Machine::named(&args.site)?, &vars);
+    let settings = node.as_ref().ok().map(|(_, settings)| settings);
+
+    let mut findings = Vec::new();
     if is_live && !is_quick {
         findings = install::check(args, settings)?;
     }
-    let history_file = is_live.then(|| history::path(settings, &args.site, &vars));
-    let mut history = history_file
-        .as_deref()
-        .map(history::load)
-        .unwrap_or_default();
+    let baseline = match &good {
+        Ok(Some(good)) => Baseline::Given(good),
+        Ok(None) => Baseline::None,
+        Err(finding) => {
+            findings.push(finding.clone());
+            Baseline::Unusable
+        }
+    };
+    let store = is_live.then(|| Store::locate(settings, &args.site, &vars));
+    let mut history = store.as_ref().map(Store::load).unwrap_or_default();
     let (mut fitness, now) = (Fitness::default(), history::now());
     let judged = match &node {
         Ok((snapshot, settings)) => {
             let rails = Rails::of(snapshot, settings);
-            let growing = history.growing(snapshot, &rails, now);
-            fitness = Fitness::of(snapshot, settings, &rails, baseline);
-            fitness
-                .unfit
-                .extend(growing.iter().map(|one| one.message.clone()));
-            findings.extend(checks::node(snapshot, settings, &rails, good.as_ref()));
-            findings.extend(growing);
+            let good = good.as_ref().ok().and_then(Option::as_ref);
+            findings.extend(checks::node(snapshot, settings, &rails, good));
+            fitness = Fitness::judge(snapshot, settings, &rails, baseline);
+            for growing in history.growing(snapshot, &rails, now) {
+                fitness.unfit.push(growing.message.clone());
+                findings.push(growing);
+            }
             // A health check's own variables and limits are not those of jobs.
             if !is_quick {
                 findings.extend(checks::surroundings(snapshot, &rails, &vars));
-                let capture = args.site.snapshot.as_ref().and(Some(snapshot));
-                findings.extend(checks::site_assign(&inputs::layers(
-                    &args.site, &vars, capture,
-                )?));
+                let capture = (!is_live).then_some(snapshot);
+                let layers = inputs::layers(&args.site, &vars, capture)?;
+                findings.extend(checks::site_assign(&layers));
             }
             Some((snapshot, rails))
         }
@@ -142,7 +132,7 @@ pub fn run(args: &Args) -> Outcome {
 
     let problems = findings
         .iter()
-        .filter(|one| one.severity == Severity::Problem);
+        .filter(|finding| finding.severity == Severity::Problem);
     let problems: Vec<_> = problems.map(|problem| &problem.message).collect();
     let ok = problems.is_empty();
     let text = match args.format {
@@ -158,17 +148,56 @@ pub fn run(args: &Args) -> Outcome {
         })),
         Format::Csv => csv(&findings),
         Format::Prometheus => prometheus::text(&findings, &fitness, judged),
-        Format::Action => action_line(history.decide(&fitness, now), &problems),
+        Format::Action => action_line(decide(&history, store.as_ref(), &fitness, now), &problems),
     };
-    if let Some(path) = history_file.filter(|_| history != History::default()) {
-        // Anyone may run doctor, but only a scheduler's check depends on being remembered.
-        let saved = history::save(&path, history);
-        if args.format == Format::Action {
-            saved?;
-        }
+    if args.format != Format::Action && history != History::default() {
+        // A user may not write the file, and need not.
+        let _ = store.map(|store| store.save(&history, false));
     }
     output::print(&text)?;
     Ok(ok)
+}
+
+/// The baseline that is named or, unless a flag names another machine, the node's own. A health check goes on without
+/// one that cannot be read, so that is a finding and no failure.
+fn read_baseline(
+    args: &Args,
+    is_quick: bool,
+) -> Result<Result<Option<Snapshot>, Finding>, Failure> {
+    let own = Path::new(OWN_BASELINE);
+    let path = match &args.baseline {
+        Some(path) if path == Path::new("/dev/null") => return Ok(Ok(None)),
+        Some(path) => path,
+        None if !names_machine(&args.site) && own.symlink_metadata().is_ok() => own,
+        None => return Ok(Ok(None)),
+    };
+    match read_capture("baseline", path) {
+        Ok(good) => Ok(Ok(Some(good))),
+        Err(failure) if args.baseline.is_some() && !is_quick => Err(failure),
+        Err(failure) => {
+            let fix = "capture a good node with `nearnic capture`, into a file that all may read";
+            Ok(Err(Finding::problem("baseline", failure.into_cause(), fix)))
+        }
+    }
+}
+
+/// Whether a flag names a machine to replay.
+pub(crate) fn names_machine(args: &SiteArgs) -> bool {
+    args.sample || args.topology.is_some() || args.snapshot.is_some()
+}
+
+/// Counts this check, and remembers it. Where nothing can be remembered a second check would never come, so the
+/// first one decides.
+fn decide(history: &History, store: Option<&Store>, fitness: &Fitness, now: u64) -> Action {
+    let mut next = history.clone();
+    let action = next.decide(fitness, now);
+    let Some(Err(cause)) = store.map(|store| store.save(&next, true)) else {
+        return action;
+    };
+    process::say(&format!("{cause}; this check alone decides"));
+    let mut next = history.clone();
+    next.assume_earlier_check();
+    next.decide(fitness, now)
 }
 
 /// The node and its settings, or the finding that stands in their way.

@@ -1,7 +1,9 @@
 //! Finding `slurm.conf`, and reading its `NAME=VALUE` words as Slurm does: names in any case, comments after `#`,
 //! lines continued by `\`, and `Include`.
 
+use super::checks::SlurmNode;
 use crate::libraries;
+use nearnic_core::inventory::short_name;
 use nearnic_os::probe::files::read_bytes;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -42,6 +44,78 @@ impl SlurmConf {
     pub fn value(&self, name: &str) -> Option<&str> {
         self.lines.iter().rev().find_map(|line| word(line, name))
     }
+
+    /// What the host's `NodeName=` line says, with the `NodeName=DEFAULT` lines before it.
+    pub fn node(&self, host: &str) -> SlurmNode {
+        let names_host = |line: &str, key| {
+            let is_listed = |list| {
+                [host, short_name(host)]
+                    .iter()
+                    .any(|name| lists_host(list, name))
+            };
+            word(line, key).is_some_and(is_listed)
+        };
+        let is_own = |line: &String| {
+            word(line, "NodeName").is_some()
+                && (names_host(line, "NodeName") || names_host(line, "NodeHostname"))
+        };
+        // The strongest first.
+        let mut lines = Vec::new();
+        if let Some(own) = self.lines.iter().position(is_own) {
+            let is_default = |line: &&String| {
+                word(line, "NodeName").is_some_and(|name| name.eq_ignore_ascii_case("DEFAULT"))
+            };
+            lines.push(&self.lines[own]);
+            lines.extend(self.lines[..own].iter().rev().filter(is_default));
+        }
+        let value = |name| lines.iter().find_map(|line| word(line, name));
+        let number = |name| value(name)?.parse::<usize>().ok();
+        let on_boards = || number("SocketsPerBoard")?.checked_mul(number("Boards").unwrap_or(1));
+        let mut parameters = [self.value("SlurmdParameters"), value("Parameters")]
+            .into_iter()
+            .flatten();
+        SlurmNode {
+            gres: value("Gres").map(String::from),
+            sockets: on_boards().or(number("Sockets")),
+            numa_node_as_socket: parameters
+                .any(|list| list.to_ascii_lowercase().contains("numa_node_as_socket")),
+        }
+    }
+}
+
+/// Whether a list such as `login,gpu[01-16,20]` has `host`.
+fn lists_host(list: &str, host: &str) -> bool {
+    let mut is_in_brackets = false;
+    let mut entries = list.split(|letter| {
+        is_in_brackets = letter == '[' || (is_in_brackets && letter != ']');
+        letter == ',' && !is_in_brackets
+    });
+    entries.any(|entry| is_named(entry, host))
+}
+
+fn is_named(pattern: &str, host: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('[') else {
+        return pattern == host;
+    };
+    let (Some((ranges, rest)), Some(host)) = (rest.split_once(']'), host.strip_prefix(start))
+    else {
+        return false;
+    };
+    let holds = |range: &str, digits: &str| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        match [first, digits, last].map(str::parse::<u64>) {
+            [Ok(low), Ok(number), Ok(high)] => {
+                (low..=high).contains(&number)
+                    && format!("{number:0width$}", width = first.len()) == digits
+            }
+            _ => false,
+        }
+    };
+    let most_digits = host.bytes().take_while(u8::is_ascii_digit).count();
+    (1..=most_digits).any(|length| {
+        let (digits, after) = host.split_at(length);
+        ranges.split(',').any(|range| holds(range, digits)) && is_named(rest, after)
+    })
 }
 
 /// The value after `NAME=` in one line. Slurm allows spaces around the sign, and quotes around the value.
@@ -107,4 +181,34 @@ pub fn matching(pattern: &Path) -> Vec<PathBuf> {
         .collect();
     files.sort();
     files
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_has_its_own_line_over_the_defaults_before_it() {
+        let text = "NodeName=DEFAULT Gres=gpu:a100:4 Sockets=2
+            nodename=login,gpu[01-16,20] Boards=2 SocketsPerBoard=4
+            NodeName=DEFAULT Gres = \"gpu:h100:8\"
+            NodeName=x1 NodeHostname=r2n7 Parameters=numa_node_as_socket
+            NodeName=r[1-2]n[8-12]";
+        let configuration = SlurmConf {
+            path: PathBuf::new(),
+            lines: text.lines().map(String::from).collect(),
+        };
+        for (host, expected) in [
+            ("gpu07.example.org", (Some("gpu:a100:4"), Some(8), false)),
+            ("gpu20", (Some("gpu:a100:4"), Some(8), false)),
+            ("r2n7", (Some("gpu:h100:8"), Some(2), true)),
+            ("r2n10", (Some("gpu:h100:8"), Some(2), false)),
+            ("gpu7", (None, None, false)),
+            ("gpu17", (None, None, false)),
+        ] {
+            let node = configuration.node(host);
+            let found = (node.gres.as_deref(), node.sockets, node.numa_node_as_socket);
+            assert_eq!(found, expected, "{host}");
+        }
+    }
 }

@@ -70,6 +70,13 @@ pub fn measure(lanes: Vec<&mut [QueuePair]>, window: Duration) -> Vec<Carried> {
         last_completion: Duration::ZERO,
     });
     let (mut streams, start): (Vec<_>, _) = (streams.collect(), Instant::now());
+    // A card caches the state of its queue pairs, so each is used once before the timing.
+    for queue_pair in streams
+        .iter_mut()
+        .flat_map(|stream| &mut *stream.queue_pairs)
+    {
+        queue_pair.write(1);
+    }
     while !streams.iter().all(Stream::is_over) {
         let mut may_rest = true;
         for stream in streams.iter_mut().filter(|stream| !stream.is_over()) {

@@ -8,11 +8,11 @@ use nearnic_core::snapshot::Snapshot;
 use std::sync::Arc;
 
 fn profile(snapshot: &Snapshot) -> Profile {
-    Profile::of(snapshot, &rails(snapshot)).with_errors(snapshot)
+    Profile::new(snapshot, &rails(snapshot)).with_errors(snapshot)
 }
 
 fn recorded(snapshot: &Snapshot) -> Profile {
-    Profile::of_record(&Record::new("n".into(), &snapshot.node, &rails(snapshot)))
+    Profile::from_record(&Record::new("n".into(), &snapshot.node, &rails(snapshot)))
 }
 
 /// Each group as `USUAL, ODD NODES: DIFFERENCES`, of so many nodes with each profile.

@@ -7,7 +7,7 @@ use nearnic_core::snapshot::Snapshot;
 const START: u64 = 1_800_000_000;
 
 fn stored(history: History) -> History {
-    History::from_json(history.into_json().as_bytes())
+    History::from_json(history.to_json().as_bytes())
 }
 
 /// `x` for each check that finds something growing, else `.`. Before each, `change` is given its number.
@@ -99,7 +99,7 @@ fn three_switch_reboots_in_an_hour_are_no_growth() {
 fn a_history_that_is_cut_or_of_another_version_is_empty() {
     let mut history = History::default();
     history.growing(&dgx(), &rails(&dgx()), START);
-    let json = history.into_json();
+    let json = history.to_json();
     assert_ne!(History::from_json(json.as_bytes()), History::default());
     for other in [
         &json[..json.len() / 2],

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod baseline;
+mod changes;
 mod doctor;
 mod fleet;
 mod gres;

@@ -5,7 +5,7 @@
 
 use super::Snapshot;
 use crate::text::printable;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::error::Category;
 
 /// The most that a capture may hold. One of a node with 1,000 cards has about 1 MiB.
@@ -52,6 +52,23 @@ struct Capture<'a> {
     version: u64,
     #[serde(flatten)]
     snapshot: &'a Snapshot,
+}
+
+impl Serialize for Snapshot {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+/// Earlier files list the slow CPUs as a card named `(processors)`, in captures and in the hardware cache alike.
+impl<'de> Deserialize<'de> for Snapshot {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut snapshot = Self::deserialize(deserializer)?;
+        if let Some(entry) = snapshot.cards.remove("(processors)") {
+            snapshot.slow_cpus = entry.slow_cpus;
+        }
+        Ok(snapshot)
+    }
 }
 
 impl Snapshot {

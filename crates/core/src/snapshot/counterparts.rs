@@ -11,6 +11,7 @@ use crate::node::PciAddress;
 /// How a card, a port or a GPU is known on its node.
 #[derive(Clone, Copy, Debug)]
 pub struct Identity<'a, Model> {
+    /// Empty for a device that has none.
     pub name: &'a str,
     pub address: Option<PciAddress>,
     /// A port's number on its card, and 0 for a whole device.
@@ -30,7 +31,7 @@ pub fn counterparts<Model>(
     let same_slot: Rule<Model> =
         &|a, b| a.address.is_some() && (a.address, a.port) == (b.address, b.port);
     let by_address: Rule<Model> = &|a, b| same_slot(a, b) && same_model(a, b);
-    let by_name: Rule<Model> = &|a, b| a.name == b.name && same_model(a, b);
+    let by_name: Rule<Model> = &|a, b| !a.name.is_empty() && a.name == b.name && same_model(a, b);
     let by_both: Rule<Model> = &|a, b| a.address == b.address && by_name(a, b);
     let count = |rule: Rule<Model>| {
         let on_bus = ours.iter().filter(|own| own.address.is_some());

@@ -50,7 +50,7 @@ sparse! {
         data_direct: Option<PciAddress> = None,
         /// Whether it shares a switch with an accelerator that is no known GPU.
         beside_accelerator: bool = false,
-        /// The CPUs of the weaker cores, in the entry `(processors)`, which is no card's.
+        /// Where earlier files have [`Snapshot::slow_cpus`](super::Snapshot::slow_cpus). Loading moves it there.
         slow_cpus: Option<CpuSet> = None,
         /// More about each port, by its number.
         ports: BTreeMap<u32, PortDetails> = BTreeMap::new(),
@@ -106,12 +106,16 @@ sparse! {
         device_file: Option<String> = None,
         /// How many SIMD units AMD's driver counts.
         simds: Option<u32> = None,
-        /// Its PCI link, at full depth. An idle GPU lowers its speed, but keeps its lanes.
+        /// Its PCI link, at full depth. Any idle GPU lowers its speed.
         pci_link: Option<PciLink> = None,
         /// From its root port down to itself, at full depth.
         pci_path: Vec<PciFunction> = Vec::new(),
         /// Whether the kernel still lists it, but it does not answer, at full depth.
         fallen_off_bus: bool = false,
+        /// Whether no driver has taken it, at full depth.
+        lacks_driver: bool = false,
+        /// Whether it has given up PCI lanes to save power, at full depth.
+        is_saving_lanes: bool = false,
     }
 }
 
@@ -182,6 +186,15 @@ pub struct AbsentGpu {
     pub location: Location,
     /// Whether its driver was told to leave it out. Otherwise it has left the bus.
     pub excluded: bool,
+}
+
+/// A network function that is on the bus, and that no network driver has.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnboundCard {
+    pub address: PciAddress,
+    pub id: PciId,
+    /// Whether it is lent to a guest. Otherwise it has no driver at all.
+    pub is_lent: bool,
 }
 
 /// A card's second PCI function, which sits on a GPU's switch.

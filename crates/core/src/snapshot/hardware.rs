@@ -2,10 +2,8 @@
 
 use super::Snapshot;
 use crate::node::catalog::VGA;
-use crate::node::{CpuSet, PciAddress};
+use crate::node::{CpuSet, PciAddress, Region};
 
-/// The entry of [`Snapshot::cards`] that is about the processors. A released struct gains no field.
-const PROCESSORS: &str = "(processors)";
 /// In [`Snapshot::memory_kinds`], a NUMA node that has no memory or allows us none.
 pub const NO_MEMORY: &str = "None";
 
@@ -14,7 +12,10 @@ impl Snapshot {
     pub(crate) fn adapter(&self, card: usize) -> Option<PciAddress> {
         let physical = self.card(card).physical_function;
         let own = self.node.cards[card].location.address;
-        physical.map(|it| it.0).or(own).map(PciAddress::slot)
+        physical
+            .map(|(address, _)| address)
+            .or(own)
+            .map(PciAddress::slot)
     }
 
     /// Tells whether a card shares its switch with an accelerator whose runtime nearnic does not know.
@@ -58,13 +59,26 @@ impl Snapshot {
 
     /// Returns the CPUs of the weaker cores, on a processor that has two kinds.
     pub fn slow_cpus(&self) -> Option<&CpuSet> {
-        self.cards.get(PROCESSORS)?.slow_cpus.as_ref()
+        self.slow_cpus.as_ref()
     }
 
     pub fn set_slow_cpus(&mut self, cpus: CpuSet) {
         if !cpus.is_empty() {
-            self.cards.entry(PROCESSORS.into()).or_default().slow_cpus = Some(cpus);
+            self.slow_cpus = Some(cpus);
         }
+    }
+
+    /// Returns how many NUMA nodes have CPUs, and no memory for them.
+    pub fn empty_numa_nodes(&self) -> usize {
+        let memories: Vec<_> = self.cpu_memories().collect();
+        let is_empty = |region: &&Region| {
+            self.memory_kinds.get(&region.number).map(String::as_str) == Some(NO_MEMORY)
+                && !region.cpus.is_empty()
+                && !memories
+                    .iter()
+                    .any(|memory| memory.cpus.intersects(&region.cpus))
+        };
+        self.node.numa_nodes.iter().filter(is_empty).count()
     }
 
     /// Returns the NUMA nodes with the ordinary memory of `cpus`. A die without any has its socket's.
@@ -78,7 +92,9 @@ impl Snapshot {
                 reach.add(&package.cpus);
             }
         }
-        let beside = memories.iter().filter(|it| it.cpus.intersects(&reach));
+        let beside = memories
+            .iter()
+            .filter(|memory| memory.cpus.intersects(&reach));
         beside.map(|memory| memory.number).collect()
     }
 }

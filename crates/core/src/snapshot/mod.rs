@@ -17,7 +17,7 @@ pub use counterparts::{Identity, counterparts};
 pub use details::{
     AbsentGpu, CardDetails, Counters, DataDirect, GpuDetails, PciLink, PciSpeed, PortDetails,
 };
-pub use details::{Acs, PciFunction};
+pub use details::{Acs, PciFunction, UnboundCard};
 pub use hardware::NO_MEMORY;
 pub use network::{Interface, Route};
 
@@ -28,7 +28,7 @@ use std::collections::BTreeMap;
 
 /// One node at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, remote = "Self")]
 pub struct Snapshot {
     pub host: String,
     /// Whether the hardware came from an hwloc file, and so may be another machine's.
@@ -42,11 +42,17 @@ pub struct Snapshot {
     pub gpus: Vec<GpuDetails>,
     /// The GPUs that the topology has and no job can use.
     pub absent_gpus: Vec<AbsentGpu>,
+    /// The network functions that have no driver or are lent to a guest. They are read only at full depth.
+    pub unbound_cards: Vec<UnboundCard>,
     /// The PCI functions through which cards reach a GPU's memory directly.
     pub data_direct: Vec<DataDirect>,
     /// hwloc's word for each NUMA node that has one, such as `HBM` or `GPUMemory`. One without
     /// usable memory has `None`.
     pub memory_kinds: BTreeMap<usize, String>,
+    /// The size of all ordinary memory. It is read only at full depth.
+    pub memory_bytes: Option<u64>,
+    /// The CPUs of the weaker cores, on a processor that has two kinds.
+    pub slow_cpus: Option<CpuSet>,
     /// The network interfaces that are running and have an address.
     pub interfaces: Vec<Interface>,
     /// The kernel's routes through the interfaces of RoCE ports.

@@ -100,3 +100,14 @@ fn what_is_no_usable_capture_says_why() {
     assert_eq!(edited(r#""host":"#, r#""later":[1],"host":"#), Ok(()));
     assert_eq!(load(&format!("\u{feff}{VERSION_1}\r\n")), Ok(()));
 }
+
+#[test]
+fn slow_cpus_that_were_stored_as_a_card_are_still_read() {
+    let entry = r#""cards":{"(processors)":{"slow_cpus":"4-7"},"#;
+    let old = VERSION_1.replacen(r#""cards":{"#, entry, 1);
+    let snapshot = Snapshot::from_json(old.as_bytes()).unwrap();
+    assert_eq!(snapshot.slow_cpus().unwrap().to_string(), "4-7");
+    let capture = snapshot.to_json();
+    assert!(!capture.contains("(processors)"));
+    assert_eq!(Snapshot::from_json(capture.as_bytes()), Ok(snapshot));
+}

@@ -32,6 +32,9 @@ pub(super) fn refresh(
     settings: &Settings,
     depth: Depth,
 ) {
+    if depth == Depth::Full && (!sysfs.replayed || sysfs.is_chosen()) {
+        snapshot.unbound_cards = health::unbound_cards(hardware, sysfs);
+    }
     let Snapshot { node, cards, .. } = snapshot;
     let mut devices: Vec<_> = devices::list(sysfs).into_iter().map(Some).collect();
     let is_emptied = devices.is_empty()

@@ -38,7 +38,7 @@ pub(super) fn refresh(snapshot: &mut Snapshot, sysfs: &Sysfs, depth: Depth) {
             details.device_file = render.map(|name| format!("dri/{name}"));
         }
         if depth == Depth::Full {
-            details.pci_link = health::pci_link(sysfs, &function);
+            health::read_gpu(sysfs, &function, &mut details);
         }
         found.push((gpu, details));
     }

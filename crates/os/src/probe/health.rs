@@ -2,13 +2,18 @@
 //!
 //! None of it is read for a launch, and none that fails to read is an error.
 
+use super::Hardware;
 use super::devices::{Device, Parent};
 use super::ports::{interface_of, slingshot_interface};
 use super::sysfs::{Sysfs, address_in, field};
 use nearnic_core::node::{Card, Link};
-use nearnic_core::snapshot::{Acs, CardDetails, Counters, PciFunction, PciLink, Snapshot};
+use nearnic_core::snapshot::{
+    Acs, CardDetails, Counters, GpuDetails, PciFunction, PciLink, Snapshot, UnboundCard,
+};
+use nearnic_core::text::number_after;
 use rustix::process::{Resource, getrlimit};
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -86,18 +91,111 @@ const ACS_DIRECT_TRANSLATED: u16 = 0x40;
 const ATS_ENABLED: u16 = 0x8000;
 
 pub(super) fn read_node(snapshot: &mut Snapshot, sysfs: &Sysfs) {
-    for (gpu, details) in snapshot.node.gpus.iter().zip(&mut snapshot.gpus) {
-        if let Some(address) = gpu.location.address {
-            let function = sysfs.pci_function(address);
-            details.pci_path = pci_path(sysfs, &function);
-            details.fallen_off_bus = has_fallen_off_bus(&function);
-        }
-    }
+    snapshot.memory_bytes = memory_bytes(snapshot, sysfs);
     let mut paths = PEER_MEMORY.into_iter();
     snapshot.peer_memory = paths
         .find(|path| sysfs.exists(&sysfs.path(path)))
         .map(String::from);
     snapshot.locked_memory = getrlimit(Resource::Memlock).current;
+}
+
+/// `None` unless sysfs is this node's, and gives the size of each of its memories.
+fn memory_bytes(snapshot: &Snapshot, sysfs: &Sysfs) -> Option<u64> {
+    if sysfs.replayed && !sysfs.is_chosen() {
+        return None;
+    }
+    let mut total = None::<u64>;
+    for memory in snapshot.cpu_memories() {
+        let number = memory.number;
+        let file = sysfs.path(&format!("devices/system/node/node{number}/meminfo"));
+        let text = sysfs.read_optional_lines(&file)?;
+        let size = field(&text, &format!("Node {number} MemTotal"))?;
+        let kibibytes: u64 = size.strip_suffix(" kB")?.parse().ok()?;
+        total = Some(
+            total
+                .unwrap_or(0)
+                .saturating_add(kibibytes.saturating_mul(1024)),
+        );
+    }
+    total
+}
+
+pub(super) fn read_gpu(sysfs: &Sysfs, function: &Path, details: &mut GpuDetails) {
+    // It may wake or fall idle while its links are read.
+    let was_saving_lanes = is_saving_lanes(sysfs, function);
+    details.pci_link = pci_link(sysfs, function);
+    details.pci_path = pci_path(sysfs, function);
+    details.is_saving_lanes = was_saving_lanes || is_saving_lanes(sysfs, function);
+    details.fallen_off_bus = has_fallen_off_bus(function);
+    details.lacks_driver = driver(sysfs, function) == Driver::Missing;
+}
+
+/// amdgpu lists its power levels in lines such as `0: 2.5GT/s, x1 310Mhz *`, with a star on the one that the link is
+/// at. A link that has lost lanes by a fault matches no level.
+fn is_saving_lanes(sysfs: &Sysfs, function: &Path) -> bool {
+    let status = sysfs.read_optional(&function.join("power/runtime_status"));
+    if status.as_deref() == Some("suspended") {
+        return true;
+    }
+    let levels = sysfs.read_optional_lines(&function.join("pp_dpm_pcie"));
+    let levels = levels.unwrap_or_default();
+    let lanes = |level: &str| {
+        level
+            .split_whitespace()
+            .find_map(|word| number_after("x", word))
+    };
+    let current = levels.lines().find(|level| level.contains('*'));
+    let most = levels.lines().filter_map(lanes).max();
+    current.and_then(lanes).is_some_and(|now| Some(now) < most)
+}
+
+#[derive(PartialEq)]
+enum Driver {
+    /// A driver of this node has the function, or the tree does not tell.
+    Present,
+    /// A driver holds it for a virtual machine.
+    Lent,
+    Missing,
+}
+
+fn driver(sysfs: &Sysfs, function: &Path) -> Driver {
+    match function.join("driver").read_link() {
+        Ok(driver) => {
+            let name = driver.file_name().unwrap_or_default().to_string_lossy();
+            if name.contains("vfio") || name == "pci-stub" || name == "pciback" {
+                Driver::Lent
+            } else {
+                Driver::Present
+            }
+        }
+        Err(error)
+            if error.kind() == ErrorKind::NotFound
+                && function.exists()
+                && sysfs.path("bus/pci/drivers").exists() =>
+        {
+            Driver::Missing
+        }
+        Err(_) => Driver::Present,
+    }
+}
+
+/// Virtual functions are left out, since they wait without a driver until a guest or a pod takes them.
+pub(super) fn unbound_cards(hardware: &Hardware, sysfs: &Sysfs) -> Vec<UnboundCard> {
+    let mut cards = Vec::new();
+    for (&address, &(id, _)) in &hardware.functions {
+        let function = sysfs.pci_function(address);
+        let driver = driver(sysfs, &function);
+        let is_virtual = id.is_virtual_function() || function.join("physfn").exists();
+        if driver != Driver::Present && !is_virtual && sysfs.has_function(Some(address), Some(id)) {
+            let is_lent = driver == Driver::Lent;
+            cards.push(UnboundCard {
+                address,
+                id,
+                is_lent,
+            });
+        }
+    }
+    cards
 }
 
 pub(super) fn read_card(sysfs: &Sysfs, card: &Card, details: &mut CardDetails, device: &Device) {
@@ -132,7 +230,7 @@ pub(super) fn read_card(sysfs: &Sysfs, card: &Card, details: &mut CardDetails, d
     }
 }
 
-pub(super) fn pci_link(sysfs: &Sysfs, function: &Path) -> Option<PciLink> {
+fn pci_link(sysfs: &Sysfs, function: &Path) -> Option<PciLink> {
     Some(PciLink {
         current: sysfs.pci_speed(function, "current")?,
         maximum: sysfs.pci_speed(function, "max"),

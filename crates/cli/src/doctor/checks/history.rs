@@ -24,7 +24,7 @@ const CHECKS_TO_DRAIN: u32 = 2;
 const MAX_DOUBLINGS: usize = 6;
 
 /// Times are seconds since 1970.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
     version: u32,
     /// By port name or PCI address.
@@ -37,14 +37,14 @@ pub struct History {
     drained_at: Vec<u64>,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Source {
     read_at: u64,
     was_down: bool,
     counters: BTreeMap<String, Counter>,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Counter {
     count: u64,
     /// When it rose in the last hour, and by how much.
@@ -70,14 +70,14 @@ impl History {
     pub fn from_json(json: &[u8]) -> Self {
         let history = serde_json::from_slice::<Self>(json).ok();
         history
-            .filter(|it| it.version == VERSION)
+            .filter(|history| history.version == VERSION)
             .unwrap_or_default()
     }
 
-    pub fn into_json(self) -> String {
+    pub fn to_json(&self) -> String {
         let history = Self {
             version: VERSION,
-            ..self
+            ..self.clone()
         };
         serde_json::to_string(&history).unwrap_or_default() + "\n"
     }
@@ -121,7 +121,7 @@ impl History {
         let source = self.sources.entry(key).or_default();
         let is_recent = |then: u64| now.checked_sub(then).is_some_and(|age| age <= HOUR);
         let has_risen = |&(name, count): &(&str, u64)| {
-            count > source.counters.get(name).map_or(0, |it| it.count)
+            count > source.counters.get(name).map_or(0, |counter| counter.count)
         };
         let lost_link = counts
             .iter()
@@ -157,6 +157,11 @@ impl History {
             }
         }
         grown
+    }
+
+    /// For a node that can keep no history: the next check is taken to be the second in a row.
+    pub fn assume_earlier_check(&mut self) {
+        self.failed = self.failed.max(CHECKS_TO_DRAIN - 1);
     }
 
     /// Counts one more check by the scheduler.

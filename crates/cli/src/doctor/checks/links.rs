@@ -5,39 +5,43 @@
 use super::counters::{
     count_list, counted_since, is_too_many, is_worth_saying, many_retransmits, same_port,
 };
+use super::defect::{Defect, Observation};
+use super::install::shell_word;
 use super::missing::go_evenly;
-use super::pci::{self, Device, NarrowLink, RESEAT, below_maximum};
+use super::pci::{self, DeviceId, RESEAT, below_maximum};
 use crate::finding::{Finding, finding, gigabits};
-use nearnic_core::node::{Nearness, PortId};
+use nearnic_core::node::{Link, Nearness, PortId};
 use nearnic_core::rails::{Verdict, Verdicts};
 use nearnic_core::snapshot::{PciSpeed, Snapshot};
 use nearnic_core::text::{joined, printable};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) fn check(
+/// Errors are counted from `earlier`, a capture of the same host.
+pub(super) fn check(
     snapshot: &Snapshot,
     rails: &Verdicts,
-    baseline: Option<&Snapshot>,
-) -> Vec<Finding> {
+    earlier: Option<&Snapshot>,
+) -> Vec<Observation> {
     let (node, links) = (&snapshot.node, Links::new(snapshot, rails));
-    let earlier = baseline.filter(|then| then.is_same_host(snapshot));
-    let mut findings = links.slow_ports();
-    let narrow = links.narrow_cards(baseline).into_iter();
-    let narrow = narrow.chain(pci::narrow_links(snapshot, rails, baseline));
-    findings.extend(narrow.map(|link| link.finding));
-    findings.extend(node.port_ids().filter_map(|id| links.errors(id, earlier)));
-    findings.extend(pci::errors(snapshot, rails, earlier));
-    findings.extend(
-        links
-            .rails
-            .iter()
-            .filter_map(|&id| retransmits(snapshot, id)),
-    );
-    findings.extend(links.mixed_firmware());
-    findings
+    let mut observations = Vec::from_iter(node.port_ids().filter_map(|port| links.slow_port(port)));
+    observations.extend(links.rails.iter().filter_map(|&port| links.small_mtu(port)));
+    observations.extend((0..node.cards.len()).filter_map(|card| links.slow_pci(card)));
+    observations.extend(pci::narrow_links(snapshot, rails));
+    let errors = node
+        .port_ids()
+        .filter_map(|port| links.errors(port, earlier));
+    observations.extend(errors.map(Observation::from));
+    observations.extend(pci::errors(snapshot, rails, earlier));
+    let retransmits = links
+        .rails
+        .iter()
+        .filter_map(|&port| retransmits(snapshot, port));
+    observations.extend(retransmits.map(Observation::from));
+    observations.extend(links.mixed_firmware().into_iter().map(Observation::from));
+    observations
 }
 
-pub(super) struct Links<'a> {
+struct Links<'a> {
     snapshot: &'a Snapshot,
     verdicts: &'a Verdicts,
     /// The rails, live or not, and the ports that would be rails but for their speed.
@@ -45,7 +49,7 @@ pub(super) struct Links<'a> {
 }
 
 impl<'a> Links<'a> {
-    pub fn new(snapshot: &'a Snapshot, verdicts: &'a Verdicts) -> Self {
+    fn new(snapshot: &'a Snapshot, verdicts: &'a Verdicts) -> Self {
         let mut links = Self {
             snapshot,
             verdicts,
@@ -62,7 +66,8 @@ impl<'a> Links<'a> {
     fn has_slowed(&self, port: PortId) -> bool {
         let node = &self.snapshot.node;
         let is_suspect = |port: &PortId| {
-            self.verdicts.verdicts[port] == Verdict::Slower && self.like(port.card).next().is_some()
+            self.verdicts.verdicts[port] == Verdict::Slower
+                && self.similar_rails(port.card).next().is_some()
         };
         if !is_suspect(&port) {
             return false;
@@ -88,7 +93,7 @@ impl<'a> Links<'a> {
     }
 
     /// The rails that are the same product as `card`.
-    fn like(&self, card: usize) -> impl Iterator<Item = PortId> {
+    fn similar_rails(&self, card: usize) -> impl Iterator<Item = PortId> {
         let product = |card: usize| {
             (
                 self.snapshot.node.cards[card].id,
@@ -104,73 +109,90 @@ impl<'a> Links<'a> {
         ports.any(|port| self.rails.contains(&port))
     }
 
-    pub fn slow_ports(&self) -> Vec<Finding> {
-        let ports = self.snapshot.node.port_ids();
-        ports.filter_map(|port| self.slow_port(port)).collect()
-    }
-
-    pub fn narrow_cards(&self, baseline: Option<&Snapshot>) -> Vec<NarrowLink> {
-        let cards = 0..self.snapshot.node.cards.len();
-        let rails = cards.clone().filter(|&card| self.is_rail(card));
-        let rails: Vec<_> = rails
-            .map(|card| Device::card(self.snapshot, card))
-            .collect();
-        let narrow = cards.filter_map(|card| {
-            let (finding, device) = (self.slow_pci(card)?, Device::card(self.snapshot, card));
-            (!device.is_as_designed(0, baseline)).then(|| NarrowLink {
-                finding,
-                is_uniform: device.is_like_the_rest(0, &rails),
-            })
-        });
-        narrow.collect()
-    }
-
-    fn slow_port(&self, port: PortId) -> Option<Finding> {
+    fn slow_port(&self, port: PortId) -> Option<Observation> {
         let node = &self.snapshot.node;
-        let rate = |id: PortId| {
-            let state = node.port(id);
-            state
-                .rate_mbps
-                .filter(|_| state.is_up() && state.link == node.port(port).link)
-        };
         let is_rail = self.rails.contains(&port);
-        let is_candidate = is_rail || self.verdicts.verdicts[&port] == Verdict::Slower;
-        let best = self.like(port.card).filter_map(rate).max()?;
-        let own = rate(port).filter(|&own| is_candidate && is_short_of(own, best))?;
+        if !is_rail && self.verdicts.verdicts[&port] != Verdict::Slower {
+            return None;
+        }
+        let rate = |id: PortId| {
+            let other = node.port(id);
+            let is_comparable = other.is_up() && other.link == node.port(port).link;
+            if is_comparable { other.rate_mbps } else { None }
+        };
+        let best = self.similar_rails(port.card).filter_map(rate).max()?;
+        let own = rate(port).filter(|&own| is_short_of(own, best))?;
         let (name, own, best) = (node.port_name(port), gigabits(own), gigabits(best));
         let message = format!("{name} runs at {own}, slower than the {best} of rails like it");
         let fix = "check its cable and switch port; if it is no rail, name the rails with the devices setting";
-        Some(finding(is_rail, "speed", message, fix))
+        let finding = finding(is_rail, "speed", message, fix);
+        Some(Observation::new(Defect::SlowPort(port), finding))
     }
 
-    fn slow_pci(&self, card: usize) -> Option<Finding> {
+    /// A rail whose packets are smaller than those of most rails of its model.
+    fn small_mtu(&self, port: PortId) -> Option<Observation> {
+        let mtu = |port: PortId| self.snapshot.port(port).mtu;
+        let own = mtu(port)?;
+        let all: Vec<_> = self.similar_rails(port.card).filter_map(mtu).collect();
+        let larger: Vec<_> = all
+            .iter()
+            .filter(|&&other| roce_mtu(other) > roce_mtu(own))
+            .collect();
+        if larger.len() * 2 < all.len() {
+            return None;
+        }
+        let (usual, name) = (
+            larger.into_iter().min()?,
+            self.snapshot.node.port_name(port),
+        );
+        let interface = self.snapshot.port(port).interface.as_deref()?;
+        let message =
+            format!("{name} has an MTU of {own}, smaller than the {usual} of rails like it");
+        let fix = format!(
+            "run `ip link set {} mtu {usual}`, and make that lasting in the network's configuration",
+            shell_word(interface)
+        );
+        let finding = Finding::problem("mtu", message, fix);
+        Some(Observation::new(Defect::SmallMtu(port), finding))
+    }
+
+    fn slow_pci(&self, card: usize) -> Option<Observation> {
         let cards = &self.snapshot.node.cards;
+        // Management functions and the like are narrow by design.
+        let is_usable = |port| !matches!(self.verdicts.verdicts[&port], Verdict::Unfit(_));
+        if !self.is_rail(card) && !self.snapshot.node.ports_of(card).any(is_usable) {
+            return None;
+        }
         let name = printable(&cards[card].name);
+        let peers = self
+            .similar_rails(card)
+            .filter_map(|rail| cards[rail.card].pci_mbps);
+        let behind_peers = cards[card].pci_mbps.zip(peers.max());
+        let behind_peers = behind_peers.filter(|&(own, best)| is_short_of(own, best));
         let link = self.snapshot.card(card).pci_link;
-        let own_limit = link.and_then(|link| below_maximum(&name, link, PciSpeed::mbps));
-        let best = self
-            .like(card)
-            .filter_map(|rail| cards[rail.card].pci_mbps)
-            .max();
-        let peers = cards[card].pci_mbps.zip(best);
-        let peers = peers.filter(|&(own, best)| is_short_of(own, best));
-        let (message, is_fault) = match (own_limit, peers) {
-            // A slot that is slower than the other rails' is a fault too.
-            (Some((message, is_fault)), _) => (message, is_fault || peers.is_some()),
+        let narrow = link.and_then(|link| below_maximum(&name, link, PciSpeed::mbps));
+        let (message, is_problem, is_odd_one_out) = match (narrow, behind_peers) {
+            // A slot that is slower than the other rails' is worth changing, but it is the board's design.
+            (Some(narrow), _) => (
+                narrow.message,
+                narrow.slot_allows_more || behind_peers.is_some(),
+                narrow.slot_allows_more && behind_peers.is_some(),
+            ),
             (None, Some((own, best))) => {
                 let (own, best) = (own / 1000, best / 1000);
-                let peers = format!("slower than its peers' {best}");
-                (
-                    format!("{name} has a PCI link of {own} Gb/s, {peers}"),
-                    true,
-                )
+                let message =
+                    format!("{name} has a PCI link of {own} Gb/s, slower than its peers' {best}");
+                (message, true, true)
             }
             (None, None) => return None,
         };
-        // Management functions and the like are narrow by design.
-        let is_fit = |port| !matches!(self.verdicts.verdicts[&port], Verdict::Unfit(_));
-        let matters = self.is_rail(card) || self.snapshot.node.ports_of(card).any(is_fit);
-        matters.then(|| finding(is_fault && self.is_rail(card), "pci", message, RESEAT))
+        let defect = Defect::NarrowLink {
+            device: DeviceId::Card(card),
+            steps_up: 0,
+            is_odd_one_out,
+        };
+        let finding = finding(is_problem && self.is_rail(card), "pci", message, RESEAT);
+        Some(Observation::new(defect, finding))
     }
 
     fn errors(&self, port: PortId, earlier: Option<&Snapshot>) -> Option<Finding> {
@@ -186,8 +208,14 @@ impl<'a> Links<'a> {
             count_list(&counts),
             before.map_or("", |_| " since the baseline")
         );
-        let fix = "if they grow, check its cable and switch port; then reset them (`perfquery -R`) or capture a new baseline";
-        (!counts.is_empty()).then(|| finding(is_fault, "counters", message, fix))
+        let mut fix =
+            "if they grow, check its cable and switch port; then capture a new baseline".to_owned();
+        if snapshot.node.port(port).link == Link::InfiniBand {
+            let card = shell_word(&printable(&snapshot.node.cards[port.card].name));
+            let number = snapshot.node.port(port).number;
+            fix += &format!(", or reset them with `perfquery -R -C {card} -P {number}`");
+        }
+        (!counts.is_empty()).then(|| finding(is_fault, "counters", message, &fix))
     }
 
     /// Each board has firmware of its own, so only cards of one product are compared.
@@ -229,6 +257,12 @@ fn retransmits(snapshot: &Snapshot, port: PortId) -> Option<Finding> {
     let fix =
         "if its peers do too, check PFC and ECN on the cards and switches; else check its cable";
     Some(Finding::note("retransmits", message, fix))
+}
+
+/// The most data in a RoCE packet on an interface with this MTU: a power of two up to 4,096, after 96 bytes of headers.
+/// So 1500 gives 1,024, and 4200 gives as much as 9000.
+pub(super) fn roce_mtu(interface_mtu: u32) -> u32 {
+    1 << interface_mtu.saturating_sub(96).clamp(1, 4096).ilog2()
 }
 
 /// Equal links report speeds that differ in their last digits.

@@ -1,11 +1,13 @@
 //! Cards and GPUs that a node seems to have lost, told without a baseline from how uneven the rest are.
 
+use super::defect::{Defect, Observation};
+use super::drivers::would_be_rail;
 use crate::finding::Finding;
 use nearnic_core::node::{Node, PciAddress, nearest};
 use nearnic_core::rails::{Rails, Verdict, cards_of};
 use nearnic_core::request::visible::gpu_numbers;
 use nearnic_core::settings::Settings;
-use nearnic_core::snapshot::Snapshot;
+use nearnic_core::snapshot::{Snapshot, UnboundCard};
 use std::collections::BTreeSet;
 
 pub(super) const FIND_DEVICE: &str =
@@ -14,7 +16,34 @@ pub(super) const FIND_DEVICE: &str =
 /// The share of one card. Any number of GPUs up to 16 divides it.
 const WHOLE_CARD: usize = 720_720;
 
-pub(super) fn check(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> Vec<Finding> {
+pub(super) fn check(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> Vec<Observation> {
+    let mut observations = Vec::new();
+    let is_lent_rail = |card: &UnboundCard| card.is_lent && would_be_rail(snapshot, rails, card);
+    if !snapshot.unbound_cards.iter().any(is_lent_rail) {
+        for message in uneven_cards(snapshot, settings, rails) {
+            let finding = Finding::problem("gpus", message, FIND_DEVICE);
+            observations.push(Observation::new(Defect::UnevenCards, finding));
+        }
+    }
+    for gpu in &snapshot.absent_gpus {
+        let at = at(gpu.location.address);
+        if gpu.excluded {
+            let fix = "nothing, if NVreg_ExcludedGpus is meant to name it";
+            let finding = Finding::note("gpus", format!("its driver excludes the GPU{at}"), fix);
+            observations.push(finding.into());
+        } else {
+            let message = format!("the GPU{at} has left the PCI bus");
+            let finding = Finding::problem("gpus", message, FIND_DEVICE);
+            observations.push(Observation::new(
+                Defect::LostGpu(gpu.location.address),
+                finding,
+            ));
+        }
+    }
+    observations
+}
+
+fn uneven_cards(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> Vec<String> {
     let (node, numbers) = (&snapshot.node, gpu_numbers(&snapshot.node));
     let display = snapshot.display_gpus();
     let gpus = Vec::from_iter((0..node.gpus.len()).filter(|gpu| !display.contains(gpu)));
@@ -36,23 +65,7 @@ pub(super) fn check(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> 
             "{gpus} GPUs have {count} cards between them: one seems missing"
         ));
     }
-    let lost = messages
-        .into_iter()
-        .map(|message| Finding::problem("gpus", message, FIND_DEVICE));
-    let absent = snapshot.absent_gpus.iter().map(|gpu| {
-        let at = at(gpu.location.address);
-        if gpu.excluded {
-            let fix = "nothing, if NVreg_ExcludedGpus is meant to name it";
-            Finding::note("gpus", format!("its driver excludes the GPU{at}"), fix)
-        } else {
-            Finding::problem(
-                "gpus",
-                format!("the GPU{at} has left the PCI bus"),
-                FIND_DEVICE,
-            )
-        }
-    });
-    lost.chain(absent).collect()
+    messages
 }
 
 fn at(address: Option<PciAddress>) -> String {
@@ -83,13 +96,13 @@ fn present_cards(node: &Node, rails: &Rails) -> Vec<usize> {
 /// The GPUs whose share of `cards` is less than most GPUs have, or than all would have with one more card.
 ///
 /// A card is shared by the GPUs that are nearest to it. That finds a lost card where two GPUs had two, so that neither
-/// is left without.
+/// is left without. For example, with four such pairs and seven cards, six GPUs have a whole card and two have half.
 fn short_of_cards(node: &Node, gpus: &[usize], cards: &[usize]) -> BTreeSet<usize> {
     let mut shares = vec![0; gpus.len()];
     for &card in cards {
         let place = &node.cards[card].location;
-        let sharers = nearest(0..gpus.len(), |it| {
-            place.nearness(&node.gpus[gpus[it]].location)
+        let sharers = nearest(0..gpus.len(), |index| {
+            place.nearness(&node.gpus[gpus[index]].location)
         });
         for &sharer in &sharers {
             shares[sharer] += WHOLE_CARD / sharers.len();

@@ -1,17 +1,18 @@
 //! The PCI links of rails and GPUs and of the switches above them, and the errors that those have counted.
-//!
-//! A link that the baseline shows just as narrow is so by design, and no fault.
 
 use super::counters::{count_list, is_too_many, rise};
+use super::defect::{Defect, Observation};
 use crate::finding::{Finding, finding};
-use nearnic_core::node::PciAddress;
+use nearnic_core::node::{PciAddress, PciId};
 use nearnic_core::rails::{Verdicts, cards_of};
 use nearnic_core::request::visible::gpu_numbers;
 use nearnic_core::snapshot::{PciFunction, PciLink, PciSpeed, Snapshot};
 use nearnic_core::text::{joined, printable};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 pub(super) const RESEAT: &str = "compare LnkSta with LnkCap in `lspci -vv`; reseat it or use a wider slot, or give a --baseline if it is so by design";
+/// A Radeon has a switch of its own, whose upstream port holds the link to the slot.
+const STEPS_TO_OWN_SWITCH: usize = 2;
 
 /// What a link is judged by.
 pub(super) type Measure = fn(PciSpeed) -> u32;
@@ -21,135 +22,155 @@ fn lanes(speed: PciSpeed) -> u32 {
     speed.lanes
 }
 
+/// An index into a node's cards or its GPUs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum DeviceId {
+    Card(usize),
+    Gpu(usize),
+}
+
 /// A rail's card, or a GPU.
 pub(super) struct Device<'a> {
+    pub id: DeviceId,
     pub name: String,
-    pub is_gpu: bool,
-    address: Option<PciAddress>,
-    model: Option<(u16, u16)>,
+    model: Option<PciId>,
     link: Option<PciLink>,
+    /// What hwloc says of a card's link, which is all that a replayed file has.
+    recorded_mbps: Option<u32>,
+    is_saving_lanes: bool,
     pub path: &'a [PciFunction],
 }
 
 impl<'a> Device<'a> {
-    pub fn card(snapshot: &'a Snapshot, index: usize) -> Self {
-        let (card, details) = (&snapshot.node.cards[index], snapshot.card(index));
-        Self {
-            name: printable(&card.name),
-            is_gpu: false,
-            address: card.location.address,
-            model: card.id.map(|id| (id.vendor, id.device)),
-            link: details.pci_link,
-            path: &details.pci_path,
+    pub fn new(snapshot: &'a Snapshot, id: DeviceId) -> Self {
+        match id {
+            DeviceId::Card(index) => {
+                let (card, details) = (&snapshot.node.cards[index], snapshot.card(index));
+                Self {
+                    id,
+                    name: printable(&card.name),
+                    model: card.id,
+                    link: details.pci_link,
+                    recorded_mbps: card.pci_mbps,
+                    is_saving_lanes: false,
+                    path: &details.pci_path,
+                }
+            }
+            DeviceId::Gpu(index) => {
+                let details = snapshot.gpu(index);
+                Self {
+                    id,
+                    name: format!("GPU {}", gpu_numbers(&snapshot.node)[index]),
+                    model: Some(snapshot.node.gpus[index].id),
+                    link: details.pci_link,
+                    recorded_mbps: None,
+                    is_saving_lanes: details.is_saving_lanes,
+                    path: &details.pci_path,
+                }
+            }
         }
     }
 
-    /// The partitions of one GPU share its link, and count once.
-    fn gpus(snapshot: &'a Snapshot) -> Vec<Self> {
-        let numbered = snapshot.node.gpus.iter().zip(gpu_numbers(&snapshot.node));
-        let gpus = numbered.enumerate().map(|(index, (gpu, number))| Self {
-            name: format!("GPU {number}"),
-            is_gpu: true,
-            address: gpu.location.address,
-            model: Some((gpu.id.vendor, gpu.id.device)),
-            link: snapshot.gpu(index).pci_link,
-            path: &snapshot.gpu(index).pci_path,
-        });
-        let mut gpus: Vec<_> = gpus.collect();
-        gpus.dedup_by(|a, b| a.address.is_some() && a.address == b.address);
-        gpus
-    }
-
-    /// The rails' cards, then the GPUs.
+    /// The rails' cards, then the GPUs. The partitions of one GPU share its link, and count once.
     pub fn in_use(snapshot: &'a Snapshot, rails: &Verdicts) -> Vec<Self> {
-        let cards = cards_of(&rails.all()).into_iter();
-        let cards = cards.map(|card| Self::card(snapshot, card));
-        cards.chain(Self::gpus(snapshot)).collect()
+        let address = |gpu: usize| snapshot.node.gpus[gpu].location.address;
+        let mut gpus: Vec<_> = (0..snapshot.node.gpus.len()).collect();
+        gpus.dedup_by(|a, b| address(*a).is_some() && address(*a) == address(*b));
+        let cards = cards_of(&rails.all()).into_iter().map(DeviceId::Card);
+        let ids = cards.chain(gpus.into_iter().map(DeviceId::Gpu));
+        ids.map(|id| Self::new(snapshot, id)).collect()
     }
 
     fn measure(&self) -> Measure {
-        if self.is_gpu { lanes } else { PciSpeed::mbps }
+        match self.id {
+            DeviceId::Card(_) => PciSpeed::mbps,
+            DeviceId::Gpu(_) => lanes,
+        }
     }
 
-    /// Its own link is 0 steps up, and that of the switch above it 2.
+    /// Its own link is 0 steps up, and that of the switch above it 2. One that is narrowed to save power is unknown.
     fn link_at(&self, steps_up: usize) -> Option<PciLink> {
+        if self.is_saving_lanes && steps_up <= STEPS_TO_OWN_SWITCH {
+            return None;
+        }
         match steps_up {
             0 => self.link,
             _ => self.path.iter().rev().nth(steps_up)?.link,
         }
     }
 
-    /// Whether this device of `baseline`, or the one of its name where addresses differ, had no more on that link.
-    pub fn is_as_designed(&self, steps_up: usize, baseline: Option<&Snapshot>) -> bool {
-        let Some(baseline) = baseline else {
-            return false;
+    /// That link's lanes for a GPU, and its whole Gb/s for a card, since hwloc's last digits differ from ours.
+    pub fn capacity_at(&self, steps_up: usize) -> Option<u32> {
+        let speed = self.link_at(steps_up).map(|link| link.current);
+        match self.id {
+            DeviceId::Gpu(_) => speed.map(lanes),
+            DeviceId::Card(_) if steps_up > 0 => Some(speed?.mbps() / 1000),
+            DeviceId::Card(_) => Some(speed.map(PciSpeed::mbps).or(self.recorded_mbps)? / 1000),
+        }
+    }
+
+    fn others_of_model<'b>(
+        &self,
+        devices: &'b [Device<'b>],
+    ) -> impl Iterator<Item = &'b Device<'b>> {
+        let (id, model) = (self.id, self.model);
+        devices
+            .iter()
+            .filter(move |other| other.model == model && other.id != id)
+    }
+
+    /// Whether another device of its model has more on that link.
+    fn is_odd_one_out(&self, steps_up: usize, devices: &[Device]) -> bool {
+        let own = self.capacity_at(steps_up);
+        self.others_of_model(devices)
+            .any(|other| other.capacity_at(steps_up) > own)
+    }
+
+    fn narrow_link(&self, steps_up: usize, devices: &[Device], finding: Finding) -> Observation {
+        let defect = Defect::NarrowLink {
+            device: self.id,
+            steps_up,
+            is_odd_one_out: self.is_odd_one_out(steps_up, devices),
         };
-        let cards = (0..baseline.node.cards.len()).map(|card| Device::card(baseline, card));
-        let alike = cards.chain(Device::gpus(baseline));
-        let alike = alike.filter(|then| then.model == self.model);
-        let candidates =
-            alike.filter(|then| then.address == self.address || then.name == self.name);
-        let then = candidates.max_by_key(|then| then.address == self.address);
-        let links = then.and_then(|then| then.link_at(steps_up).zip(self.link_at(steps_up)));
-        links.is_some_and(|(then, now)| self.measure()(then.current) <= self.measure()(now.current))
+        Observation::new(defect, finding)
     }
-
-    /// Whether there are others of its model among `devices`, and none has more on that link.
-    pub fn is_like_the_rest(&self, steps_up: usize, devices: &[Device]) -> bool {
-        let width = |device: &Device| Some(self.measure()(device.link_at(steps_up)?.current));
-        let alike = devices.iter().filter(|other| other.model == self.model);
-        let widths: Vec<_> = alike.filter_map(width).collect();
-        widths.len() > 1 && widths.into_iter().max() == width(self)
-    }
-}
-
-/// A link that is below what both its ends can do, or below its device's maximum.
-pub(super) struct NarrowLink {
-    pub finding: Finding,
-    /// All devices of the model have it, which speaks for a design.
-    pub is_uniform: bool,
 }
 
 /// The GPUs' own links, and those of the switches above rails and GPUs.
-pub(super) fn narrow_links(
-    snapshot: &Snapshot,
-    rails: &Verdicts,
-    baseline: Option<&Snapshot>,
-) -> Vec<NarrowLink> {
+pub(super) fn narrow_links(snapshot: &Snapshot, rails: &Verdicts) -> Vec<Observation> {
     let devices = Device::in_use(snapshot, rails);
-    let gpus = devices.iter().filter(|device| device.is_gpu);
-    let gpus = gpus.filter_map(|gpu| {
-        let (message, is_fault) = below_maximum(&gpu.name, gpu.link?, lanes)?;
-        (!gpu.is_as_designed(0, baseline)).then(|| NarrowLink {
-            finding: finding(is_fault, "pci", message, RESEAT),
-            is_uniform: gpu.is_like_the_rest(0, &devices),
-        })
-    });
-    let switches = functions(&devices).into_values().filter_map(|shared| {
+    let mut observations = Vec::new();
+    for gpu in &devices {
+        let (DeviceId::Gpu(_), Some(link)) = (gpu.id, gpu.link_at(0)) else {
+            continue;
+        };
+        if let Some(narrow) = below_maximum(&gpu.name, link, lanes) {
+            // A node's only GPU is often so by design: a DGX Spark's shows one lane of 16, and carries no data on it.
+            let is_alone = gpu.others_of_model(&devices).next().is_none();
+            let finding = finding(
+                narrow.slot_allows_more && !is_alone,
+                "pci",
+                narrow.message,
+                RESEAT,
+            );
+            observations.push(gpu.narrow_link(0, &devices, finding));
+        }
+    }
+    for shared in functions(&devices).into_values() {
         // Rails come first, so a link that one is behind is judged by its speed too.
-        let (first, steps_up) = (shared.below[0], shared.steps_up);
-        let (message, is_fault) =
-            below_maximum(&shared.name(), shared.function.link?, first.measure())?;
-        (is_fault && !first.is_as_designed(steps_up, baseline)).then(|| NarrowLink {
-            finding: Finding::problem("pci", message, RESEAT),
-            is_uniform: first.is_like_the_rest(steps_up, &devices),
-        })
-    });
-    gpus.chain(switches).collect()
-}
-
-pub(super) fn fallen_gpus(snapshot: &Snapshot) -> impl Iterator<Item = Finding> {
-    let gpus = snapshot.node.gpus.iter().zip(&snapshot.gpus);
-    let fallen = gpus.filter(|(_, details)| details.fallen_off_bus);
-    let addresses: BTreeSet<_> = fallen.filter_map(|(gpu, _)| gpu.location.address).collect();
-    addresses.into_iter().map(|address| {
-        let message = format!("the GPU at {address} has fallen off the PCI bus");
-        Finding::problem(
-            "gpus",
-            message,
-            "look for it in `dmesg`; power-cycle the node",
-        )
-    })
+        let first = shared.below[0];
+        let Some(link) = first.link_at(shared.steps_up) else {
+            continue;
+        };
+        match below_maximum(&shared.name(), link, first.measure()) {
+            Some(narrow) if shared.steps_up > 0 && narrow.slot_allows_more => {
+                let finding = Finding::problem("pci", narrow.message, RESEAT);
+                observations.push(first.narrow_link(shared.steps_up, &devices, finding));
+            }
+            _ => {}
+        }
+    }
+    observations
 }
 
 /// A PCI function, with the devices whose paths have it.
@@ -190,47 +211,59 @@ pub(super) fn errors(
     snapshot: &Snapshot,
     rails: &Verdicts,
     earlier: Option<&Snapshot>,
-) -> Vec<Finding> {
+) -> Vec<Observation> {
     let devices = Device::in_use(snapshot, rails);
     let paths = earlier.into_iter().flat_map(Snapshot::pci_functions);
     let before: BTreeMap<_, _> = paths.map(|then| (then.address, &then.errors)).collect();
-    let findings = functions(&devices)
-        .into_iter()
-        .filter_map(|(address, shared)| {
-            let counts = shared.function.errors.iter().map(|(name, &count)| {
-                let then = before.get(&address).and_then(|then| then.get(name));
-                (name.as_str(), rise(then.copied(), count))
-            });
-            let counts: Vec<_> = counts.filter(|count| count.1 > 0).collect();
-            let since = earlier.map_or("", |_| " since the baseline");
-            let message = format!(
-                "{} has counted {}{since}",
-                shared.name(),
-                count_list(&counts)
-            );
-            let fix =
-                "look for AER in `dmesg`; if they grow, reseat the device, its riser or its cable";
-            (!counts.is_empty())
-                .then(|| finding(counts.iter().any(is_too_many), "counters", message, fix))
+    let mut observations = Vec::new();
+    for (address, shared) in functions(&devices) {
+        let before = before.get(&address);
+        let counts = shared.function.errors.iter().map(|(name, &count)| {
+            let then = before.and_then(|errors| errors.get(name));
+            (name.as_str(), rise(then.copied(), count))
         });
-    findings.collect()
+        let counts: Vec<_> = counts.filter(|&(_, count)| count > 0).collect();
+        if counts.is_empty() {
+            continue;
+        }
+        let since = before.map_or("", |_| " since the baseline");
+        let message = format!(
+            "{} has counted {}{since}",
+            shared.name(),
+            count_list(&counts)
+        );
+        let fix =
+            "look for AER in `dmesg`; if they grow, reseat the device, its riser or its cable";
+        let finding = finding(counts.iter().any(is_too_many), "counters", message, fix);
+        observations.push(Observation::new(Defect::PcieErrors, finding));
+    }
+    observations
 }
 
-/// Says that a link is below its device's maximum by `measure`, and whether its slot allows more.
-pub(super) fn below_maximum(name: &str, link: PciLink, measure: Measure) -> Option<(String, bool)> {
+/// A link that is below its device's maximum.
+pub(super) struct BelowMaximum {
+    pub message: String,
+    pub slot_allows_more: bool,
+}
+
+pub(super) fn below_maximum(name: &str, link: PciLink, measure: Measure) -> Option<BelowMaximum> {
     let (current, maximum) = (link.current, link.maximum?);
+    if measure(current) >= measure(maximum) {
+        return None;
+    }
     let slot = link.slot_maximum.unwrap_or(maximum);
     let possible = PciSpeed {
         megatransfers: slot.megatransfers.min(maximum.megatransfers),
         lanes: slot.lanes.min(maximum.lanes),
     };
-    let is_fault = measure(current) < measure(possible);
-    let cause = if is_fault {
-        ""
-    } else {
-        "; its slot allows no more"
-    };
-    let message =
-        format!("{name} has a PCI link of {current}, below its own maximum of {maximum}{cause}");
-    (measure(current) < measure(maximum)).then_some((message, is_fault))
+    let slot_allows_more = measure(current) < measure(possible);
+    let mut message =
+        format!("{name} has a PCI link of {current}, below its own maximum of {maximum}");
+    if !slot_allows_more {
+        message += "; its slot allows no more";
+    }
+    Some(BelowMaximum {
+        message,
+        slot_allows_more,
+    })
 }

@@ -3,6 +3,7 @@
 //! Both send the traffic up through the processor. Where a GPU and its card share no switch it goes that way in any
 //! case, and a machine such as Grace needs both, so nothing is said.
 
+use super::defect::{Defect, Observation};
 use crate::finding::Finding;
 use nearnic_core::node::{Nearness, PciAddress};
 use nearnic_core::rails::{Verdicts, cards_of};
@@ -22,7 +23,7 @@ pub(super) struct Route {
 
 impl Route {
     /// `None` for a card that shares a switch with no GPU, or that reaches its GPU through Data Direct.
-    pub fn of(snapshot: &Snapshot, card: usize) -> Option<Self> {
+    pub fn find(snapshot: &Snapshot, card: usize) -> Option<Self> {
         let (node, details) = (&snapshot.node, snapshot.card(card));
         let nearness = |gpu: usize| node.gpus[gpu].location.nearness(&node.cards[card].location);
         let gpus: Vec<_> = (0..node.gpus.len())
@@ -62,41 +63,55 @@ impl Route {
     }
 }
 
-pub(super) fn check(snapshot: &Snapshot, rails: &Verdicts) -> Vec<Finding> {
+pub(super) fn check(snapshot: &Snapshot, rails: &Verdicts) -> Vec<Observation> {
     let (mut ports, mut redirected, mut translated) = (BTreeSet::new(), Vec::new(), Vec::new());
     let mut is_unknown = false;
     for card in cards_of(&rails.all()) {
-        let Some(route) = Route::of(snapshot, card) else {
+        let Some(route) = Route::find(snapshot, card) else {
             continue;
         };
-        let name = printable(&snapshot.node.cards[card].name);
         is_unknown |= route.redirecting.is_none();
         if let Some(own) = route.redirecting.filter(|own| !own.is_empty()) {
             ports.extend(own);
-            redirected.push(name.clone());
+            redirected.push(card);
         }
         if route.is_translated {
-            translated.push(name);
+            translated.push(card);
         }
     }
-    let mut findings = Vec::new();
+    let names = |cards: &[usize]| {
+        joined(
+            cards
+                .iter()
+                .map(|&card| printable(&snapshot.node.cards[card].name)),
+            ",",
+        )
+    };
+    let mut observations = Vec::new();
     if !redirected.is_empty() {
-        let (cards, ports) = (redirected.join(","), joined(ports, ","));
-        let message =
-            format!("ACS sends the GPUDirect traffic of {cards} through the processor, at {ports}");
-        let fix = "switch ACS off in the firmware, or with pci=disable_acs_redir; a virtual machine needs ATS on the card instead";
-        findings.push(Finding::problem("acs", message, fix));
+        let message = format!(
+            "ACS sends the GPUDirect traffic of {} through the processor, at {}",
+            names(&redirected),
+            joined(&ports, ",")
+        );
+        let fix = format!(
+            "switch ACS off in the firmware, or boot with `pci=disable_acs_redir={}` (GRUB needs a backslash before each semicolon); \
+            a virtual machine needs ATS on the card instead",
+            joined(&ports, ";")
+        );
+        let finding = Finding::problem("acs", message, fix);
+        observations.push(Observation::new(Defect::Redirected(redirected), finding));
     }
     if is_unknown {
         let message = "only root can read whether ACS redirects GPUDirect traffic";
-        findings.push(Finding::note("acs", message, "run doctor as root"));
+        observations.push(Finding::note("acs", message, "run doctor as root").into());
     }
     if !translated.is_empty() {
-        let message = format!(
-            "the IOMMU translates the DMA of {}, which defeats GPUDirect",
-            translated.join(",")
-        );
-        findings.push(Finding::problem("iommu", message, "boot with iommu=pt"));
+        let cards = names(&translated);
+        let message = format!("the IOMMU translates the DMA of {cards}, which defeats GPUDirect");
+        let fix = "boot with `iommu=pt`, or on Arm with `iommu.passthrough=1`";
+        let finding = Finding::problem("iommu", message, fix);
+        observations.push(Observation::new(Defect::Translated(translated), finding));
     }
-    findings
+    observations
 }

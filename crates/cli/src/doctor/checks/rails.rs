@@ -1,5 +1,6 @@
 //! Whether a node's rails are all there, all up, and known for certain.
 
+use super::defect::{Defect, Observation};
 use super::missing::{self, FIND_DEVICE};
 use crate::finding::{Finding, Severity};
 use nearnic_core::node::{Link, Node, PortId, PortState, Subnet};
@@ -9,26 +10,62 @@ use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::{counted, joined, printable, quoted};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(super) fn check(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> Vec<Finding> {
+pub(super) fn check(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> Vec<Observation> {
     let node = &snapshot.node;
-    let mut findings = vec![summary(node, rails, rails.refusal(node, settings))];
-    findings.extend(rails.verdicts.keys().filter_map(|&port| {
+    let refusal = rails.refusal(node, settings);
+    let has_mixed_subnets = matches!(refusal, Some(Refusal::MixedSubnets(_)));
+    let mut observations = vec![summary(node, rails, refusal).into()];
+    for (&port, &verdict) in &rails.verdicts {
         if rails.is_spare(port) {
-            Some(spare(node, port))
-        } else {
-            dead_rail(node, rails, port)
+            observations.push(spare(node, port).into());
+        } else if let Some(finding) = dead_rail(node, rails, port) {
+            // Whether a card may be opened depends on who asks.
+            let defect = (verdict != Verdict::Withheld).then_some(Defect::DeadRail(port));
+            observations.push(Observation { finding, defect });
         }
-    }));
-    findings.extend(without_addresses(snapshot, rails));
-    findings.extend(apart(snapshot, rails));
-    findings.extend(missing::check(snapshot, settings, rails));
-    findings.extend(mixed_fabrics(node, rails));
-    findings.extend(unmatched_devices(node, settings));
-    findings.extend(rails.doubts.iter().map(|doubt| {
+    }
+    observations.extend(without_addresses(snapshot, rails).map(Observation::from));
+    let mut odd_subnets = Vec::from_iter(unreachable_subnets(snapshot, rails));
+    if has_mixed_subnets {
+        odd_subnets.extend(stray_prefix(node, rails));
+    }
+    for finding in odd_subnets {
+        observations.push(Observation::new(Defect::OddSubnet, finding));
+    }
+    observations.extend(missing::check(snapshot, settings, rails));
+    observations.extend(mixed_fabrics(node, rails).map(Observation::from));
+    observations.extend(unmatched_devices(node, settings).map(Observation::from));
+    for doubt in &rails.doubts {
         let fix = format!("settle it in {SITE_FILE}:\n{}", doubt.lines.join("\n"));
-        Finding::note("uncertain", &doubt.text, fix)
-    }));
-    findings
+        observations.push(Finding::note("uncertain", &doubt.text, fix).into());
+    }
+    observations
+}
+
+/// One InfiniBand rail whose prefix is not that of all the others. Several on a second prefix may be a second fabric.
+fn stray_prefix(node: &Node, rails: &Rails) -> Option<Finding> {
+    let mut subnets = BTreeMap::<Subnet, Vec<PortId>>::new();
+    for &id in &rails.live {
+        let port = node.port(id);
+        if let (Link::InfiniBand, Some(subnet)) = (port.link, port.subnet()) {
+            subnets.entry(subnet).or_default().push(id);
+        }
+    }
+    let mut subnets: Vec<_> = subnets.into_iter().collect();
+    subnets.sort_by_key(|(_, ports)| ports.len());
+    let [(odd, stray), (usual, rest)] = &subnets[..] else {
+        return None;
+    };
+    if stray.len() != 1 || rest.len() < 2 {
+        return None;
+    }
+    let name = node.port_list(stray);
+    let message = format!("{name} is on subnet {odd}, and the other rails on {usual}");
+    Some(Finding::problem(
+        "subnets",
+        message,
+        "check which switch its cable goes to",
+    ))
 }
 
 pub(crate) fn summary(node: &Node, rails: &Verdicts, refusal: Option<Refusal>) -> Finding {
@@ -106,7 +143,7 @@ fn without_addresses(snapshot: &Snapshot, rails: &Rails) -> Option<Finding> {
     })
 }
 
-pub(super) fn apart(snapshot: &Snapshot, rails: &Rails) -> Option<Finding> {
+fn unreachable_subnets(snapshot: &Snapshot, rails: &Rails) -> Option<Finding> {
     if rails.reach_each_other() {
         return None;
     }

@@ -22,7 +22,10 @@ pub fn site_assign(layers: &Layers) -> Option<Finding> {
             "pin-threads puts all of PyTorch's data loaders on one core",
         ),
     ];
-    let harms: Vec<_> = harms.iter().filter(|it| it.0).map(|it| it.1).collect();
+    let harms: Vec<_> = harms
+        .into_iter()
+        .filter_map(|(is_set, harm)| is_set.then_some(harm))
+        .collect();
     let message = format!(
         "the site's assign breaks some programs: {}",
         harms.join("; ")
@@ -52,9 +55,9 @@ mod tests {
                 job,
                 ..Layers::default()
             };
-            let message = site_assign(&layers).map_or(String::new(), |it| it.message);
+            let message = site_assign(&layers).map_or(String::new(), |finding| finding.message);
             let programs = ["vLLM", "GROMACS", "PyTorch"].into_iter();
-            let programs: Vec<_> = programs.filter(|it| message.contains(it)).collect();
+            let programs: Vec<_> = programs.filter(|name| message.contains(name)).collect();
             assert_eq!(programs.join(" "), named);
         }
     }

@@ -201,7 +201,7 @@ impl Installation {
 }
 
 /// `text` as one word of a shell line, in quotes only if it needs them.
-fn shell_word(text: &str) -> String {
+pub(super) fn shell_word(text: &str) -> String {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/._-+,:@=".contains(letter);
     if !text.is_empty() && text.chars().all(is_plain) {
         return text.into();

@@ -1,8 +1,9 @@
 //! Making a profile from a snapshot, or from the little that an inventory records.
 
-use super::{Class, Part, Profile, Value};
+use super::{Class, Fact, Part, Profile, Value};
 use crate::doctor::checks::counters::{counted_since, is_too_many, many_retransmits};
 use crate::doctor::checks::is_representor;
+use crate::doctor::checks::links::roce_mtu;
 use crate::doctor::checks::peer_to_peer::Route;
 use crate::finding::gigabits;
 use nearnic_core::inventory::{CardRecord, Record};
@@ -13,36 +14,6 @@ use nearnic_core::snapshot::{PciFunction, Snapshot};
 use nearnic_core::text::joined;
 use std::collections::BTreeSet;
 
-// The topics that both sources know.
-const STATE: &str = "state";
-const LINK: &str = "link layer";
-const SUBNET: &str = "subnet";
-const ROLE: &str = "role";
-
-const RATE: &str = "rate";
-const ADDRESS: &str = "IP address";
-const PCI_LINK: &str = "PCI link";
-const PCI_RATE: &str = "PCI link's rate";
-const PCI_WIDTH: &str = "PCI link's width";
-const PATH_WIDTHS: &str = "width of the PCI links above it";
-const ACS: &str = "ACS on the way to its GPU";
-const IOMMU: &str = "IOMMU";
-
-/// The topics in which a change for the worse slows jobs.
-pub(super) const VITAL: &[&str] = &[
-    STATE,
-    LINK,
-    SUBNET,
-    RATE,
-    ADDRESS,
-    PCI_LINK,
-    PCI_RATE,
-    PCI_WIDTH,
-    PATH_WIDTHS,
-    ACS,
-    IOMMU,
-];
-
 impl Part {
     fn new(class: Class, name: impl Into<String>, address: Option<PciAddress>) -> Self {
         let (model, name, facts) = (None, name.into(), Vec::new());
@@ -52,30 +23,37 @@ impl Part {
             name,
             address,
             facts,
+            rail_ports: Vec::new(),
         }
     }
 
-    /// Whether jobs use that port of it or, with `None`, any of it.
-    pub(super) fn is_used(&self, port: Option<u32>) -> bool {
-        let mut roles = self.facts.iter().filter(|(topic, _)| topic.1 == ROLE);
-        self.class == Class::Gpu
-            || roles
-                .any(|(topic, value)| port.is_none_or(|_| topic.0 == port) && *value == role(true))
+    fn add_role(&mut self, port: u32, is_rail: bool) {
+        self.add(
+            Some(port),
+            Fact::Role,
+            plain(if is_rail { "rail" } else { "other" }),
+        );
+        if is_rail {
+            self.rail_ports.push(port);
+        }
     }
 
-    fn add(&mut self, port: Option<u32>, topic: &'static str, value: impl Into<Option<Value>>) {
+    fn add(&mut self, port: Option<u32>, fact: Fact, value: impl Into<Option<Value>>) {
         self.facts
-            .extend(value.into().map(|value| ((port, topic), value)));
+            .extend(value.into().map(|value| ((port, fact), value)));
     }
 }
 
 fn plain(value: impl ToString) -> Value {
-    ranked(0, value)
+    Value {
+        merit: None,
+        text: value.to_string(),
+    }
 }
 
 fn ranked(merit: impl TryInto<u64>, value: impl ToString) -> Value {
     Value {
-        merit: merit.try_into().unwrap_or(0),
+        merit: merit.try_into().ok(),
         text: value.to_string(),
     }
 }
@@ -89,13 +67,9 @@ fn state(state: String) -> Option<Value> {
     (state != PortState::Unrecorded.to_string()).then(|| ranked(u64::from(is_active), state))
 }
 
-fn role(is_rail: bool) -> Value {
-    plain(if is_rail { "rail" } else { "other" })
-}
-
 impl Profile {
     /// Takes the profile of a snapshot, whose verdicts `rails` are.
-    pub fn of(snapshot: &Snapshot, rails: &Verdicts) -> Self {
+    pub fn new(snapshot: &Snapshot, rails: &Verdicts) -> Self {
         let node = &snapshot.node;
         let mut parts = vec![whole_node(snapshot)];
         // Virtual functions come and go with the pods that use them.
@@ -120,7 +94,10 @@ impl Profile {
     /// `doctor` judges the counters by themselves.
     pub fn with_errors(mut self, snapshot: &Snapshot) -> Self {
         let node = &snapshot.node;
-        for part in self.parts.iter_mut().filter(|_| snapshot.full_depth) {
+        if !snapshot.full_depth {
+            return self;
+        }
+        for part in &mut self.parts {
             if part.class == Class::Gpu {
                 let gpu = node
                     .gpus
@@ -142,7 +119,7 @@ impl Profile {
     }
 
     /// Takes the profile of a node in an inventory file.
-    pub fn of_record(record: &Record) -> Self {
+    pub fn from_record(record: &Record) -> Self {
         let gpus = record.cards.iter().flat_map(|card| &card.nearest_gpus);
         let gpus: BTreeSet<_> = gpus.filter_map(|gpu| PciAddress::parse(gpu)).collect();
         let mut parts = vec![Part::new(Class::Node, NODE, None)];
@@ -157,11 +134,23 @@ const NODE: &str = "the node";
 fn whole_node(snapshot: &Snapshot) -> Part {
     let (node, mut part) = (&snapshot.node, Part::new(Class::Node, NODE, None));
     let cpus = node.cpus.iter().count();
-    part.add(None, "count of CPUs", plain(cpus));
-    part.add(None, "count of NUMA nodes", plain(node.numa_nodes.len()));
+    part.add(None, Fact::CpuCount, plain(cpus));
+    part.add(None, Fact::NumaNodeCount, plain(node.numa_nodes.len()));
+    let empty = snapshot.empty_numa_nodes();
+    part.add(
+        None,
+        Fact::EmptyNumaNodes,
+        ranked(usize::MAX - empty, empty),
+    );
+    let gibibytes = snapshot.memory_bytes.map(|bytes| bytes >> 30);
+    part.add(
+        None,
+        Fact::Memory,
+        gibibytes.map(|size| ranked(size, format!("{size} GiB"))),
+    );
     if snapshot.full_depth && !node.gpus.is_empty() {
         let module = either(snapshot.peer_memory.is_some(), "loaded", "absent");
-        part.add(None, "peer-memory module", module);
+        part.add(None, Fact::PeerMemory, module);
     }
     part
 }
@@ -172,27 +161,26 @@ fn card(snapshot: &Snapshot, rails: &Verdicts, index: usize) -> Part {
     let mut part = Part::new(class, &card.name, card.location.address);
     part.model = card.id.map(|id| (id.vendor, id.device));
     add_model_and_place(&mut part, snapshot.node.numa_node_of(&card.location));
-    part.add(None, "board", details.board.as_ref().map(plain));
-    part.add(None, "firmware", details.firmware.as_ref().map(plain));
+    part.add(None, Fact::Board, details.board.as_ref().map(plain));
+    part.add(None, Fact::Firmware, details.firmware.as_ref().map(plain));
     match details.pci_link.map(|link| link.current) {
-        Some(link) => part.add(None, PCI_LINK, ranked(link.mbps(), link)),
+        Some(link) => part.add(None, Fact::PciLink, ranked(link.mbps(), link)),
         None => {
             // hwloc's last digits differ between its releases.
             let rate = |mbps: u32| ranked(mbps / 1000, format!("{} Gb/s", mbps / 1000));
-            part.add(None, PCI_RATE, card.pci_mbps.map(rate));
+            part.add(None, Fact::PciRate, card.pci_mbps.map(rate));
         }
     }
-    part.add(None, PATH_WIDTHS, path_widths(&details.pci_path));
-    if let Some(route) = Route::of(snapshot, index) {
+    part.add(None, Fact::PathWidths, path_widths(&details.pci_path));
+    if let Some(route) = Route::find(snapshot, index) {
+        // A card with ATS passes the IOMMU, and only root can read that, as with ACS.
+        let is_known = !route.is_translated || route.redirecting.is_some();
+        let iommu = either(!route.is_translated, "out of the way", "translating");
         let acs = route
             .redirecting
             .map(|ports| either(ports.is_empty(), "direct", "redirecting"));
-        part.add(None, ACS, acs);
-        part.add(
-            None,
-            IOMMU,
-            either(!route.is_translated, "out of the way", "translating"),
-        );
+        part.add(None, Fact::Acs, acs);
+        part.add(None, Fact::Iommu, is_known.then_some(iommu));
     }
     for port in snapshot.node.ports_of(index) {
         add_port(&mut part, snapshot, rails, port);
@@ -213,7 +201,7 @@ fn add_pci_errors(part: &mut Part, path: &[PciFunction]) {
     let mut errors = path.iter().flat_map(|function| &function.errors);
     let is_low = !errors.any(|(name, &count)| is_too_many(&(name, count)));
     let value = (!path.is_empty()).then(|| either(is_low, "low", "high"));
-    part.add(None, "count of PCIe errors", value);
+    part.add(None, Fact::PcieErrors, value);
 }
 
 fn add_port_errors(part: &mut Part, snapshot: &Snapshot, id: PortId) {
@@ -223,14 +211,14 @@ fn add_port_errors(part: &mut Part, snapshot: &Snapshot, id: PortId) {
         .any(is_too_many);
     part.add(
         Some(port.number),
-        "count of link errors",
+        Fact::LinkErrors,
         either(is_low, "low", "high"),
     );
     if port.link == Link::Roce {
         let is_low = many_retransmits(snapshot, id).is_none();
         part.add(
             Some(port.number),
-            "count of retransmits",
+            Fact::Retransmits,
             either(is_low, "low", "high"),
         );
     }
@@ -238,8 +226,8 @@ fn add_port_errors(part: &mut Part, snapshot: &Snapshot, id: PortId) {
 
 fn add_model_and_place(part: &mut Part, numa_node: Option<usize>) {
     let model = |(vendor, device)| plain(format!("{vendor:04x}:{device:04x}"));
-    part.add(None, "model", part.model.map(model));
-    part.add(None, "NUMA node", numa_node.map(plain));
+    part.add(None, Fact::Model, part.model.map(model));
+    part.add(None, Fact::NumaNode, numa_node.map(plain));
 }
 
 fn add_port(part: &mut Part, snapshot: &Snapshot, rails: &Verdicts, id: PortId) {
@@ -248,22 +236,26 @@ fn add_port(part: &mut Part, snapshot: &Snapshot, rails: &Verdicts, id: PortId) 
         return;
     }
     let number = Some(port.number);
-    part.add(number, STATE, state(port.state.to_string()));
-    part.add(number, LINK, plain(port.link));
+    part.add(number, Fact::State, state(port.state.to_string()));
+    part.add(number, Fact::LinkLayer, plain(port.link));
     // A port that is down reports a token rate and the default prefix.
     if !port.is_up() {
         return;
     }
     let rate = port.rate_mbps.map(|mbps| ranked(mbps, gigabits(mbps)));
-    part.add(number, RATE, rate);
-    part.add(number, "MTU", snapshot.port(id).mtu.map(plain));
-    part.add(number, SUBNET, shared_subnet(snapshot, id).map(plain));
+    part.add(number, Fact::Rate, rate);
+    part.add(
+        number,
+        Fact::Mtu,
+        snapshot.port(id).mtu.map(|mtu| ranked(roce_mtu(mtu), mtu)),
+    );
+    part.add(number, Fact::Subnet, shared_subnet(snapshot, id).map(plain));
     // Whether it may be opened depends on who looks.
     let is_rail = matches!(verdict, Verdict::Rail | Verdict::Withheld);
-    part.add(number, ROLE, role(is_rail));
+    part.add_role(port.number, is_rail);
     if port.link == Link::Roce {
         let has_address = port.subnet().is_some_and(|own| own != Subnet::LINK_LOCAL);
-        part.add(number, ADDRESS, either(has_address, "set", "missing"));
+        part.add(number, Fact::Address, either(has_address, "set", "missing"));
     }
 }
 
@@ -280,9 +272,10 @@ fn shared_subnet(snapshot: &Snapshot, port: PortId) -> Option<Subnet> {
             && !network.includes(route.destination)
     });
     let has_neighbours = network.address.is_ipv4() && network.prefix < 30;
-    snapshot
-        .subnet(port)
-        .filter(|_| has_neighbours && !is_routed)
+    if is_routed || !has_neighbours {
+        return None;
+    }
+    snapshot.subnet(port)
 }
 
 /// A GPU's number shifts when another is lost, so it goes by its address.
@@ -300,15 +293,22 @@ fn gpu(snapshot: &Snapshot, index: usize) -> Part {
         .gpus
         .iter()
         .filter(|other| other.location == gpu.location);
-    part.add(None, "count of partitions", plain(partitions.count()));
-    let lanes = snapshot.gpu(index).pci_link.map(|link| link.current.lanes);
-    let width = lanes.map(|lanes| ranked(lanes, format!("x{lanes}")));
-    part.add(None, PCI_WIDTH, width);
-    part.add(
-        None,
-        PATH_WIDTHS,
-        path_widths(&snapshot.gpu(index).pci_path),
-    );
+    part.add(None, Fact::PartitionCount, plain(partitions.count()));
+    let details = snapshot.gpu(index);
+    // A container hides the device file of a GPU that has its driver.
+    if details.lacks_driver || details.device_file.is_some() {
+        part.add(
+            None,
+            Fact::Driver,
+            either(!details.lacks_driver, "loaded", "missing"),
+        );
+    }
+    if !details.is_saving_lanes {
+        let lanes = details.pci_link.map(|link| link.current.lanes);
+        let width = lanes.map(|lanes| ranked(lanes, format!("x{lanes}")));
+        part.add(None, Fact::PciWidth, width);
+        part.add(None, Fact::PathWidths, path_widths(&details.pci_path));
+    }
     part
 }
 
@@ -318,13 +318,13 @@ fn recorded_card(card: &CardRecord) -> Part {
     let mut part = Part::new(class, &card.name, address);
     for port in &card.ports {
         let number = Some(port.number);
-        part.add(number, STATE, state(port.state.clone()));
-        part.add(number, LINK, plain(port.link_layer));
+        part.add(number, Fact::State, state(port.state.clone()));
+        part.add(number, Fact::LinkLayer, plain(port.link_layer));
         if port.state == PortState::Active.to_string() {
-            let prefix = port.subnet_prefix.as_ref();
-            let prefix = prefix.filter(|_| port.link_layer != Link::Roce);
-            part.add(number, SUBNET, prefix.map(plain));
-            part.add(number, ROLE, role(port.rail));
+            if port.link_layer != Link::Roce {
+                part.add(number, Fact::Subnet, port.subnet_prefix.as_ref().map(plain));
+            }
+            part.add_role(port.number, port.rail);
         }
     }
     part

@@ -4,10 +4,14 @@
 //! traffic. `gather` makes one. To compare two, their devices are first paired, and then each pair's facts compared.
 //! A fact that either side does not know is no difference.
 
+mod fact;
 mod gather;
+
+pub(super) use fact::{Change, Fact, Value};
 
 use crate::finding::Finding;
 use nearnic_core::node::{Link, PciAddress};
+use nearnic_core::snapshot::{Identity, counterparts};
 use nearnic_core::text::{joined, printable};
 use std::collections::BTreeMap;
 
@@ -27,6 +31,8 @@ pub(super) struct Part {
     pub(super) name: String,
     pub(super) address: Option<PciAddress>,
     pub(super) facts: Vec<(Topic, Value)>,
+    /// The numbers of its ports that are live rails.
+    rail_ports: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,23 +42,15 @@ pub(super) enum Class {
     Gpu,
 }
 
-/// What a fact is about: a port, or with `None` the whole part, and the words for the fact.
-pub(super) type Topic = (Option<u32>, &'static str);
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Value {
-    /// Greater is better. It is 0 where values are merely different.
-    merit: u64,
-    text: String,
-}
+/// A fact of a port or, with `None`, of the whole part.
+pub(super) type Topic = (Option<u32>, Fact);
 
 /// One way in which a node departs from what was expected of it.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Difference {
     /// The difference in words, such as `mlx5_0:1: state is down, not active`.
     pub message: String,
-    /// Whether the node has more than was expected, such as a faster link.
-    pub is_gain: bool,
+    pub change: Change,
 }
 
 impl Part {
@@ -60,6 +58,15 @@ impl Part {
         match (self.model, other.model) {
             (Some(ours), Some(theirs)) => ours == theirs,
             _ => self.class == other.class,
+        }
+    }
+
+    /// Whether jobs use that port of it or, with `None`, any of it.
+    fn is_used(&self, port: Option<u32>) -> bool {
+        match (self.class, port) {
+            (Class::Node | Class::Gpu, _) => true,
+            (Class::Card(_), Some(port)) => self.rail_ports.contains(&port),
+            (Class::Card(_), None) => !self.rail_ports.is_empty(),
         }
     }
 
@@ -73,28 +80,16 @@ impl Part {
 
 impl Profile {
     /// For each of our parts, the index of its counterpart in `other`.
-    ///
-    /// The address goes first: when a card is lost, the kernel gives its name to the next one. Addresses in turn can
-    /// differ between healthy virtual machines.
     pub(super) fn paired_with(&self, other: &Self) -> Vec<Option<usize>> {
-        let rules: [fn(&Part, &Part) -> bool; 5] = [
-            |a, b| a.address == b.address && a.name == b.name && a.is_like(b),
-            |a, b| a.address.is_some() && a.address == b.address && a.is_like(b),
-            |a, b| a.name == b.name && a.is_like(b),
-            Part::is_like,
-            |a, b| a.address.is_some() && a.address == b.address,
-        ];
-        let mut pairs = vec![None; self.parts.len()];
-        let mut free: Vec<_> = (0..other.parts.len()).collect();
-        for rule in rules {
-            for (part, pair) in self.parts.iter().zip(&mut pairs) {
-                if pair.is_none() {
-                    let found = free.iter().position(|&at| rule(part, &other.parts[at]));
-                    *pair = found.map(|found| free.remove(found));
-                }
-            }
-        }
-        pairs
+        let [ours, theirs] = [self, other].map(|profile| {
+            Vec::from_iter(profile.parts.iter().map(|part| Identity {
+                name: &part.name,
+                address: part.address,
+                port: 0,
+                model: part,
+            }))
+        });
+        counterparts(&ours, &theirs, |a, b| a.is_like(b))
     }
 
     /// Lists how this node departs from `expected`. Devices that depart in the same way share one entry.
@@ -102,10 +97,10 @@ impl Profile {
         let pairs = expected.paired_with(self);
         let mut changes = Changes::default();
         for (part, _) in (expected.parts.iter().zip(&pairs)).filter(|(_, pair)| pair.is_none()) {
-            changes.add(part.label(), "missing".into(), false);
+            changes.add(part.label(), "missing".into(), Change::Loss);
         }
         for index in (0..self.parts.len()).filter(|&index| !pairs.contains(&Some(index))) {
-            changes.add(self.parts[index].label(), "extra".into(), true);
+            changes.add(self.parts[index].label(), "extra".into(), Change::Gain);
         }
         // A lost or added card shifts the names of the rest, which is no news.
         let names_count = changes.0.is_empty();
@@ -115,23 +110,22 @@ impl Profile {
             };
             if names_count && ours.address == theirs.address && ours.name != theirs.name {
                 let change = format!("name is not {}", theirs.name);
-                changes.add(ours.label(), change, false);
+                changes.add(ours.label(), change, Change::AsGood);
             }
             changes.add_facts(ours, theirs, |_| true);
         }
         changes.into_differences()
     }
 
-    /// What the GPUs and rails of `baseline` have lost that jobs would feel.
+    /// What the memory, GPUs and rails of `baseline` have lost that jobs would feel.
     pub(super) fn losses_since(&self, baseline: &Self) -> Vec<String> {
         let mut changes = Changes::default();
         for (theirs, pair) in baseline.parts.iter().zip(baseline.paired_with(self)) {
-            let is_vital =
-                |(port, topic): Topic| gather::VITAL.contains(&topic) && theirs.is_used(port);
+            let is_vital = |(port, fact): Topic| fact.is_vital() && theirs.is_used(port);
             match pair {
                 Some(index) => changes.add_facts(&self.parts[index], theirs, is_vital),
                 None if theirs.is_used(None) => {
-                    changes.add(theirs.label(), "missing".into(), false)
+                    changes.add(theirs.label(), "missing".into(), Change::Loss)
                 }
                 None => {}
             }
@@ -139,7 +133,7 @@ impl Profile {
         let losses = changes
             .into_differences()
             .into_iter()
-            .filter(|one| !one.is_gain);
+            .filter(|difference| difference.change == Change::Loss);
         losses.map(|loss| loss.message).collect()
     }
 
@@ -165,8 +159,8 @@ impl Profile {
 
     /// Judges this node against a capture of it, or of one like it, from when it was good.
     pub(super) fn against_baseline(&self, baseline: &Self) -> Vec<Finding> {
-        let finding = |Difference { message, is_gain }| {
-            if is_gain {
+        let finding = |Difference { message, change }| {
+            if change == Change::Gain {
                 Finding::note("baseline", message, "capture a new baseline")
             } else {
                 let fix = "repair it or, if the change is meant, capture a new baseline";
@@ -180,29 +174,28 @@ impl Profile {
     }
 }
 
-/// Each change and whether it is a gain, with the order in which it was found and the devices that have it.
+/// Each change in words, with the order in which it was found and the devices that have it.
 #[derive(Default)]
-struct Changes(BTreeMap<(String, bool), (usize, Vec<String>)>);
+struct Changes(BTreeMap<(String, Change), (usize, Vec<String>)>);
 
 impl Changes {
-    fn add(&mut self, subject: String, change: String, is_gain: bool) {
+    fn add(&mut self, subject: String, words: String, change: Change) {
         let order = self.0.len();
-        let entry = self.0.entry((change, is_gain));
+        let entry = self.0.entry((words, change));
         entry.or_insert((order, Vec::new())).1.push(subject);
     }
 
     fn add_facts(&mut self, ours: &Part, theirs: &Part, matters: impl Fn(Topic) -> bool) {
-        for (topic, expected) in theirs.facts.iter().filter(|fact| matters(fact.0)) {
-            let fact = ours.facts.iter().find(|fact| fact.0 == *topic);
-            if let Some((_, found)) = fact.filter(|fact| fact.1.text != expected.text) {
+        for (topic, expected) in theirs.facts.iter().filter(|(topic, _)| matters(*topic)) {
+            let Some((_, found)) = ours.facts.iter().find(|(own, _)| own == topic) else {
+                continue;
+            };
+            let (port, fact) = topic;
+            if let Some(change) = fact.change(expected, found) {
                 let name = printable(&ours.name);
-                self.add(
-                    topic
-                        .0
-                        .map_or(name.clone(), |port| format!("{name}:{port}")),
-                    format!("{} is {}, not {}", topic.1, found.text, expected.text),
-                    found.merit > expected.merit,
-                );
+                let subject = port.map_or(name.clone(), |port| format!("{name}:{port}"));
+                let words = format!("{fact} is {}, not {}", found.text, expected.text);
+                self.add(subject, words, change);
             }
         }
     }
@@ -210,10 +203,10 @@ impl Changes {
     fn into_differences(self) -> Vec<Difference> {
         let mut changes: Vec<_> = self.0.into_iter().collect();
         changes.sort_by_key(|(_, (order, _))| *order);
-        let difference = |((change, is_gain), (_, subjects)): ((String, _), (_, Vec<_>))| {
-            let message = format!("{}: {}", joined(subjects, ", "), printable(&change));
-            Difference { message, is_gain }
-        };
-        changes.into_iter().map(difference).collect()
+        let differences = changes.into_iter().map(|((words, change), (_, subjects))| {
+            let message = format!("{}: {}", joined(subjects, ", "), printable(&words));
+            Difference { message, change }
+        });
+        differences.collect()
     }
 }
