@@ -22,6 +22,7 @@ pub use assign::Assign;
 pub use devices::{CardEntry, CardRef, DeviceFilter};
 pub use layer::{Layer, UnknownSetting};
 pub use parameter_file::Parameter;
+pub use pattern::lists_host;
 pub use resolve::{Layers, SettingError, Shown};
 pub use site::{CONFIG, SITE_FILE, SiteFileError};
 pub use table::{Kind, Setting, TABLE};

@@ -37,6 +37,11 @@ pub fn split(list: &str) -> impl Iterator<Item = &str> {
     entries.filter(|entry| !entry.is_empty())
 }
 
+/// Tells whether a list such as `gpu[01-16],dgx*` names `host`. An entry that is no pattern names nothing.
+pub fn lists_host(list: &str, host: &str) -> bool {
+    split(list).any(|entry| Pattern::parse(entry).is_ok_and(|pattern| pattern.matches_host(host)))
+}
+
 fn parse_glob(text: &str) -> Option<WildMatch> {
     if !text.is_empty() && !is_plain_name(&text.replace(['*', '?'], "_")) {
         return None;
@@ -64,6 +69,12 @@ impl Pattern {
         }
         let tail = parse_glob(rest).ok_or_else(invalid)?;
         Ok(Self { numbered, tail })
+    }
+
+    /// Matches a host's name with or without its domain.
+    pub fn matches_host(&self, host: &str) -> bool {
+        let first_label = host.split('.').next().unwrap_or(host);
+        self.matches(host) || self.matches(first_label)
     }
 
     pub fn matches(&self, name: &str) -> bool {

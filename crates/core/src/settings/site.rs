@@ -132,9 +132,7 @@ impl File<'_> {
         if patterns.is_empty() {
             return Err(no_hosts());
         }
-        let first_label = host.split('.').next().unwrap_or(host);
-        let matches = |pattern: &Pattern| pattern.matches(host) || pattern.matches(first_label);
-        Ok(patterns.iter().any(matches))
+        Ok(patterns.iter().any(|pattern| pattern.matches_host(host)))
     }
 
     /// Reads the settings of a table, which may also have `other_keys`.

@@ -1,7 +1,7 @@
 //! The site file, and the one order in which all places that give settings override each other.
 
 use crate::jobs::*;
-use nearnic_core::settings::{Layer, Layers, Policy};
+use nearnic_core::settings::{Layer, Layers, Policy, lists_host};
 use nearnic_core::vars::Vars;
 use std::path::Path;
 
@@ -64,6 +64,12 @@ fn the_sections_that_name_a_host_apply_in_order() {
             );
         }
     }
+}
+
+#[test]
+fn a_host_list_names_a_host_with_or_without_its_domain() {
+    assert!(lists_host("login,gpu[01-16]", "gpu07.example"));
+    assert!(!lists_host("gpu[01-16]", "gpu7") && !lists_host("gpu[01-", "gpu01"));
 }
 
 #[test]
