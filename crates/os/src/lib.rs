@@ -9,6 +9,7 @@ mod kept;
 mod message;
 pub mod probe;
 mod reader;
+mod schedule;
 mod siblings;
 mod signals;
 pub mod task;

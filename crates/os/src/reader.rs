@@ -4,6 +4,7 @@
 //! SIGKILL ends it, and a process with such a thread can neither `exec` nor finish exiting. So the work
 //! is done in a forked copy, which drops its descriptors and session, and answers through a pipe.
 
+use crate::schedule::{LONGEST_EXTENSION, Schedule};
 use crate::signals::{Blocked, set_of};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
@@ -29,7 +30,11 @@ const ANSWERS: RawFd = 3;
 pub fn reading_limit() -> Duration {
     let given = std::env::var("NEARNIC_READING_LIMIT").ok();
     let seconds = given.and_then(|seconds| seconds.trim().parse().ok());
-    Duration::from_secs(seconds.filter(|it| (1..=3600).contains(it)).unwrap_or(2))
+    Duration::from_secs(
+        seconds
+            .filter(|seconds| (1..=3600).contains(seconds))
+            .unwrap_or(2),
+    )
 }
 
 /// Why work gave no answer. Each message follows a subject, such as "reading the node".
@@ -105,7 +110,10 @@ impl Reader {
         let mut searched = 0;
         self.has_answered = false;
         loop {
-            if let Some(at) = self.unread[searched..].iter().position(|&it| it == b'\n') {
+            if let Some(at) = self.unread[searched..]
+                .iter()
+                .position(|&byte| byte == b'\n')
+            {
                 let answer = serde_json::from_slice(&self.unread[..searched + at]);
                 self.unread.drain(..=searched + at);
                 self.has_answered = true;
@@ -120,6 +128,26 @@ impl Reader {
             if rustix::io::read(&self.pipe, room).map_err(not_started)? == 0 {
                 self.has_answered = true;
                 return Err(Unfinished::Crashed);
+            }
+        }
+    }
+
+    /// Is [`Self::answer`], except that the time which the child waits for a CPU does not count.
+    fn answer_despite_load<T: DeserializeOwned>(
+        &mut self,
+        deadline: Instant,
+    ) -> Result<T, Unfinished> {
+        let mut until = deadline;
+        loop {
+            match self.answer(until) {
+                Err(Unfinished::Late) => {}
+                outcome => return outcome,
+            }
+            let schedule = Schedule::read(self.pid);
+            match schedule.and_then(|child| child.extend(self.started, deadline, Instant::now())) {
+                Some(extended) => until = extended,
+                // It may have answered while this process was the one without a CPU.
+                None => return self.answer(until),
             }
         }
     }
@@ -146,7 +174,10 @@ impl Reader {
 impl Drop for Reader {
     fn drop(&mut self) {
         // One that has not answered may hang in a read, and is not waited for.
-        let deadline = Instant::now() + reading_limit() * u32::from(self.has_answered);
+        let mut deadline = Instant::now();
+        if self.has_answered {
+            deadline += reading_limit();
+        }
         let has_ended = match &self.pidfd {
             Some(pidfd) => self.kill() && is_ready(pidfd, PollFlags::IN, deadline) == Ok(true),
             // Only a young child's number is surely still its own.
@@ -161,16 +192,16 @@ impl Drop for Reader {
     }
 }
 
-/// Returns what `work` gives in a child by `deadline`. It is not for a daemon, whose own SIGCHLD it could
-/// take for the child's.
+/// Returns what `work` gives in a child by `deadline`, which moves by the time that the child waits for a
+/// CPU. It is not for a daemon, whose own SIGCHLD it could take for the child's.
 pub fn in_child<T: Serialize + DeserializeOwned>(
     deadline: Instant,
     work: impl FnOnce() -> T,
 ) -> Result<T, Unfinished> {
     let blocked = Blocked::these(&[libc::SIGCHLD]);
     let mut reader = Reader::start(|answers| answers.send(&work()))?;
-    let (answer, pid) = (reader.answer(deadline), reader.pid);
-    if let Some(pidfd) = reader.pidfd.as_ref().filter(|_| reader.kill()) {
+    let (answer, pid) = (reader.answer_despite_load(deadline), reader.pid);
+    if let (true, Some(pidfd)) = (reader.kill(), &reader.pidfd) {
         let _ = is_ready(pidfd, PollFlags::IN, Instant::now() + TIME_TO_DIE);
     }
     drop(reader);
@@ -183,7 +214,13 @@ pub fn in_grandchild<T: Serialize + DeserializeOwned>(
     deadline: Instant,
     work: impl FnOnce() -> T,
 ) -> Result<T, Unfinished> {
-    in_child(deadline + 4 * TIME_TO_DIE, || in_child(deadline, work))?
+    // The child only waits, and keeps the deadline. On a busy node it may be some time before it starts.
+    let allowed = deadline.saturating_duration_since(Instant::now());
+    let wait_for_grandchild = || in_child(Instant::now() + allowed, work);
+    in_child(
+        deadline + LONGEST_EXTENSION + 4 * TIME_TO_DIE,
+        wait_for_grandchild,
+    )?
 }
 
 fn is_ready(descriptor: &OwnedFd, event: PollFlags, deadline: Instant) -> Result<bool, Errno> {
