@@ -5,7 +5,7 @@
 
 mod binding;
 mod evict;
-mod kept;
+mod hardware_cache;
 mod message;
 pub mod probe;
 mod reader;

@@ -5,7 +5,7 @@
 
 use crate::probe::hwloc::{self, MAX_XML_BYTES};
 use crate::probe::{self, Hardware, Whose, files, process};
-use crate::{BindError, Unfinished, affinity, bind, kept, memory_policy, syslog};
+use crate::{BindError, Unfinished, affinity, bind, hardware_cache, memory_policy, syslog};
 use nearnic_core::node::CpuSet;
 use nearnic_core::plan::Plan;
 use nearnic_core::render::{Binding, Changes, observation, render};
@@ -51,10 +51,10 @@ fn unusable(topology: &Path, cause: impl std::fmt::Display) -> Declined {
 /// Discovers the hardware, or replays a file. hwloc may crash on one, so call this in a child.
 pub fn hardware(replay: Option<&Path>) -> Result<Hardware, Declined> {
     let Some(path) = replay else {
-        return Ok(kept::hardware(None, hwloc::discover_hardware)?);
+        return Ok(hardware_cache::load_or_find(None, hwloc::discover_hardware)?);
     };
     let xml = files::read_text(path, MAX_XML_BYTES).map_err(|error| unusable(path, error))?;
-    let replayed = kept::hardware(Some(&xml), || hwloc::replay_hardware(&xml));
+    let replayed = hardware_cache::load_or_find(Some(&xml), || hwloc::replay_hardware(&xml));
     replayed.map_err(|error| unusable(path, error))
 }
 

@@ -3,14 +3,14 @@
 use nearnic_core::text::decoded;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Resource, geteuid, getrlimit};
 use std::fs::{File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 /// Opens a file so that a pipe cannot block and a terminal cannot become ours.
-pub(super) fn open(path: &Path) -> io::Result<File> {
+pub(crate) fn open(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
@@ -43,6 +43,19 @@ pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
         return Err(not_regular());
     }
     read_limited(file, limit)
+}
+
+/// Reads a state file of at most `limit` bytes, if no one but this user and root could have written it.
+pub fn read_trusted(path: &Path, limit: u64) -> Option<Vec<u8>> {
+    const WRITABLE_BY_OTHERS: u32 = 0o022;
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+    let metadata = file.metadata().ok()?;
+    let has_trusted_owner = [0, geteuid().as_raw()].contains(&metadata.uid());
+    if !metadata.is_file() || !has_trusted_owner || metadata.mode() & WRITABLE_BY_OTHERS != 0 {
+        return None;
+    }
+    read_bytes(file, limit).ok()
 }
 
 /// Reads the text of an open file or pipe of at most `limit` bytes.
