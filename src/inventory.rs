@@ -10,7 +10,9 @@ use super::daemon::Daemon;
 use super::host::List;
 use super::lock::Lock;
 use nearnic_core::forward::Entry;
-use nearnic_core::inventory::{Archive, Delivery, RecordError, hosts_in, short_name};
+use nearnic_core::inventory::{
+    Archive, Delivery, RecordError, hosts_in, may_order_cards, short_name,
+};
 use nearnic_core::rails::Rails;
 use nearnic_core::settings::{Setting, Settings};
 use nearnic_core::text::quoted;
@@ -35,6 +37,10 @@ struct State {
     /// The hosts of the job that was launched last, if the launcher said.
     job_hosts: Option<Vec<String>>,
     has_launched: bool,
+    /// The head was started for one job, as by prterun, and may choose that job's rails.
+    may_agree: bool,
+    /// The `devices` that the head gave that job, which the jobs that it spawns get too.
+    agreed_devices: Option<String>,
     includes_head: bool,
     /// Reviewing at each delivery would take time quadratic in the nodes.
     is_unreviewed: bool,
@@ -51,11 +57,33 @@ impl State {
         let nodes = of_job.unwrap_or_else(|| self.archive.of_all_hosts());
         nodes.disagreements().join("\n")
     }
+
+    /// Returns the `devices` for the job that is being launched, and what to tell the user if that is news.
+    fn agree(&mut self) -> Option<(String, Option<String>)> {
+        let nodes = self.archive.of_hosts(self.job_hosts.as_ref()?)?;
+        if !self.may_agree || nodes.has_card_order() {
+            return None;
+        }
+        // A spawned job talks to its parent, so it keeps to the parent's rails on any of the hosts.
+        if let Some(devices) = &self.agreed_devices {
+            return Some((devices.clone(), None));
+        }
+        let (devices, explanation) = nodes.needed_devices()?;
+        self.agreed_devices = Some(devices.clone());
+        self.has_warned = true;
+        Some((devices, Some(explanation)))
+    }
 }
 
-/// `card_order` counts the rails, so its numbers would shift.
+/// `card_order` counts the rails, so its numbers would shift if one were left out.
 fn leaves_cards_to_nearnic(settings: &Settings) -> bool {
-    !settings.observe && !settings.compat_nvd && settings.card_order.is_empty()
+    let env_list = std::env::var_os("OMPI_MCA_mca_base_env_list");
+    let words = std::env::args_os().chain(env_list);
+    let words: Vec<_> = words
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
+    let has_order = !settings.card_order.is_empty() || may_order_cards(&words);
+    !settings.observe && !settings.compat_nvd && !has_order
 }
 
 impl Inventory {
@@ -73,7 +101,13 @@ impl Inventory {
             .inspect_err(|error| log::info!("no inventory: {error}"))
             .ok()?;
         let rails = Rails::of(&snapshot, &self.daemon.settings);
-        (!snapshot.node.cards.is_empty()).then(|| Delivery::of(&snapshot, &rails))
+        if snapshot.node.cards.is_empty() {
+            return None;
+        }
+        Some(Delivery {
+            has_card_order: !self.daemon.settings.card_order.is_empty(),
+            ..Delivery::of(&snapshot, &rails)
+        })
     }
 
     pub fn collect(&self, list: &List) {
@@ -106,12 +140,13 @@ impl Inventory {
     /// Says so only once: what is wrong with one node's record is often wrong with every node's.
     fn skip(&self, error: &RecordError) {
         let message = format!("a node's inventory record is left out, since {error}");
-        match self
+        let has_skipped = self
             .state
-            .with(|state| std::mem::replace(&mut state.has_skipped, true))
-        {
-            false => say(&message),
-            true => log::info!("{message}"),
+            .with(|state| std::mem::replace(&mut state.has_skipped, true));
+        if has_skipped {
+            log::info!("{message}");
+        } else {
+            say(&message);
         }
     }
 
@@ -120,8 +155,10 @@ impl Inventory {
         if let Some(subnet) = settings.subnet {
             record.confine_to(subnet);
         }
-        if let Some(devices) = settings.devices.as_ref().filter(|_| self.job_has_devices()) {
-            record.confine_to_devices(devices);
+        if self.job_has_devices() {
+            if let Some(devices) = &settings.devices {
+                record.confine_to_devices(devices);
+            }
         }
         log::debug!("keeping the inventory of {}", quoted(&record.host));
         self.state.with(|state| {
@@ -139,7 +176,7 @@ impl Inventory {
     /// Notes the hosts of the job in `info`, and adds to its `forwarded` variables what makes them agree.
     ///
     /// Records are as old as the daemons, and a link may have come back since. So only the job that prterun started
-    /// them for is changed, which is the first and has the head's own environment.
+    /// them for is changed, with the jobs that it spawns. It is the first, and has the head's own environment.
     pub fn prepare(&self, info: &[Info], forwarded: Option<&mut Vec<Entry>>) {
         let Some((_, map)) = info.iter().find(|info| info.0 == PMIX_NODE_MAP) else {
             return;
@@ -152,17 +189,21 @@ impl Inventory {
         self.add_head((hosts.iter().flatten()).any(|host| short_name(host) == short_name(&head)));
         let may_agree = !self.job_has_devices() && leaves_cards_to_nearnic(&self.daemon.settings);
         let agreed = self.state.with(|state| {
-            let is_first = !std::mem::replace(&mut state.has_launched, true);
+            if !state.has_launched {
+                state.has_launched = true;
+                state.may_agree = may_agree && forwarded.is_some();
+            }
             (state.job_hosts, state.is_unreviewed) = (hosts, true);
-            let forwarded = forwarded.filter(|_| is_first && may_agree)?;
-            let nodes = state.archive.of_hosts(state.job_hosts.as_ref()?)?;
-            let (devices, explanation) = nodes.needed_devices()?;
-            forwarded.retain(|entry| !entry.starts_with(b"NEARNIC_DEVICES="));
-            forwarded.push(format!("NEARNIC_DEVICES={devices}").into_bytes());
-            state.has_warned = true;
-            Some(explanation)
+            state.agree()
         });
-        agreed.inspect(|explanation| say(explanation));
+        let (Some((devices, explanation)), Some(forwarded)) = (agreed, forwarded) else {
+            return;
+        };
+        forwarded.retain(|entry| !entry.starts_with(b"NEARNIC_DEVICES="));
+        forwarded.push(format!("NEARNIC_DEVICES={devices}").into_bytes());
+        if let Some(explanation) = explanation {
+            say(&explanation);
+        }
     }
 
     /// No one delivers the head's own record.
@@ -173,8 +214,10 @@ impl Inventory {
             let is_useful = runs_ranks && (has_file || state.archive.host_count() > 0);
             is_useful && !std::mem::replace(&mut state.includes_head, true)
         });
-        if let Some(record) = adds_head.then(|| self.own_record()).flatten() {
-            self.insert(record);
+        if adds_head {
+            if let Some(record) = self.own_record() {
+                self.insert(record);
+            }
         }
     }
 
@@ -182,12 +225,14 @@ impl Inventory {
         self.add_head(runs_ranks);
         let disagreements = self.state.with(|state| {
             let is_due = std::mem::take(&mut state.is_unreviewed) && !state.has_warned;
-            let found = is_due.then(|| state.disagreements());
+            if !is_due {
+                return String::new();
+            }
+            let found = state.disagreements();
+            state.has_warned = !found.is_empty();
             found
-                .filter(|text| !text.is_empty())
-                .inspect(|_| state.has_warned = true)
         });
-        if let Some(disagreements) = disagreements {
+        if !disagreements.is_empty() {
             say(&format!("the nodes disagree.\n{disagreements}"));
         }
         self.write();

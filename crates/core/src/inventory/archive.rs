@@ -28,6 +28,8 @@ pub struct Archive {
     records: BTreeMap<String, Record>,
     /// The hosts whose rails do not reach each other.
     apart: BTreeSet<String>,
+    /// The hosts that have a `card_order` of their own.
+    with_card_order: BTreeSet<String>,
 }
 
 impl Archive {
@@ -37,10 +39,17 @@ impl Archive {
     }
 
     pub fn deliver(&mut self, delivery: Delivery) {
-        match delivery.rails_apart {
-            true => self.apart.insert(delivery.record.host.clone()),
-            false => self.apart.remove(&delivery.record.host),
-        };
+        let host = &delivery.record.host;
+        for (hosts, is_one) in [
+            (&mut self.apart, delivery.rails_apart),
+            (&mut self.with_card_order, delivery.has_card_order),
+        ] {
+            if is_one {
+                hosts.insert(host.clone());
+            } else {
+                hosts.remove(host);
+            }
+        }
         self.insert(delivery.record);
     }
 
@@ -69,15 +78,19 @@ impl Archive {
         Comparison {
             records: self.records.values().collect(),
             rails_apart: !self.apart.is_empty(),
+            has_card_order: !self.with_card_order.is_empty(),
         }
     }
 
-    /// `None` unless each of them has a record. Launchers may drop a host's domain.
+    /// Compares `hosts`, if each of them has a record. Launchers may drop a host's domain.
     pub fn of_hosts(&self, hosts: &[String]) -> Option<Comparison<'_>> {
         let records: Option<Vec<_>> = hosts.iter().map(|host| self.record_of(host)).collect();
         let records = records?;
+        let any_is_in =
+            |hosts: &BTreeSet<String>| records.iter().any(|record| hosts.contains(&record.host));
         Some(Comparison {
-            rails_apart: records.iter().any(|it| self.apart.contains(&it.host)),
+            rails_apart: any_is_in(&self.apart),
+            has_card_order: any_is_in(&self.with_card_order),
             records,
         })
     }

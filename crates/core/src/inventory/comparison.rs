@@ -20,6 +20,8 @@ pub struct Comparison<'a> {
     pub(super) records: Vec<&'a Record>,
     /// On some of the nodes, the rails do not reach each other.
     pub(super) rails_apart: bool,
+    /// Some of the nodes have a `card_order` of their own.
+    pub(super) has_card_order: bool,
 }
 
 impl Comparison<'_> {
@@ -51,10 +53,15 @@ impl Comparison<'_> {
         Vec::from_iter(problem.map(|problem| format!("{problem}\n  {remedy}")))
     }
 
-    /// The value of `devices` without which NCCL would join rails that cannot reach each other, and what
+    /// Tells whether `devices` would change which cards a node's own `card_order` names.
+    pub fn has_card_order(&self) -> bool {
+        self.has_card_order
+    }
+
+    /// Returns the value of `devices` without which NCCL would join rails that cannot reach each other, and what
     /// to tell the user.
     pub fn needed_devices(&self) -> Option<(String, String)> {
-        if !self.rails_apart || !self.unlike_fabrics().is_empty() {
+        if !self.rails_apart || self.has_card_order || !self.unlike_fabrics().is_empty() {
             return None;
         }
         let Agreement::Devices { value, dropped } = self.agreement() else {
@@ -72,8 +79,13 @@ impl Comparison<'_> {
     }
 
     fn agreement(&self) -> Agreement {
-        let with_cards = self.records.iter().filter(|it| !it.cards.is_empty());
-        agree(&Vec::from_iter(with_cards.map(|it| it.node_rails())))
+        let with_cards = self
+            .records
+            .iter()
+            .filter(|record| !record.cards.is_empty());
+        agree(&Vec::from_iter(
+            with_cards.map(|record| record.node_rails()),
+        ))
     }
 
     fn unlike_fabrics(&self) -> Vec<String> {
@@ -123,8 +135,8 @@ fn link_layers(record: &Record) -> String {
 }
 
 fn live_rails(record: &Record) -> String {
-    match record.cards.is_empty() {
-        true => String::new(),
-        false => counted(record.rails().count(), "live rail"),
+    if record.cards.is_empty() {
+        return String::new();
     }
+    counted(record.rails().count(), "live rail")
 }

@@ -8,15 +8,13 @@ mod archive;
 mod comparison;
 mod hostlist;
 mod node_map;
+mod own_order;
 mod record;
 
-pub use archive::{Archive, read_file};
+pub use agreement::{Agreement, NodeRails, Rail, agree};
+pub use archive::{Archive, read_file, short_name};
+pub use comparison::Comparison;
 pub use hostlist::{hostlist, whole_hostlist};
-pub use record::{CardRecord, PortRecord, Record, RecordError};
-pub use {
-    agreement::{Agreement, NodeRails, Rail, agree},
-    archive::short_name,
-    comparison::Comparison,
-    node_map::hosts_in,
-    record::Delivery,
-};
+pub use node_map::hosts_in;
+pub use own_order::may_order_cards;
+pub use record::{CardRecord, Delivery, PortRecord, Record, RecordError};

@@ -45,7 +45,7 @@ pub struct PortRecord {
     pub rail: bool,
 }
 
-/// A record as it travels, with what only the head needs. A released [`Record`] cannot gain a field.
+/// A record as it travels, with what only the head needs, and `inventory_file` does not hold.
 #[derive(Serialize, Deserialize)]
 pub struct Delivery {
     #[serde(flatten)]
@@ -53,6 +53,9 @@ pub struct Delivery {
     /// The node's rails do not reach each other.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rails_apart: bool,
+    /// The node's own settings have a `card_order`, whose numbers would shift if a rail were left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_card_order: bool,
 }
 
 /// Why a record, or a file of them, cannot be read.
@@ -73,6 +76,7 @@ impl Delivery {
         Self {
             record: Record::of(snapshot, rails),
             rails_apart: !rails.reach_each_other(),
+            has_card_order: false,
         }
     }
 
@@ -90,8 +94,10 @@ impl Delivery {
 }
 
 fn within_limit<Bytes: AsRef<[u8]>>(bytes: Bytes) -> Result<Bytes, RecordError> {
-    let fits = bytes.as_ref().len() <= MAX_RECORD_BYTES;
-    fits.then_some(bytes).ok_or(RecordError::TooLarge)
+    if bytes.as_ref().len() > MAX_RECORD_BYTES {
+        return Err(RecordError::TooLarge);
+    }
+    Ok(bytes)
 }
 
 impl PortRecord {
@@ -181,12 +187,13 @@ impl Record {
         let has_rail = self.rails().any(is_on);
         let ports = self.cards.iter_mut().flat_map(|card| &mut card.ports);
         for port in ports.filter(|port| port.link_layer == Link::InfiniBand) {
-            port.rail = is_on(port)
-                && if has_rail {
-                    port.rail
-                } else {
-                    port.is_active()
-                };
+            // If no rail is on that subnet, the node will take the subnet's active ports for its rails.
+            let is_fit = if has_rail {
+                port.rail
+            } else {
+                port.is_active()
+            };
+            port.rail = is_fit && is_on(port);
         }
     }
 

@@ -187,6 +187,7 @@ fn delivered(nodes: &[&str], rails_apart: bool) -> Archive {
         let delivery = Delivery {
             record: record.clone(),
             rails_apart,
+            has_card_order: false,
         };
         let bytes = delivery.encode_within_limit().unwrap();
         assert_eq!(Record::decode(&bytes).unwrap(), record);
@@ -209,6 +210,23 @@ fn the_head_chooses_only_for_a_job_whose_rails_are_apart_and_unequal() {
     for hosts in ["n0 n1.site", "n2", "n0 n2 unknown", "n0 n3"] {
         assert_eq!(needed(&nodes, true, hosts), None, "{hosts}");
     }
+}
+
+#[test]
+fn the_head_does_not_choose_for_a_node_with_an_order_of_its_own() {
+    let mut archive = delivered(
+        &["roce:a roce:b", "roce:a roce:b,down", "roce:a roce:b"],
+        true,
+    );
+    let ordering = Delivery {
+        record: record("n2.site", "roce:a roce:b"),
+        rails_apart: true,
+        has_card_order: true,
+    };
+    archive.deliver(Delivery::decode(&ordering.encode_within_limit().unwrap()).unwrap());
+    let needed = |hosts: [&str; 2]| archive.of_hosts(&hosts.map(String::from))?.needed_devices();
+    assert_eq!(needed(["n0", "n1"]).unwrap().0, "a:1");
+    assert_eq!(needed(["n1", "n2"]), None);
 }
 
 #[test]
