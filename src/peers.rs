@@ -3,7 +3,12 @@
 //! A blocking `PMIx_Get` in `setup_fork` hangs under Slurm, so the questions go out when the job is registered: first
 //! those about the whole job, and once the list of local ranks is known, those about each rank.
 
+mod parameters;
+
+pub use nearnic_core::request::launcher::starts_with_nearnic as runs_nearnic;
+
 use nearnic_core::node::{CpuSet, Node};
+use nearnic_core::request::launcher::{is_nearnic_agent, starts_with_nearnic};
 use nearnic_core::request::{Choice, MAX_LOCAL_RANKS, Rank};
 use nearnic_pmix::sys::*;
 use nearnic_pmix::{ALL_RANKS, Value, c_str, fill};
@@ -113,7 +118,12 @@ impl Inquiry {
             serial,
             unanswered: JOB_KEYS.len(),
             count: None,
-            known: Peers::default(),
+            known: Peers {
+                lists_cpus: parameters::has_cpu_list(),
+                has_agent: parameters::open_mpi_4_agent()
+                    .is_some_and(|agent| is_nearnic_agent(&agent)),
+                ..Peers::default()
+            },
             thread: this_thread(),
         };
         let query = |key| Query {
@@ -197,29 +207,33 @@ impl Inquiry {
 impl Peers {
     fn learn(&mut self, query: &Query, value: &Value) {
         let text = value.text().unwrap_or_default();
+        let key = query.key;
         if let Some(place) = self.place(query.rank) {
             let peer = &mut self.peers[place];
-            match (query.key, value) {
-                (key, &Value::Number(number)) if key == PMIX_LOCAL_RANK => {
+            match *value {
+                Value::Number(number) if key == PMIX_LOCAL_RANK => {
                     peer.local_rank = number as usize
                 }
-                (key, &Value::Number(app)) if key == PMIX_APPNUM => peer.app = Some(app),
-                (key, Value::Text(_)) if key == PMIX_CPUSET => peer.facts.cpus = text.parse().ok(),
-                (key, _) if key == PMIX_DEVICE_ID => peer.facts.assigned = value.device_names(),
+                Value::Number(app) if key == PMIX_APPNUM => peer.app = Some(app),
+                Value::Text(_) if key == PMIX_CPUSET => peer.facts.cpus = text.parse().ok(),
+                _ if key == PMIX_DEVICE_ID => peer.facts.assigned = value.device_names(),
                 _ => {}
             }
-        } else if let (true, &Value::Number(apps)) = (query.key == PMIX_JOB_NUM_APPS, value) {
-            self.apps = apps;
-        } else if let (true, &Value::Number(size)) = (query.key == PMIX_JOB_SIZE, value) {
-            self.size = size;
-        } else if query.key == PMIX_BINDTO {
-            self.binding = text.into();
-        } else if query.key == PMIX_MAPBY {
-            self.lists_cpus = text.contains("BYUSER") || text.contains("PE-LIST");
-        } else if query.key == NEARNIC_DEFAULT_BINDING_KEY {
-            self.is_unbound_by_default = text.trim().eq_ignore_ascii_case("none");
-        } else if query.key == NEARNIC_AGENT_KEY || query.key == PMIX_APP_ARGV {
-            self.has_agent |= runs_nearnic(text);
+            return;
+        }
+        match *value {
+            Value::Number(apps) if key == PMIX_JOB_NUM_APPS => self.apps = apps,
+            Value::Number(size) if key == PMIX_JOB_SIZE => self.size = size,
+            _ if key == PMIX_BINDTO => self.binding = text.into(),
+            _ if key == PMIX_MAPBY => {
+                self.lists_cpus |= text.contains("BYUSER") || text.contains("PE-LIST")
+            }
+            _ if key == NEARNIC_DEFAULT_BINDING_KEY => {
+                self.is_unbound_by_default = text.trim().eq_ignore_ascii_case("none");
+            }
+            _ if key == NEARNIC_AGENT_KEY => self.has_agent |= is_nearnic_agent(text),
+            _ if key == PMIX_APP_ARGV => self.has_agent |= starts_with_nearnic(text),
+            _ => {}
         }
     }
 
@@ -310,14 +324,5 @@ fn has_other_jobs(namespace: &str) -> bool {
         // Open MPI 4 counts in the low half.
         (_, Ok(number)) => number & 0xffff > 1,
         _ => false,
-    }
-}
-
-/// Tells whether a command is nearnic's. Open MPI 4 shows only an agent's first word.
-pub fn runs_nearnic(command: &str) -> bool {
-    let mut words = command.split_whitespace();
-    match words.next().and_then(|path| path.rsplit('/').next()) {
-        Some("nearnic") => words.next().is_none_or(|verb| verb == "exec"),
-        program => program == Some("nearnic-agent"),
     }
 }

@@ -4,6 +4,7 @@
  * program. The component leaves the binding in a variable. Where there is no component, the `nearnic` beside this file
  * plans in a child process. Whatever fails, the program runs, with the signals and descriptors that we were given. */
 #define _GNU_SOURCE
+#include "process_limit.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -91,7 +92,7 @@ static bool set_policy(int mode, const mask_t *nodes)
     return syscall(SYS_set_mempolicy, mode, nodes ? nodes->words : NULL, nodes ? MASK_BITS : 0) == 0;
 }
 
-/* As in os/src/binding.rs. */
+/* As in crates/os/src/binding.rs. */
 static bool set_memory(const mask_t *nodes, bool is_strict)
 {
     if (is_strict || nodes->count == 1) return set_policy(is_strict ? MPOL_BIND : MPOL_PREFERRED, nodes);
@@ -166,6 +167,11 @@ static pid_t plan_alone(void)
     char *plan = NULL;
     pid_t child = -1;
     unsetenv("NEARNIC_BINDING");
+    const char *limit = limit_in_the_way();
+    if (limit) {
+        say("%s leaves too few processes to read the node; no card is chosen for this rank", limit);
+        return child;
+    }
     if (pipe2(ends, O_CLOEXEC) == 0) {
         if ((child = fork()) == 0) {
             run_planner(ends[1]);
@@ -183,25 +189,45 @@ static pid_t plan_alone(void)
     }
     if (!plan) say("the nearnic beside nearnic-agent gave no plan; no card is chosen for this rank");
     for (char *entry = plan; entry && *entry; entry += strlen(entry) + 1)
-        strchr(entry, '=') ? putenv(entry) : unsetenv(entry);
+        if (strchr(entry, '='))
+            putenv(entry);
+        else
+            unsetenv(entry);
     return child;
+}
+
+/* Returns the first regular file called `name` that allows `mode`, in a list of folders such as PATH. */
+static const char *find_in(const char *folders, const char *name, int mode)
+{
+    static char path[PATH_MAX];
+    while (folders) {
+        struct stat about;
+        int length = strcspn(folders, ":");
+        /* An empty entry is the working folder. */
+        snprintf(path, sizeof path, "%.*s/%s", length ? length : 1, length ? folders : ".", name);
+        if (access(path, mode) == 0 && stat(path, &about) == 0 && S_ISREG(about.st_mode)) return path;
+        folders = folders[length] ? folders + length + 1 : NULL;
+    }
+    return NULL;
 }
 
 /* Open MPI and prterun give their agent the name as it was typed. They look for a bare one in the folders of `--path`,
  * then on PATH, and then in the working folder. */
 static const char *find_program(const char *name)
 {
-    static char path[PATH_MAX];
     if (!getenv("PMIX_RANK") || strchr(name, '/')) return name;
-    const char *lists[] = {getenv("OMPI_exec_path"), getenv("PATH"), ""};
-    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
-        for (const char *folder = lists[i]; folder; folder = strchr(folder, ':') ? strchr(folder, ':') + 1 : NULL) {
-            struct stat about;
-            int length = strcspn(folder, ":");
-            snprintf(path, sizeof path, "%.*s/%s", length ? length : 1, length ? folder : ".", name);
-            if (access(path, X_OK) == 0 && stat(path, &about) == 0 && S_ISREG(about.st_mode)) return path;
-        }
-    return name;
+    const char *path = find_in(getenv("OMPI_exec_path"), name, X_OK);
+    if (!path) path = find_in(getenv("PATH"), name, X_OK);
+    if (!path) path = find_in("", name, X_OK);
+    return path ? path : name;
+}
+
+/* Returns the status with which a shell would end: 127 for a program that is missing, and 126 for any other. */
+static int failure_status(const char *name, int cause)
+{
+    /* The search also gives EACCES for a folder on PATH that is closed to this user. */
+    if (cause == EACCES && !strchr(name, '/') && !find_in(getenv("PATH"), name, F_OK)) return 127;
+    return cause == ENOENT || cause == ENOTDIR ? 127 : 126;
 }
 
 int main(int count, char **words)
@@ -225,5 +251,5 @@ int main(int count, char **words)
     execvp(find_program(*command), command);
     int cause = errno;
     say("cannot run \"%s\": %s", *command, strerror(cause));
-    return cause == ENOENT ? 127 : 126;
+    return failure_status(*command, cause);
 }

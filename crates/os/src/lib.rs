@@ -4,10 +4,14 @@
 //! plan ([`bind`]) or logs it ([`syslog`]).
 
 mod binding;
+pub mod cgroup;
 mod evict;
 mod hardware_cache;
+pub mod launcher;
 mod message;
 pub mod probe;
+pub mod process_limit;
+pub mod program;
 mod reader;
 mod schedule;
 mod siblings;

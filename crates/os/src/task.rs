@@ -6,20 +6,16 @@
 use crate::probe::hwloc::{self, MAX_XML_BYTES};
 use crate::probe::{self, Hardware, Whose, files, process};
 use crate::{BindError, Unfinished, affinity, bind, hardware_cache, memory_policy, syslog};
-use nearnic_core::node::CpuSet;
 use nearnic_core::plan::Plan;
 use nearnic_core::render::{Binding, Changes, observation, render};
-use nearnic_core::request::launcher::{Kind, Launched, Launcher, Parent, Task};
+use nearnic_core::request::launcher::{Kind, Launched, Launcher, Task};
 use nearnic_core::settings::{Layers, Setting, Settings};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::quoted;
 use nearnic_core::vars::Vars;
 use nearnic_core::wrote::{BOUND, WROTE};
 use serde::{Deserialize, Serialize};
-use std::path::{Path, PathBuf};
-
-/// Wrapper scripts between a launcher and its rank are a few at most.
-const MAX_WRAPPERS: usize = 8;
+use std::path::Path;
 
 /// Why a rank is left untouched, in words that can come back from a child process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,7 +47,10 @@ fn unusable(topology: &Path, cause: impl std::fmt::Display) -> Declined {
 /// Discovers the hardware, or replays a file. hwloc may crash on one, so call this in a child.
 pub fn hardware(replay: Option<&Path>) -> Result<Hardware, Declined> {
     let Some(path) = replay else {
-        return Ok(hardware_cache::load_or_find(None, hwloc::discover_hardware)?);
+        return Ok(hardware_cache::load_or_find(
+            None,
+            hwloc::discover_hardware,
+        )?);
     };
     let xml = files::read_text(path, MAX_XML_BYTES).map_err(|error| unusable(path, error))?;
     let replayed = hardware_cache::load_or_find(Some(&xml), || hwloc::replay_hardware(&xml));
@@ -64,39 +63,13 @@ pub fn own_task(vars: &Vars) -> Task {
         .get(BOUND)
         .and_then(|text| Binding::from_variable(text).ok());
     let policy = memory_policy().ok().flatten();
-    let cpus = affinity().unwrap_or_default();
-    let online = files::read_text(Path::new("/sys/devices/system/cpu/online"), 1 << 20);
     Task {
-        cpus,
-        online: online
-            .ok()
-            .and_then(|list| list.parse().ok())
-            .unwrap_or_default(),
+        cpus: affinity().unwrap_or_default(),
+        online: process::online_cpus().unwrap_or_default(),
         has_memory_policy: policy.is_some() && policy != ours.and_then(|ours| ours.memory),
         unconfined: !process::in_slurm_cgroup(),
         ..Task::default()
     }
-}
-
-/// Finds the launcher: the process `pid`, or its nearest ancestor, that lacks `rank_variable`.
-pub fn launcher_process(mut pid: u32, rank_variable: &str) -> Option<Parent> {
-    for _ in 0..MAX_WRAPPERS {
-        let folder = PathBuf::from(format!("/proc/{pid}"));
-        let status = files::read_text(&folder.join("status"), 1 << 20).ok()?;
-        let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
-        let vars = std::fs::read(folder.join("environ")).ok().map(|entries| {
-            Vars::from_entries(&entries.split(|&byte| byte == 0).collect::<Vec<_>>())
-        });
-        if vars
-            .as_ref()
-            .is_none_or(|vars| vars.get(rank_variable).is_none())
-        {
-            let cpus: CpuSet = field("Cpus_allowed_list:")?.parse().ok()?;
-            return Some(Parent { cpus, vars });
-        }
-        pid = field("PPid:")?.trim().parse().ok()?;
-    }
-    None
 }
 
 /// A rank that plans for itself.

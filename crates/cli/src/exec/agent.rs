@@ -1,6 +1,7 @@
 //! The exec agent's work: applying the component's plan, and planning for `nearnic-agent` where there is none.
 
-use super::{launcher, own_plan};
+use super::launcher;
+use super::own_plan::{self, Afterwards};
 use crate::Outcome;
 use crate::site::{SettingFlags, SiteArgs};
 use nearnic_core::render::Binding;
@@ -13,14 +14,17 @@ use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
-/// The hidden command that agent/agent.c runs. The number is the version of what it prints.
+/// The hidden command that `nearnic-agent` runs. The number is the version of what it prints.
 pub const VERB: &str = "internal-plan-1";
 
-/// The component has set this rank's variables, and left its binding to be applied.
-pub fn components_plan() -> Option<Placement> {
+/// Returns the binding that the component left to be applied, if it has planned this rank. A flag
+/// overrules that plan.
+pub fn components_plan(site: &SiteArgs) -> Option<Placement> {
     let get = |name| launcher().text(name);
-    get("PMIX_NAMESPACE")
-        .filter(|job| get(PLACED).is_some_and(|it| it.split(';').next() == Some(job)))?;
+    let (job, placed) = (get("PMIX_NAMESPACE")?, get(PLACED)?);
+    if placed.split(';').next() != Some(&job) || has_flags(site) {
+        return None;
+    }
     let mut placement = Placement::default();
     let binding = match get(BINDING).as_deref().map(Binding::from_variable) {
         Some(Ok(binding)) => binding,
@@ -37,9 +41,14 @@ pub fn components_plan() -> Option<Placement> {
     Some(placement)
 }
 
+fn has_flags(site: &SiteArgs) -> bool {
+    let names_machine = site.sample || site.topology.is_some() || site.snapshot.is_some();
+    names_machine || site.settings.0 != Layer::default()
+}
+
 /// Prints `NAME=value` or `NAME` for each variable that the parent is to set or remove, and an empty
 /// entry last, each ended by a NUL. `hidden` are the rank's variables for the dynamic loader.
-pub fn plan_for_parent(hidden: impl Iterator<Item = OsString>) -> Outcome {
+pub fn plan_for_parent(hidden: &[OsString]) -> Outcome {
     for entry in hidden {
         let (name, value) = split_entry(entry.as_bytes());
         if name.starts_with(b"LD_") {
@@ -47,12 +56,13 @@ pub fn plan_for_parent(hidden: impl Iterator<Item = OsString>) -> Outcome {
             unsafe { std::env::set_var(OsStr::from_bytes(name), OsStr::from_bytes(value)) };
         }
     }
-    let mut placement = own_plan::placement(&SiteArgs {
+    let no_flags = SiteArgs {
         topology: None,
         sample: false,
         snapshot: None,
         settings: SettingFlags(Layer::default()),
-    })?;
+    };
+    let mut placement = own_plan::placement(&no_flags, Afterwards::Exits)?;
     placement.changes.defer_binding();
     let mut entries = String::new();
     // With the binding deferred, there is nothing to refuse.

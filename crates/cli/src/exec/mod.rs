@@ -5,23 +5,25 @@
 //! launcher nothing but a wrong flag keeps the program from running.
 
 mod agent;
+mod command_line;
 pub mod inherited;
 mod own_plan;
 mod program;
 
-pub use program::python_worker;
+pub use command_line::rewritten as python_worker;
 
 use crate::Outcome;
 use crate::site::SiteArgs;
 use clap::{Args as _, FromArgMatches, ValueHint};
-use nearnic_core::request::launcher::{Kind, Launched, Launcher, Task};
-use nearnic_core::settings::Layer;
+use nearnic_core::request::launcher::{Kind, Launched, Launcher, Task, launcher_in};
 use nearnic_core::text::quoted;
 use nearnic_core::vars::Vars;
 use nearnic_core::wrote::{BINDING, PLACED};
+use nearnic_os::launcher::{find_launcher, hydra_proxy};
 use nearnic_os::probe::process;
 use nearnic_os::say;
 use nearnic_os::task::{self, Placement};
+use own_plan::Afterwards;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -40,44 +42,75 @@ pub struct Args {
     pub site: SiteArgs,
 }
 
+/// Reads this process's launcher from its environment.
 pub fn launcher() -> Launcher<impl Fn(&str) -> Option<String>> {
-    Launcher(|name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
+    // Open MPI inside Hydra and Hydra inside Open MPI leave the same variables. Only Hydra's socket tells them apart.
+    let is_hydra_innermost = hydra_proxy().is_some();
+    Launcher(move |name: &str| {
+        if is_hydra_innermost && name.starts_with("OMPI_COMM_WORLD_") {
+            return None;
+        }
+        Some(std::env::var_os(name)?.to_string_lossy().into_owned())
+    })
 }
 
-/// What this process has, and what its launcher has. `parent` is the id of its parent.
+/// Returns what this process has, and what its launcher has. `parent` is the id of its parent.
 pub fn own_task(launched: Launched, parent: u32, vars: &Vars) -> Task {
-    let variable = launched
-        .by
-        .rank_variable()
-        .filter(|_| launched.by != Kind::Slurm);
+    let launchers_process = match launched.by {
+        // Slurm's variables say more than slurmstepd's process could.
+        Kind::Slurm | Kind::Alone => None,
+        kind => find_launcher(parent, kind, vars),
+    };
     Task {
-        parent: variable.and_then(|variable| task::launcher_process(parent, variable)),
+        parent: launchers_process,
         ..task::own_task(vars)
     }
 }
 
-/// Returns only if the program cannot be run.
+/// Returns only if the machine that the user named cannot be read.
 pub fn run(args: &Args) -> Outcome {
-    let planned = (!has_flags(&args.site)).then(agent::components_plan);
-    let placement = match planned.flatten() {
+    if let Some(launcher) = launcher_to_run(&args.command) {
+        say(&format!(
+            "{launcher} is a launcher, so it runs unchanged and no flag of exec applies; to place its ranks, \
+             put `nearnic exec --` directly before their program"
+        ));
+        become_program(&args.command, &Placement::default());
+    }
+    let placement = match agent::components_plan(&args.site) {
         Some(placement) => placement,
-        None => own_plan::placement(&args.site)?,
+        None => own_plan::placement(&args.site, Afterwards::RunsProgram)?,
     };
     become_program(&args.command, &placement)
 }
 
-/// Runs what every rank of a job runs, without building the parser of all the other commands.
-pub fn run_as_agent() -> Option<Outcome> {
-    let mut words = std::env::args_os().skip(1).peekable();
-    if words.next_if(|word| word == agent::VERB).is_some() {
-        return Some(agent::plan_for_parent(words));
-    }
-    words.peek().filter(|&word| word == "exec")?;
-    let matches = Args::augment_args(clap::Command::new("exec")).try_get_matches_from(words);
-    Some(run(&Args::from_arg_matches(&matches.ok()?).ok()?))
+/// Returns the launcher that `command` runs, unless this process is a rank. A launcher inside a rank is
+/// meant to keep to that rank's share, as an ensemble's member does.
+fn launcher_to_run(command: &[OsString]) -> Option<String> {
+    let words: Vec<_> = command
+        .iter()
+        .map(|word| word.to_str().unwrap_or_default())
+        .collect();
+    let name = launcher_in(&words)?;
+    (launcher().launched().ok()?.by == Kind::Alone).then_some(name)
 }
 
-fn become_program(words: &[OsString], placement: &Placement) -> Outcome {
+/// Runs what every rank of a job runs, without building the parser of all the other commands.
+pub fn run_as_agent() -> Option<Outcome> {
+    let mut words: Vec<_> = std::env::args_os().skip(1).collect();
+    let (verb, arguments) = words.split_first_mut()?;
+    if verb == agent::VERB {
+        return Some(agent::plan_for_parent(arguments));
+    }
+    if verb != "exec" {
+        return None;
+    }
+    let command = Args::augment_args(clap::Command::new("exec"));
+    command_line::complete_switches(&command, arguments);
+    let matches = command.try_get_matches_from(words).ok()?;
+    Some(run(&Args::from_arg_matches(&matches).ok()?))
+}
+
+fn become_program(words: &[OsString], placement: &Placement) -> ! {
     let mut command = Command::new(program::find(&words[0]));
     command.arg0(&words[0]).args(&words[1..]);
     // In place, since `Command` would copy and sort the whole environment.
@@ -97,10 +130,6 @@ fn become_program(words: &[OsString], placement: &Placement) -> Outcome {
     }
     inherited::pass_on(&mut command);
     let (error, program) = (command.exec(), words[0].to_string_lossy());
-    Err(format!("cannot run {}: {error}", quoted(&program)).into())
-}
-
-fn has_flags(site: &SiteArgs) -> bool {
-    let names_machine = site.sample || site.topology.is_some() || site.snapshot.is_some();
-    names_machine || site.settings.0 != Layer::default()
+    say(&format!("cannot run {}: {error}", quoted(&program)));
+    std::process::exit(1)
 }

@@ -9,12 +9,22 @@ use nearnic_core::settings::{Layer, Layers};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
 use nearnic_os::probe::{self, Depth, hwloc, process};
+use nearnic_os::process_limit::limit_in_the_way;
 use nearnic_os::task::{self, Declined, OwnRank, Placement};
-use nearnic_os::{Unfinished, in_grandchild, reading_limit, say};
+use nearnic_os::{Unfinished, in_child, in_grandchild, reading_limit, say};
 use serde::{Deserialize, Serialize};
 use std::os::unix::process::parent_id;
 use std::path::Path;
 use std::time::Instant;
+
+/// What this process does once it has planned.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Afterwards {
+    /// So it must be left with no child, not even a stuck one.
+    RunsProgram,
+    /// It plans for `nearnic-agent`, which has checked that there is room for a reader.
+    Exits,
+}
 
 /// Why a rank is not placed.
 #[derive(Serialize, Deserialize)]
@@ -30,7 +40,7 @@ impl<E: Into<Declined>> From<E> for Trouble {
 }
 
 /// Plans, and says what there is to say. It fails only for a machine that the user must put right.
-pub fn placement(site: &SiteArgs) -> Result<Placement, Failure> {
+pub fn placement(site: &SiteArgs, afterwards: Afterwards) -> Result<Placement, Failure> {
     let vars = Vars::from_entries(&process::environment());
     let launched = match launcher().launched() {
         Ok(launched) => launched,
@@ -39,9 +49,9 @@ pub fn placement(site: &SiteArgs) -> Result<Placement, Failure> {
             return Ok(Placement::default());
         }
     };
-    match plan(site, launched, &vars)? {
+    match plan(site, launched, &vars, afterwards)? {
         Ok(mut placement) => {
-            speak(&placement, launched);
+            tell_user(&placement, launched);
             hand_down_flags(&mut placement, site, &vars);
             Ok(placement)
         }
@@ -65,6 +75,7 @@ fn plan(
     site: &SiteArgs,
     launched: Launched,
     vars: &Vars,
+    afterwards: Afterwards,
 ) -> Result<Result<Placement, Trouble>, Failure> {
     let given = Layers {
         job: Layer::from_own_vars(vars),
@@ -75,24 +86,48 @@ fn plan(
     if given.resolve().is_ok_and(|settings| settings.is_off()) {
         return Ok(place(&given, None, None, launched, &Task::default(), vars));
     }
+    if afterwards == Afterwards::RunsProgram {
+        if let Err(crowded) = check_process_limit(launched) {
+            return Ok(Err(crowded.into()));
+        }
+    }
     // The reader has none of our descriptors, so it can open no pipe of the shell's.
     let is_plain = |path: &&Path| !path.starts_with("/dev") && path.is_file();
     let flagged = site.topology.as_deref().filter(is_plain);
-    let named = flagged.map_or_else(|| Machine::named(site), |_| Ok(None))?;
+    let named = match flagged {
+        Some(_) => None,
+        None => Machine::named(site)?,
+    };
     let replay = flagged.map(Into::into).or_else(hwloc::replay_requested);
     let (replay, parent) = (replay.as_deref(), parent_id());
-    let planned = in_grandchild(Instant::now() + reading_limit(), || {
+    let read_and_place = || {
         let layers = inputs::layers(site, vars, named.as_ref().and_then(Machine::capture));
         let layers = layers.map_err(|failure| Declined(failure.into_cause()))?;
         let task = own_task(launched, parent, vars);
         place(&layers, named, replay, launched, &task, vars)
-    });
+    };
+    let deadline = Instant::now() + reading_limit();
+    let planned = match afterwards {
+        Afterwards::RunsProgram => in_grandchild(deadline, read_and_place),
+        Afterwards::Exits => in_child(deadline, read_and_place),
+    };
     Ok(planned.unwrap_or_else(|error| match error {
         Unfinished::Crashed if flagged.is_some() => {
             Err(Trouble::NoMachine(Declined::unfinished(error, replay)))
         }
         _ => Err(Declined::unfinished(error, replay).into()),
     }))
+}
+
+fn check_process_limit(launched: Launched) -> Result<(), Declined> {
+    // A launcher that gives no count is taken to fill the node.
+    let cpus = || process::online_cpus().unwrap_or_default().iter().count();
+    match limit_in_the_way(launched.count.unwrap_or_else(cpus)) {
+        Some(limit) => Err(Declined(format!(
+            "{limit} leaves too few processes to read the node"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn place(
@@ -124,14 +159,15 @@ fn place(
     Ok(Placement::of(&rank, task, snapshot, true)?)
 }
 
-/// The first rank speaks for the job, but one without a card must not count on that.
-fn speak(placement: &Placement, launched: Launched) {
+/// Only the first rank prints what concerns the whole job. A rank without a card always says why.
+fn tell_user(placement: &Placement, launched: Launched) {
     let is_agent = matches!(launched.by, Kind::OpenMpi | Kind::Pmix);
     let is_first = launched.local_rank == 0;
-    let is_heard = is_first || placement.has_no_card;
-    let complaints = placement.complaints.iter().filter(|_| is_heard);
+    if is_first || placement.has_no_card {
+        placement.complaints.iter().for_each(|line| say(line));
+    }
     let changes = &placement.changes;
-    for line in complaints.chain(&changes.notes).chain(&changes.report) {
+    for line in changes.notes.iter().chain(&changes.report) {
         say(line);
     }
     // An agent runs in every job of a site.

@@ -1,6 +1,7 @@
 //! What this process knows of itself.
 
 use super::files::read_text;
+use crate::cgroup::{Cgroup, own_cgroups};
 use nearnic_core::node::CpuSet;
 use nearnic_core::text::printable;
 use std::os::unix::ffi::OsStrExt;
@@ -16,32 +17,31 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Returns the CPUs that this thread is bound to, or `None` if it may run on all.
-pub fn binding() -> Option<CpuSet> {
-    let online = read_text(Path::new("/sys/devices/system/cpu/online"), 1 << 20)
-        .ok()
-        .and_then(|list| list.parse().ok());
-    affinity().filter(|cpus| online.is_none_or(|online| !cpus.includes(&online)))
+/// Returns the machine's CPUs that are switched on.
+pub fn online_cpus() -> Option<CpuSet> {
+    let list = read_text(Path::new("/sys/devices/system/cpu/online"), 1 << 20).ok()?;
+    list.parse().ok()
 }
 
-/// Returns the CPUs that this thread may run on, or `None` on a machine with more than 1,024.
-pub fn affinity() -> Option<CpuSet> {
-    let mask = rustix::thread::sched_getaffinity(None).ok()?;
-    Some(
-        (0..rustix::thread::CpuSet::MAX_CPU)
-            .filter(|&cpu| mask.is_set(cpu))
-            .collect(),
-    )
+/// Returns the CPUs that this thread is bound to, or `None` if it may run on all.
+pub fn binding() -> Option<CpuSet> {
+    let cpus = crate::affinity().ok()?;
+    let has_all = online_cpus().is_some_and(|online| cpus.includes(&online));
+    if has_all { None } else { Some(cpus) }
 }
 
 /// Tells whether Slurm may be constraining this process's devices.
 pub fn in_slurm_cgroup() -> bool {
-    let cgroups = read_text(Path::new("/proc/self/cgroup"), 1 << 20);
-    let governs_devices = |line: &str| line.starts_with("0::") || line.contains("devices");
-    cgroups.map_or(true, |text| {
-        text.lines()
-            .any(|line| governs_devices(line) && line.contains("/step_"))
-    })
+    let Ok(cgroups) = own_cgroups() else {
+        return true;
+    };
+    let governs_devices =
+        |cgroup: &&Cgroup| cgroup.is_unified() || cgroup.has_controller("devices");
+    let mut names = cgroups
+        .iter()
+        .filter(governs_devices)
+        .flat_map(|cgroup| &cgroup.path);
+    names.any(|name| name.as_bytes().starts_with(b"step_"))
 }
 
 /// Returns this process's environment, as `NAME=value` entries.

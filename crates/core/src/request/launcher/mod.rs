@@ -3,11 +3,13 @@
 //! Launchers nest, and an inner one leaves most of an outer one's variables in place. So each is asked
 //! in turn, the usual inner ones first, and one whose variables another launcher contradicts is passed over.
 
+mod command;
 mod slurm;
 mod task;
 #[cfg(test)]
 mod tests;
 
+pub use command::{AGENT, is_nearnic_agent, launcher_in, starts_with_nearnic};
 pub use slurm::SrunChoices;
 pub use task::GPU_LISTS;
 pub use task::{Parent, Task};
@@ -47,19 +49,19 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// A variable that the launcher gives its ranks and does not have itself.
-    pub fn rank_variable(self) -> Option<&'static str> {
-        Some(match self {
-            Self::Torchrun => "LOCAL_RANK",
-            Self::Rrun => "RRUN_RANK",
-            Self::OpenMpi => "OMPI_COMM_WORLD_LOCAL_RANK",
-            Self::Hydra => "MPI_LOCALRANKID",
-            Self::Pals => "PALS_RANKID",
-            Self::Flux => "FLUX_TASK_LOCAL_ID",
-            Self::Pmix => "PMIX_RANK",
-            Self::Slurm => "SLURM_LOCALID",
-            Self::Alone => return None,
-        })
+    /// The variables by which the launcher tells its ranks apart, and its launches.
+    pub fn rank_variables(self) -> &'static [&'static str] {
+        match self {
+            Self::Torchrun => &["LOCAL_RANK", "LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"],
+            Self::Rrun => &["RRUN_RANK", "RRUN_NRANKS"],
+            Self::OpenMpi => &["OMPI_COMM_WORLD_LOCAL_RANK", "PMIX_NAMESPACE"],
+            Self::Hydra => &["MPI_LOCALRANKID", "MPI_LOCALNRANKS"],
+            Self::Pals => &["PALS_RANKID", "PALS_APID"],
+            Self::Flux => &["FLUX_TASK_LOCAL_ID", "FLUX_JOB_ID"],
+            Self::Pmix => &["PMIX_RANK", "PMIX_NAMESPACE"],
+            Self::Slurm => &["SLURM_LOCALID", "SLURM_JOB_ID", "SLURM_STEP_ID"],
+            Self::Alone => &[],
+        }
     }
 }
 

@@ -21,6 +21,8 @@ pub const GPU_LISTS: [&str; 4] = [
     "ZE_AFFINITY_MASK",
 ];
 
+const PRRTE_CPU_LIST: &str = "PRTE_MCA_hwloc_default_cpu_list";
+
 /// What a rank's process can see of itself, besides its environment.
 #[derive(Clone, Debug, Default)]
 pub struct Task {
@@ -121,6 +123,7 @@ impl Task {
             || parents == Some(&self.cpus)
             || self.narrowed(&self.cpus).is_none();
         let choice = match stated_choice(launched.by, vars) {
+            _ if self.has_prrte_cpu_list(launched.by, vars) => Choice::Bound,
             Some(choice) => choice,
             None if is_inherited => Choice::Default,
             None => Choice::Bound,
@@ -136,6 +139,17 @@ impl Task {
             job: job.cloned(),
             choice,
         }
+    }
+
+    /// Tells whether PRRTE's environment confines it to some CPUs. Its ranks may be unbound all the same.
+    fn has_prrte_cpu_list(&self, launcher: Kind, vars: &Vars) -> bool {
+        let has_list = |vars: &Vars| {
+            vars.get(PRRTE_CPU_LIST)
+                .is_some_and(|list| !list.is_empty())
+        };
+        let launchers_vars = self.parent.as_ref().and_then(|parent| parent.vars.as_ref());
+        matches!(launcher, Kind::OpenMpi | Kind::Pmix)
+            && (has_list(vars) || launchers_vars.is_some_and(has_list))
     }
 
     fn shares_gpu_list(&self, launched: Launched, vars: &Vars) -> bool {
@@ -177,6 +191,7 @@ fn stated_choice(by: Kind, vars: &Vars) -> Option<Choice> {
             let lists = [
                 "hwloc_base_cpu_set",
                 "hwloc_base_cpu_list",
+                "hwloc_base_slot_list",
                 "orte_rankfile",
                 "rmaps_rank_file_path",
                 "rmaps_base_cpus_per_rank",
