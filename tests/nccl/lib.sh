@@ -149,3 +149,18 @@ isolate_rails() {
         done
     done <n2/addresses
 }
+
+# join_cards CARD...: gives these RoCE cards of the nodes an interface each, all on one subnet. The other cards have none.
+join_cards() {
+    local host card high low
+    for host in n1 n2; do
+        ip -n "$host" link delete group 7 2>/dev/null
+        for card; do
+            # The address is the end of its last GID.
+            IFS=: read -r _ _ _ _ _ _ high low < <(grep -h ':ffff:' n2/sys/class/infiniband/"$card"/ports/1/gids/*)
+            ip -n "$host" link add "if-$card" group 7 up type veth peer name "switch-$card"
+            ip -n "$host" link set "switch-$card" up
+            ip -n "$host" address add "$((16#$high >> 8)).$((16#$high & 255)).$((16#$low >> 8)).$((16#$low & 255))/8" dev "if-$card"
+        done
+    done
+}

@@ -5,8 +5,8 @@
 
 use super::cards::sorted;
 use super::{NoCards, ordered};
-use crate::node::{Node, PciAddress, PortId};
-use crate::rails::Rails;
+use crate::node::{Gpu, Node, PciAddress, PortId};
+use crate::rails::{Rails, Verdict};
 use crate::request::Ranks;
 use crate::request::visible::by_uuid;
 use crate::settings::{Policy, Settings};
@@ -18,6 +18,7 @@ pub struct Named {
     pub order: Vec<Vec<PortId>>,
     /// For each known rank; empty unless there are assignments to follow.
     pub assignments: Vec<Assignment>,
+    /// The one list that all the node's ranks get, for NCCL.
     pub node_ports: Vec<PortId>,
     pub follows_launcher: bool,
 }
@@ -29,11 +30,14 @@ impl Named {
         settings: &Settings,
         ranks: &Ranks,
     ) -> Result<Self, NoCards> {
-        match rails.refusal(node, settings) {
-            _ if settings.is_off() => return Err(NoCards::Off),
-            _ if settings.compat_nvd => return Err(NoCards::Nvd),
-            Some(refusal) => return Err(refusal.into()),
-            None => {}
+        if settings.is_off() {
+            return Err(NoCards::Off);
+        }
+        if settings.compat_nvd {
+            return Err(NoCards::Nvd);
+        }
+        if let Some(refusal) = rails.refusal(node, settings) {
+            return Err(refusal.into());
         }
         let order = ordered::resolve(node, rails, &settings.card_order)?;
         let mut assignments = Vec::new();
@@ -43,12 +47,8 @@ impl Named {
                 assignments.push(Assignment::resolve(node, rails, &rank.assigned, index));
             }
         }
-        let assigned = assignments.iter().map(|assignment| &assignment.ports);
-        let mut ports: Vec<_> = assigned.clone().flatten().copied().collect();
-        let follows_launcher = !ports.is_empty();
-        if Some(assigned.filter(|ports| !ports.is_empty()).count()) != ranks.count() {
-            ports.extend(&rails.live);
-        }
+        let follows_launcher = assignments.iter().any(|given| !given.ports.is_empty());
+        let mut ports = ports_for_all_ranks(rails, &assignments, ranks.count());
         let ordered = order.iter().flatten();
         ports.extend(ordered.filter(|&&port| rails.may_grant(node, port)));
         Ok(Self {
@@ -60,6 +60,25 @@ impl Named {
     }
 }
 
+/// Returns the ports that the launcher gave the node's ranks. If some rank has none of those, it also
+/// returns the live rails, and the other ports that are known to reach them.
+fn ports_for_all_ranks(
+    rails: &Rails,
+    assignments: &[Assignment],
+    count: Option<usize>,
+) -> Vec<PortId> {
+    let knows_every_rank = !assignments.is_empty() && Some(assignments.len()) == count;
+    let assigned = assignments.iter().flat_map(|given| &given.ports);
+    let mut ports = sorted(assigned.copied().collect());
+    let is_served = |given: &Assignment| given.ports.iter().any(|port| ports.contains(port));
+    if !knows_every_rank || !assignments.iter().all(is_served) {
+        ports.extend(&rails.live);
+        ports.extend(rails.others_in_reach());
+    }
+    ports
+}
+
+/// The devices that the launcher gave one rank.
 #[derive(Clone, Debug, Default)]
 pub struct Assignment {
     pub ports: Vec<PortId>,
@@ -87,13 +106,11 @@ impl Assignment {
                 } else {
                     live.to_vec()
                 };
-                assignment.ports.extend(grant(
-                    node,
-                    rails,
-                    &wanted,
-                    local_rank,
-                    &mut assignment.warnings,
-                ));
+                let granted = grant(node, rails, &wanted, local_rank, &mut assignment.warnings);
+                assignment
+                    .warnings
+                    .extend(no_rail_warning(node, rails, &granted));
+                assignment.ports.extend(granted);
             } else if let Some(gpu) = gpu_named(node, gpu_name) {
                 assignment.gpus.push(gpu);
             } else {
@@ -107,22 +124,36 @@ impl Assignment {
     }
 }
 
-fn gpu_named(node: &Node, name: &str) -> Option<usize> {
-    let address = PciAddress::parse(name);
-    let named = node
-        .gpus
-        .iter()
-        .position(|gpu| gpu.names.iter().any(|known| known == name));
-    named
-        .or_else(|| {
-            node.gpus
-                .iter()
-                .position(|gpu| address.is_some() && gpu.location.address == address)
-        })
-        .or_else(|| by_uuid(node, name).filter(|_| name.starts_with("GPU-")))
+/// PRRTE deals out every network device that hwloc lists, storage cards too.
+fn no_rail_warning(node: &Node, rails: &Rails, granted: &[PortId]) -> Option<String> {
+    let verdict = rails.verdicts[granted.first()?];
+    if verdict == Verdict::Rail {
+        return None;
+    }
+    Some(format!(
+        "the launcher assigned {}, which is no rail: {verdict}; only the ranks that were assigned it use it",
+        node.port_list(granted)
+    ))
 }
 
-/// Those of `wanted`, ports of one card, that can be used; or else the nearest live rail, with a warning.
+fn gpu_named(node: &Node, name: &str) -> Option<usize> {
+    let address = PciAddress::parse(name);
+    let is_named = |gpu: &Gpu| gpu.names.iter().any(|known| known == name);
+    if let Some(gpu) = node.gpus.iter().position(is_named) {
+        Some(gpu)
+    } else if address.is_some() {
+        node.gpus
+            .iter()
+            .position(|gpu| gpu.location.address == address)
+    } else if name.starts_with("GPU-") {
+        by_uuid(node, name)
+    } else {
+        None
+    }
+}
+
+/// Returns those of `wanted`, the ports of one card, that can be used. If none can, it returns the
+/// nearest live rail, with a warning.
 pub fn grant(
     node: &Node,
     rails: &Rails,
@@ -135,9 +166,10 @@ pub fn grant(
         .copied()
         .filter(|&port| rails.may_grant(node, port))
         .collect();
-    let Some(&first) = wanted.first().filter(|_| granted.is_empty()) else {
+    if wanted.is_empty() || !granted.is_empty() {
         return granted;
-    };
+    }
+    let first = wanted[0];
     let stand_in = match rails.live_on(first.card) {
         [] => {
             let ties = rails.nearest_to(node, &node.cards[first.card].location);

@@ -32,6 +32,7 @@ pub struct Rails {
     gpus_without_card: Vec<usize>,
     spares: BTreeSet<PortId>,
     reach: Reach,
+    others_in_reach: Vec<PortId>,
     /// Two live ports with one LID, which cannot be on one subnet.
     shared_lid: Option<[PortId; 2]>,
 }
@@ -65,7 +66,8 @@ impl Rails {
             gpu_cards: gpu_cards(snapshot, &ports.cards),
             gpus_without_card: (0..snapshot.node.gpus.len()).filter(lacks_card).collect(),
             spares: spares(snapshot, &ports),
-            reach: Reach::of(snapshot, &ports.live),
+            reach: Reach::among(snapshot, &ports.live),
+            others_in_reach: others_in_reach(snapshot, settings, &ports),
             shared_lid: shared_lid(snapshot, &ports.live),
             doubts: Vec::new(),
             ports,
@@ -103,6 +105,12 @@ impl Rails {
     /// Tells whether the live rails whose IP subnets are known are all on one.
     pub fn on_one_ip_subnet(&self) -> bool {
         self.reach == Reach::OneSubnet
+    }
+
+    /// Returns the live ports that are no rails, and that the kernel's addresses or routes show to reach
+    /// the rails. NCCL weighs each card itself, and gains from these where a GPU's own rail is dead or far.
+    pub fn others_in_reach(&self) -> &[PortId] {
+        &self.others_in_reach
     }
 
     /// Tells whether a rail that is down looks like a port that was never cabled.
@@ -197,6 +205,31 @@ fn spares(snapshot: &Snapshot, ports: &Verdicts) -> BTreeSet<PortId> {
         has_live_twin && !positions.contains(&position(port)) && !was_used
     });
     down
+}
+
+fn others_in_reach(snapshot: &Snapshot, settings: &Settings, ports: &Verdicts) -> Vec<PortId> {
+    let node = &snapshot.node;
+    // The last of several rails does not show whether the others, which peers still have, were on its subnet.
+    if ports.live.len() < 2 && ports.all().len() > 1 {
+        return Vec::new();
+    }
+    let is_wanted = |port: PortId| {
+        // A virtual function adds no bandwidth, and another maker's card may not talk to the rails.
+        let is_like_rails = matches!(
+            ports.verdicts[&port],
+            Verdict::Slower | Verdict::FarFromGpus | Verdict::FRONT_END | Verdict::DEFAULT_ROUTE
+        );
+        is_like_rails && node.is_live(port) && is_in_devices(node, settings, port)
+    };
+    let mut others: Vec<_> = node.port_ids().collect();
+    others.retain(|&port| is_wanted(port) && reach::reaches_rails(snapshot, port, &ports.live));
+    others
+}
+
+/// Tells whether the `devices` setting, if there is one, lets a port be used.
+fn is_in_devices(node: &Node, settings: &Settings, port: PortId) -> bool {
+    let filter = settings.devices.as_ref();
+    filter.is_none_or(|filter| filter.admits(&node.cards[port.card], node.port(port)))
 }
 
 /// Virtual functions may borrow their port's LID, so they prove nothing.

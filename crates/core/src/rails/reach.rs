@@ -1,11 +1,11 @@
-//! Whether RoCE rails can reach each other, from their IP subnets and the kernel's routes.
+//! Whether RoCE rails can reach each other, and whether another port can reach them, from their IP subnets and the kernel's routes.
 //!
 //! A peer's rails are taken to be on the same subnets as this node's. A connection leaves by its own
 //! port's interface, so a route through any other is of no use to it. UCX also wants that
 //! interface to have the longest matching prefix of all, and the other rail has the subnet's own.
 
-use crate::node::{IpNetwork, PortId};
-use crate::snapshot::Snapshot;
+use crate::node::{IpNetwork, Link, PortId};
+use crate::snapshot::{Interface, Snapshot};
 use std::collections::{BTreeSet, HashMap};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,7 +21,7 @@ pub(super) enum Reach {
 }
 
 impl Reach {
-    pub fn of(snapshot: &Snapshot, live: &[PortId]) -> Self {
+    pub fn among(snapshot: &Snapshot, live: &[PortId]) -> Self {
         let known = live.iter().filter_map(|&port| snapshot.ip_network(port));
         let known: Vec<_> = known.collect();
         let subnets: BTreeSet<_> = known.iter().map(|(_, own)| own.base()).collect();
@@ -49,4 +49,44 @@ impl Reach {
             Self::Apart
         }
     }
+}
+
+/// Tells whether the kernel's addresses or routes show that `port`, which is no rail, reaches `rails`.
+///
+/// A RoCE port must be on each rail's subnet, or the two must have routes to each other. So a storage
+/// card on 10.9.0.0/24 reaches rails on 10.1.0.0/24 if it has a route to 10.1.0.0/16 and each of them
+/// has one to 10.9.0.0/24. An InfiniBand port must share an IPoIB subnet with a rail, since every fabric
+/// has the same prefix by default, and RDMA crosses no IP router.
+pub(super) fn reaches_rails(snapshot: &Snapshot, port: PortId, rails: &[PortId]) -> bool {
+    let node = &snapshot.node;
+    if node.port(port).link == Link::InfiniBand {
+        let own = snapshot.ipoib_subnets(port);
+        return rails.iter().any(|&rail| {
+            let shares_subnet = snapshot
+                .ipoib_subnets(rail)
+                .iter()
+                .any(|subnet| own.contains(subnet));
+            shares_subnet && node.port(rail).subnet() == node.port(port).subnet()
+        });
+    }
+    let Some((interface, own)) = snapshot.ip_network(port) else {
+        return false;
+    };
+    let is_reached = |(rails_interface, rails_own): (&Interface, IpNetwork)| {
+        own.base() == rails_own.base()
+            || (has_route(snapshot, interface, rails_own)
+                && has_route(snapshot, rails_interface, own))
+    };
+    !rails.is_empty()
+        && rails
+            .iter()
+            .all(|&rail| snapshot.ip_network(rail).is_some_and(is_reached))
+}
+
+/// A default route shows nothing, since it would be there whether or not the gateway leads to `subnet`.
+fn has_route(snapshot: &Snapshot, from: &Interface, subnet: IpNetwork) -> bool {
+    snapshot.routes.iter().any(|route| {
+        let to = route.destination;
+        route.interface == from.name && to.prefix > 0 && to.includes(subnet.base())
+    })
 }

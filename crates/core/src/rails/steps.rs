@@ -6,7 +6,7 @@
 
 use super::doubts::Guess;
 use super::gpus::Gpus;
-use super::{Verdict, cards_of, front_end, names_cards, speed, storage};
+use super::{Verdict, cards_of, front_end, is_in_devices, names_cards, speed, storage};
 use crate::node::products::Role;
 use crate::node::{Card, Gid, Link, Node, PciAddress, PortId};
 use crate::settings::Settings;
@@ -48,9 +48,7 @@ pub(super) struct Choice<'a> {
 pub(super) fn choose<'a>(snapshot: &'a Snapshot, settings: &Settings) -> Choice<'a> {
     let filter = settings.devices.as_ref();
     let node = &snapshot.node;
-    let is_admitted = |port: PortId| {
-        filter.is_none_or(|filter| filter.admits(&node.cards[port.card], node.port(port)))
-    };
+    let is_admitted = |port| is_in_devices(node, settings, port);
     let narrowed = |filter_first: bool| {
         let mut choice = Choice {
             snapshot,

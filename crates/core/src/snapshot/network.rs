@@ -46,8 +46,26 @@ impl Snapshot {
 
     /// Returns the interface that has the address of a RoCE port, and that address with its prefix.
     pub fn ip_network(&self, port: PortId) -> Option<(&Interface, IpNetwork)> {
-        let port = Some(self.node.port(port)).filter(|port| port.link == Link::Roce)?;
+        let port = self.node.port(port);
+        if port.link != Link::Roce {
+            return None;
+        }
         self.network_of(port.best_gid()?.value.to_canonical())
+    }
+
+    /// Returns the IP subnets of an InfiniBand port's own interface. A card with several ports does not
+    /// say which interface is whose.
+    pub(crate) fn ipoib_subnets(&self, port: PortId) -> Vec<IpNetwork> {
+        let card = &self.node.cards[port.card];
+        if self.node.port(port).link != Link::InfiniBand || card.ports.len() > 1 {
+            return Vec::new();
+        }
+        let own = self
+            .interfaces
+            .iter()
+            .filter(|interface| card.aliases.contains(&interface.name));
+        let addresses = own.flat_map(|interface| &interface.addresses);
+        addresses.map(|address| address.base()).collect()
     }
 
     fn network_of(&self, address: IpAddr) -> Option<(&Interface, IpNetwork)> {

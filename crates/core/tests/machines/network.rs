@@ -1,8 +1,11 @@
 //! Interfaces, subnets and routes, from the real kernel in a network namespace of the test's own.
 
-use crate::bench::{Bench, is_alone};
+use crate::bench::{Bench, Probed, is_alone};
 use crate::families::{CX6, card, two_cards};
-use crate::model::{ETH, Gids, Machine};
+use crate::model::{ETH, Gids, IB, Machine};
+use nearnic_core::plan::plan;
+use nearnic_core::request::Request;
+use nearnic_core::snapshot::Interface;
 use std::process::Command;
 
 const NAMESPACE: &[&str] = &["unshare", "--map-root-user", "--net", "--mount"];
@@ -207,4 +210,77 @@ fn a_rail_like_the_others_may_have_the_default_route() {
     run("ip route add default via 10.0.64.1 dev rail0 table 101
          ip route add default via 10.0.144.1 dev rail1 table 102");
     assert_eq!(bench.look("").live(), "r0 r1");
+}
+
+/// Returns the list that NCCL gets.
+fn node_wide(probed: &Probed) -> String {
+    let plan = plan(&probed.snapshot, &probed.settings, &Request::default());
+    plan.node().port_list(&plan.node_ports).replace(":1", "")
+}
+
+/// Two rails, and a card `slow` that is none.
+fn with_slow_card(class: u16) -> Machine {
+    let slow = card(0, 9, "slow", class, CX6).with(|slow| slow.rate = 100);
+    two_cards(class).plus(0, vec![slow])
+}
+
+#[test]
+fn nccl_keeps_a_card_that_is_known_to_reach_the_rails() {
+    if !is_alone(NAMESPACE) {
+        return;
+    }
+    let bench = addressed(&with_slow_card(ETH), ["10.1.0.5/24", "10.1.0.6/24"]);
+    let address_slow_card = |address: &str| {
+        run(&format!(
+            "ip address flush dev storage; ip address add {address}/24 dev storage"
+        ));
+        for file in ["gids/2", "gids/3"] {
+            bench.tree.port("slow", file, format!("::ffff:{address}"));
+        }
+    };
+    let list = |settings| node_wide(&bench.look(settings));
+    assert_eq!(list(""), "r0,r1", "without an address");
+    interface("storage", "10.1.0.7/24");
+    address_slow_card("10.1.0.7");
+    assert_eq!(list(""), "r0,r1,slow", "on the rails' subnet");
+    assert_eq!(bench.look("").live(), "r0 r1");
+    for settings in ["devices=^slow", "devices=r*"] {
+        assert_eq!(list(settings), "r0,r1", "{settings}");
+    }
+
+    address_slow_card("10.9.0.7");
+    run("ip route add default via 10.9.0.1 dev storage table 100
+         ip route add default via 10.1.0.1 dev rail0 table 101
+         ip route add default via 10.1.0.1 dev rail1 table 102 onlink");
+    assert_eq!(list(""), "r0,r1", "with only default routes");
+    run("ip route add 10.1.0.0/16 via 10.9.0.1 dev storage
+         ip route add 10.9.0.0/24 via 10.1.0.1 dev rail0 table 101");
+    assert_eq!(list(""), "r0,r1", "with no way back from one rail");
+    run("ip route add 10.9.0.0/24 via 10.1.0.1 dev rail1 table 102 onlink");
+    assert_eq!(list(""), "r0,r1,slow", "with routes both ways");
+    bench.tree.port("slow", "state", "1: DOWN");
+    assert_eq!(list(""), "r0,r1", "with its link down");
+}
+
+#[test]
+fn on_infiniband_only_a_shared_ipoib_subnet_shows_that() {
+    let probed = Bench::new(&with_slow_card(IB)).look("");
+    assert_eq!(node_wide(&probed), "r0,r1");
+    for (address, expected) in [("10.1.0.7", "r0,r1,slow"), ("10.9.0.7", "r0,r1")] {
+        let mut snapshot = probed.snapshot.clone();
+        for (card, address) in [("r0", "10.1.0.5"), ("slow", address)] {
+            let name = format!("ib_{card}");
+            snapshot.node.cards[probed.port(card).card]
+                .aliases
+                .push(name.clone());
+            let address = nearnic_core::node::IpNetwork::parse(&format!("{address}/24"));
+            snapshot.interfaces.push(Interface {
+                name,
+                addresses: Vec::from_iter(address),
+                bridge: false,
+            });
+        }
+        let addressed = Probed::of(snapshot, probed.settings.clone());
+        assert_eq!(node_wide(&addressed), expected, "{address}");
+    }
 }

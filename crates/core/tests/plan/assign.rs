@@ -212,6 +212,74 @@ fn a_program_that_takes_the_gpu_of_its_local_rank_keeps_the_whole_list() {
 }
 
 #[test]
+fn with_fewer_ranks_than_gpus_each_stays_on_its_gpus_socket() {
+    let site = machine(NODE, "assign=cores,memory");
+    let torchrun = site.clone().with(|request| request.keeps_gpu_list = true);
+    for (machine, ranks, cores, numa_nodes) in [
+        (&torchrun, "|", "0-1,4-5 | 2-3,6-7", "0-1 | 0-1"),
+        (
+            &torchrun,
+            "||",
+            "0-1,4-5 | 2-3,6-7 | 8-15",
+            "0-1 | 0-1 | 2-3",
+        ),
+        (
+            &site,
+            "gpu=2,3 | gpu=2,3",
+            "8-9,12-13 | 10-11,14-15",
+            "2-3 | 2-3",
+        ),
+        (&site, "|", "0-7 | 8-15", "0-1 | 2-3"),
+        (&site, "||", "0-1,4-5 | 2-3,6-7 | 8-15", "0-1 | 0-1 | 2-3"),
+    ] {
+        for planner in [Daemon, Task] {
+            let got = launch(machine, ranks, planner);
+            assert_eq!([cpus(&got), memory(&got)], [cores, numa_nodes], "{ranks}");
+        }
+    }
+    // A rank that sees only its own GPU is not bound to the other socket.
+    assert_eq!(cpus(&launch(&site, "gpu=0 | gpu=1", Task)), "0-7 | -");
+    // A lone rank may use all the GPUs.
+    assert_eq!(
+        cpus(&launch(&machine(NODE, "-- assign=cores"), "", Task)),
+        "0-15"
+    );
+    // A job with few cores on that socket keeps the others.
+    let elsewhere = torchrun.with(|request| request.job_cpus = "7-15".parse().ok());
+    assert_eq!(cpus(&launch(&elsewhere, "|", Task)), "7,12-15 | 8-11");
+}
+
+#[test]
+fn cores_and_gpus_follow_the_card_that_the_launcher_gave() {
+    let swapped = "assigned=d | assigned=c | assigned=b | assigned=a";
+    let got = launch(&machine(NODE, "assign=all"), swapped, Daemon);
+    assert_eq!(memory(&got), "2-3 | 2-3 | 0-1 | 0-1");
+    assert_eq!(values(&got, CUDA), "2 | 3 | 0 | 1");
+    let cores = machine(CPU_NODE, "assign=cores");
+    for (ranks, expected) in [
+        ("assigned=c | assigned=a", "8-15 | 0-7"),
+        ("assigned=c | assigned=d", "8-11 | 12-15"),
+    ] {
+        assert_eq!(cpus(&launch(&cores, ranks, Daemon)), expected, "{ranks}");
+    }
+}
+
+#[test]
+fn a_launchers_card_that_is_no_rail_is_named_and_stays_with_its_rank() {
+    let node = machine(GPU_NODE, "");
+    let got = launch(&node, "assigned=a | assigned=store0", Daemon);
+    assert_eq!(values(&got, "NEARNIC_PORTS"), "a:1 | store0:1");
+    assert!(!values(&got[..1], "UCX_NET_DEVICES").contains("store0"));
+    assert_eq!(
+        messages(&got),
+        "the launcher assigned store0:1, which is no rail: nearest to no GPU (storage or front end); \
+         only the ranks that were assigned it use it"
+    );
+    let got = launch(&node, "assigned=store0 | assigned=store0", Daemon);
+    assert_eq!(values(&got, "NCCL_IB_HCA"), "=store0:1 | =store0:1");
+}
+
+#[test]
 fn templates_write_any_variable_and_a_nested_launch_takes_it_back() {
     let env = r"env=ALL={local_rank}/{gpus}/{cores}/{memory}/{cards}/{ports};ODD={{a\;b}}";
     let site = machine(NODE, &format!("assign=all {env}"));

@@ -16,6 +16,7 @@ use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 
+/// Past this many routes, only those that lead to one of the ports' own subnets are kept.
 const MAX_ROUTES: usize = 16_384;
 
 /// All the tables above 255 have one number here.
@@ -35,9 +36,13 @@ pub(super) fn read(snapshot: &mut Snapshot) -> Result<(), ProbeError> {
     let node = &snapshot.node;
     let mut addressed: Vec<_> = node.port_ids().collect();
     addressed.retain(|&port| node.port(port).link == Link::Roce && node.port(port).is_routable());
-    let products: BTreeSet<_> = addressed.iter().map(|it| node.cards[it.card].id).collect();
+    let products: BTreeSet<_> = addressed
+        .iter()
+        .map(|port| node.cards[port.card].id)
+        .collect();
     if subnets.len() > 1 || (products.len() > 1 && !subnets.is_empty()) {
-        let routes = routes(&names).map_err(|cause| failed("the routing tables", cause))?;
+        let routes =
+            routes(&names, &subnets).map_err(|cause| failed("the routing tables", cause))?;
         for port in addressed {
             mark_default_route(snapshot, port, &routes);
         }
@@ -112,7 +117,10 @@ const RTA_MULTIPATH: u16 = 9;
 const MESSAGE_HEADING: usize = 16;
 const ROUTE_HEADING: usize = 12;
 
-fn routes(interfaces: &BTreeSet<&str>) -> io::Result<Vec<(Route, Table)>> {
+fn routes(
+    interfaces: &BTreeSet<&str>,
+    subnets: &BTreeSet<IpNetwork>,
+) -> io::Result<Vec<(Route, Table)>> {
     let numbered = interfaces.iter();
     let numbered = numbered.map(|&name| Ok((if_nametoindex(name)?, name)));
     let names: BTreeMap<u32, &str> = numbered.collect::<io::Result<_>>()?;
@@ -126,7 +134,8 @@ fn routes(interfaces: &BTreeSet<&str>) -> io::Result<Vec<(Route, Table)>> {
     net::send(&socket, &request, SendFlags::empty())?;
 
     let (mut routes, mut buffer) = (Vec::new(), vec![0; 32 << 10]);
-    while routes.len() < MAX_ROUTES {
+    let leads_to_port = |route: &Route| subnets.iter().any(|&own| route.destination.includes(own));
+    loop {
         let receive = || net::recv(&socket, &mut buffer[..], RecvFlags::empty());
         let (length, _) = rustix::io::retry_on_intr(receive)?;
         for message in records(&buffer[..length], |bytes| Some(word(bytes, 0)? as usize)) {
@@ -136,12 +145,17 @@ fn routes(interfaces: &BTreeSet<&str>) -> io::Result<Vec<(Route, Table)>> {
                     let code = word(message, MESSAGE_HEADING).unwrap_or(0) as i32;
                     return Err(io::Error::from_raw_os_error(code.wrapping_neg()));
                 }
-                Some(RTM_NEWROUTE) => routes.extend(route(message, &names).into_iter().flatten()),
+                Some(RTM_NEWROUTE) => {
+                    for (route, table) in route(message, &names).unwrap_or_default() {
+                        if routes.len() < MAX_ROUTES || leads_to_port(&route) {
+                            routes.push((route, table));
+                        }
+                    }
+                }
                 _ => {}
             }
         }
     }
-    Ok(routes)
 }
 
 /// Returns a route once for each of the named interfaces by which it leaves.

@@ -1,15 +1,15 @@
-//! Dividing a job's cores into equal shares, each beside its rank's GPUs as far as they go.
+//! Dividing a job's cores into equal shares, each as near its rank's GPUs or cards as can be.
 //!
 //! The cores nearest a GPU are divided among its ranks first. Ever wider regions then fill the
 //! shares, so that the job loses no core. Ranks that share a GPU get blocks of neighbouring cores
 //! instead, since a little of the nearest NUMA node would spread each of them over several.
 
 use super::Threads;
-use crate::node::{CpuSet, Node};
-use crate::plan::spread::share;
+use super::dealing::{claims, cut, deal, level};
+use crate::node::{CpuSet, Location, Node};
 use crate::request::Rank;
 use crate::snapshot::Snapshot;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 /// The cores that a job may use, each with those of its hardware threads that the job has.
 pub struct Cores {
@@ -19,14 +19,24 @@ pub struct Cores {
     core_of: Vec<Option<usize>>,
 }
 
-/// Some of the job's cores, by their places, and the ranks that should have them.
-struct Claim {
-    cores: Vec<usize>,
-    ranks: Vec<usize>,
+/// What a rank's cores should be near, as an index into the node's GPUs or cards.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Device {
+    Gpu(usize),
+    Card(usize),
+}
+
+impl Device {
+    pub fn location(self, node: &Node) -> &Location {
+        match self {
+            Self::Gpu(gpu) => &node.gpus[gpu].location,
+            Self::Card(card) => &node.cards[card].location,
+        }
+    }
 }
 
 impl Cores {
-    pub fn of(node: &Node, job: Option<&CpuSet>) -> Self {
+    pub fn new(node: &Node, job: Option<&CpuSet>) -> Self {
         let allowed = job.unwrap_or(&node.allowed_cpus);
         let within = |core: &CpuSet| core.iter().filter(|&cpu| allowed.contains(cpu)).collect();
         let cores = node.cores.iter().filter(|core| core.intersects(allowed));
@@ -43,6 +53,12 @@ impl Cores {
         }
     }
 
+    /// Returns those of the cores that lie in `region`.
+    pub fn within(&self, node: &Node, region: &CpuSet) -> Self {
+        let cpus = self.all.iter().filter(|&cpu| region.contains(cpu));
+        Self::new(node, Some(&cpus.collect()))
+    }
+
     pub fn len(&self) -> usize {
         self.cores.len()
     }
@@ -51,12 +67,13 @@ impl Cores {
         self.cores.is_empty()
     }
 
-    /// The CPUs that hold a rank to a part of the job's, if any do.
+    /// Returns the rank's CPUs, unless it may run on all the job's.
     pub fn binding<'a>(&self, rank: &'a Rank) -> Option<&'a CpuSet> {
         rank.cpus.as_ref().filter(|cpus| !cpus.includes(&self.all))
     }
 
-    /// For each binding, a thread for each of its cores. A core that n ranks have counts 1/n.
+    /// Gives each binding a thread for each of its cores. A core that n ranks share counts 1/n, so ranks
+    /// on cores 0-3 and 2-5 get 3 threads each.
     pub fn threads(&self, bindings: &[Option<&CpuSet>]) -> Vec<Threads> {
         let masks = || bindings.iter().map(|cpus| cpus.unwrap_or(&self.all));
         let held: Vec<_> = masks().map(|cpus| self.cores_in(cpus)).collect();
@@ -90,9 +107,9 @@ impl Cores {
         fills.then(|| self.cores.chunks(width).map(union).collect())
     }
 
-    /// Each rank's CPUs, given each rank's GPUs.
-    pub fn divide(&self, snapshot: &Snapshot, gpus: &[Vec<usize>]) -> Vec<CpuSet> {
-        let (node, count) = (&snapshot.node, gpus.len());
+    /// Returns each rank's CPUs, given each rank's devices.
+    pub fn divide(&self, snapshot: &Snapshot, devices: &[Vec<Device>]) -> Vec<CpuSet> {
+        let (node, count) = (&snapshot.node, devices.len());
         let threads: Vec<CpuSet>;
         let mut units = &self.cores;
         if count > units.len() {
@@ -102,15 +119,16 @@ impl Cores {
             units = &threads;
         }
         if count > units.len() {
-            return self.oversubscribed(node, gpus);
+            return self.oversubscribed(node, devices);
         }
         let cpus = |held: &Vec<usize>| union(held.iter().map(|&unit| &units[unit]));
-        let mut held = if gpus.iter().collect::<HashSet<_>>().len() == count {
-            deal(&claims(node, units, gpus), units.len(), count)
+        let each_has_own_devices = devices.iter().collect::<HashSet<_>>().len() == count;
+        let mut held = if each_has_own_devices {
+            deal(&claims(node, units, devices), units.len(), count)
         } else {
             let blocks = blocks(node, units, count);
             let whole: Vec<_> = blocks.iter().map(cpus).collect();
-            let dealt = deal(&claims(node, &whole, gpus), count, count);
+            let dealt = deal(&claims(node, &whole, devices), count, count);
             dealt.iter().map(|own| blocks[own[0]].clone()).collect()
         };
         if let Some(slow) = snapshot.slow_cpus() {
@@ -120,28 +138,35 @@ impl Cores {
     }
 
     /// With more ranks than CPUs the kernel divides them better than we can. Ranks stay beside
-    /// their GPUs only if that leaves no CPU idle.
-    fn oversubscribed(&self, node: &Node, gpus: &[Vec<usize>]) -> Vec<CpuSet> {
-        let beside: Vec<_> = gpus.iter().map(|gpus| self.beside(node, gpus)).collect();
-        match union(&beside) == self.all {
-            true => beside,
-            false => vec![self.all.clone(); gpus.len()],
+    /// their devices only if that leaves no CPU idle.
+    fn oversubscribed(&self, node: &Node, devices: &[Vec<Device>]) -> Vec<CpuSet> {
+        let beside: Vec<_> = devices.iter().map(|own| self.beside(node, own)).collect();
+        if union(&beside) == self.all {
+            beside
+        } else {
+            vec![self.all.clone(); devices.len()]
         }
     }
 
-    fn beside(&self, node: &Node, gpus: &[usize]) -> CpuSet {
+    /// Returns the job's CPUs that are nearest `devices`, or all of them if it has none there.
+    fn beside(&self, node: &Node, devices: &[Device]) -> CpuSet {
         let near = union(
-            gpus.iter()
-                .filter_map(|&gpu| node.gpus[gpu].location.cpus()),
+            devices
+                .iter()
+                .filter_map(|device| device.location(node).cpus()),
         );
-        match near.intersects(&self.all) {
-            true => near.iter().filter(|&cpu| self.all.contains(cpu)).collect(),
-            false => self.all.clone(),
+        if near.intersects(&self.all) {
+            near.iter().filter(|&cpu| self.all.contains(cpu)).collect()
+        } else {
+            self.all.clone()
         }
     }
 }
 
-/// Cuts the units into `count` runs that differ by at most one, within NUMA nodes if that can be.
+/// Cuts the units into `count` runs that differ by at most one, each within a NUMA node if that can be.
+///
+/// NUMA nodes of 5 and 7 cores give five runs of 2, 3 and 2, 2, 3 cores. Two runs would both have to
+/// be 6 long, so the first crosses into the second node.
 fn blocks(node: &Node, units: &[CpuSet], count: usize) -> Vec<Vec<usize>> {
     let all: Vec<_> = (0..units.len()).collect();
     let numa_node = |unit: usize| {
@@ -151,26 +176,29 @@ fn blocks(node: &Node, units: &[CpuSet], count: usize) -> Vec<Vec<usize>> {
     let nodes: Vec<_> = all
         .chunk_by(|&a, &b| numa_node(a) == numa_node(b))
         .collect();
-    let width = units.len() / count;
-    let mut cuts: Vec<_> = nodes
-        .iter()
-        .map(|it| it.len().div_ceil(width + 1))
-        .collect();
-    let room = |(own, cuts): (&&[usize], &usize)| (own.len() / width).checked_sub(*cuts);
-    let room: Option<Vec<_>> = nodes.iter().zip(&cuts).map(room).collect();
-    if let Some(room) = &room {
-        let more = level(room, count.saturating_sub(cuts.iter().sum()));
-        (cuts.iter_mut().zip(more)).for_each(|(cuts, more)| *cuts += more);
-    }
-    if room.is_none() || cuts.iter().sum::<usize>() != count {
+    let sizes: Vec<_> = nodes.iter().map(|units| units.len()).collect();
+    let Some(runs) = runs_per_node(&sizes, units.len() / count, count) else {
         return cut(&all, count).collect();
-    }
-    let nodes = nodes.into_iter().zip(cuts);
-    nodes.flat_map(|(own, count)| cut(own, count)).collect()
+    };
+    let nodes = nodes.into_iter().zip(runs);
+    nodes.flat_map(|(units, runs)| cut(units, runs)).collect()
 }
 
-fn cut(units: &[usize], count: usize) -> impl Iterator<Item = Vec<usize>> {
-    (0..count).map(move |index| share(units, index, count).to_vec())
+/// Returns how many runs of `width` or `width + 1` units to cut each NUMA node into, if they can add up
+/// to `count`.
+fn runs_per_node(sizes: &[usize], width: usize, count: usize) -> Option<Vec<usize>> {
+    let fewest: Vec<_> = sizes.iter().map(|size| size.div_ceil(width + 1)).collect();
+    let mut room_for_more = Vec::new();
+    for (size, fewest) in sizes.iter().zip(&fewest) {
+        room_for_more.push((size / width).checked_sub(*fewest)?);
+    }
+    let more = level(&room_for_more, count.saturating_sub(fewest.iter().sum()));
+    let runs: Vec<_> = fewest
+        .iter()
+        .zip(more)
+        .map(|(fewest, more)| fewest + more)
+        .collect();
+    (runs.iter().sum::<usize>() == count).then_some(runs)
 }
 
 /// Trades fast units for slow ones until the ranks' counts of them differ by at most one. A job
@@ -194,91 +222,4 @@ fn share_fast_units(held: &mut [Vec<usize>], is_fast: impl Fn(usize) -> bool) {
 
 fn union<'a>(sets: impl IntoIterator<Item = &'a CpuSet>) -> CpuSet {
     sets.into_iter().flat_map(CpuSet::iter).collect()
-}
-
-/// Nearest first, and at one distance the narrowest first. The last is everyone's, on all cores.
-fn claims(node: &Node, cores: &[CpuSet], gpus: &[Vec<usize>]) -> Vec<Claim> {
-    let mut by_gpus: HashMap<&[usize], Vec<usize>> = HashMap::new();
-    for (rank, gpus) in gpus.iter().enumerate() {
-        by_gpus.entry(gpus).or_default().push(rank);
-    }
-    let mut claims = Vec::new();
-    for distance in 0.. {
-        let mut by_region: HashMap<Vec<&CpuSet>, Vec<usize>> = HashMap::new();
-        for (gpus, ranks) in &by_gpus {
-            let around = |&gpu: &usize| node.gpus[gpu].location.regions.iter().nth_back(distance);
-            let mut regions: Vec<_> = gpus.iter().filter_map(around).collect();
-            regions.dedup();
-            if !regions.is_empty() {
-                by_region.entry(regions).or_default().extend(ranks);
-            }
-        }
-        if by_region.is_empty() {
-            break;
-        }
-        let first = claims.len();
-        claims.extend(by_region.into_iter().map(|(regions, mut ranks)| {
-            let is_inside = |&core: &usize| regions.iter().any(|it| it.intersects(&cores[core]));
-            ranks.sort_unstable();
-            let cores = (0..cores.len()).filter(is_inside).collect();
-            Claim { cores, ranks }
-        }));
-        claims[first..].sort_by_key(|claim| (claim.cores.len(), claim.ranks[0]));
-    }
-    claims.push(Claim {
-        cores: (0..cores.len()).collect(),
-        ranks: (0..gpus.len()).collect(),
-    });
-    claims
-}
-
-/// Each rank's cores. Shares differ by one where the cores do not divide evenly.
-fn deal(claims: &[Claim], cores: usize, ranks: usize) -> Vec<Vec<usize>> {
-    let fresh = || (vec![Vec::new(); ranks], vec![false; cores]);
-    let (mut held, mut taken) = fresh();
-    fill(claims, &vec![cores / ranks; ranks], &mut held, &mut taken);
-    if cores % ranks > 0 {
-        // The rest show who is beside a spare core. Dealing again keeps each share in one piece.
-        let one_more = vec![cores / ranks + 1; ranks];
-        fill(claims, &one_more, &mut held, &mut taken);
-        let shares: Vec<_> = held.iter().map(Vec::len).collect();
-        (held, taken) = fresh();
-        fill(claims, &shares, &mut held, &mut taken);
-    }
-    held
-}
-
-fn fill(claims: &[Claim], shares: &[usize], held: &mut [Vec<usize>], taken: &mut [bool]) {
-    for claim in claims {
-        let is_short = |&&rank: &&usize| held[rank].len() < shares[rank];
-        let mut ranks: Vec<_> = claim.ranks.iter().filter(is_short).copied().collect();
-        // Ranks then get the free cores next to those they have.
-        ranks.sort_by_key(|&rank| held[rank].first().copied());
-        let needs: Vec<_> = ranks
-            .iter()
-            .map(|&it| shares[it] - held[it].len())
-            .collect();
-        let free: Vec<_> = claim
-            .cores
-            .iter()
-            .copied()
-            .filter(|&it| !taken[it])
-            .collect();
-        let mut next = free.iter().copied();
-        for (rank, count) in ranks.into_iter().zip(level(&needs, free.len())) {
-            for core in next.by_ref().take(count) {
-                taken[core] = true;
-                held[rank].push(core);
-            }
-        }
-    }
-}
-
-/// Divides `supply` as evenly as `needs` allow.
-fn level(needs: &[usize], supply: usize) -> Vec<usize> {
-    let mut counts = vec![0; needs.len()];
-    let rounds = 0..needs.iter().copied().max().unwrap_or(0);
-    let turns = rounds.flat_map(|round| (0..needs.len()).filter(move |&it| needs[it] > round));
-    turns.take(supply).for_each(|taker| counts[taker] += 1);
-    counts
 }

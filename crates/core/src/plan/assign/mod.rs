@@ -1,23 +1,27 @@
 //! The `assign` setting: each rank's GPUs, cores, memory and threads.
 //!
 //! Where the cores are nearnic's to choose, the GPUs are divided in order and the cores follow
-//! them. Where the launcher's binding stays, the GPUs follow that. Memory and threads follow the
-//! cores. The whole job is divided even where only one rank asks, so ranks agree without talking.
+//! them. Where the launcher's binding stays, the GPUs follow that. Where the launcher gave a rank a
+//! card, both follow the card. Memory and threads follow the cores. The whole job is divided even
+//! where only one rank asks, so ranks agree without talking.
 
 mod cores;
+mod dealing;
 mod gpus;
 mod part;
+mod sockets;
 
 pub use part::Part;
 
 use super::named::Assignment;
 use crate::node::{CpuSet, Node};
+use crate::rails::cards_of;
 use crate::request::app::{App, Scope, distinct};
 use crate::request::visible::{self, VisibleGpu};
 use crate::request::{Job, Ranks};
 use crate::settings::Assign;
 use crate::snapshot::Snapshot;
-use cores::Cores;
+use cores::{Cores, Device};
 use serde::{Deserialize, Serialize};
 
 /// Where a rank's memory comes from.
@@ -63,6 +67,7 @@ struct Inputs<'a> {
     snapshot: &'a Snapshot,
     assign: Assign,
     job: &'a Job,
+    assignments: &'a [Assignment],
     part: Option<&'a Part>,
     cores: Cores,
     count: usize,
@@ -94,21 +99,19 @@ impl Division {
         if !assign.any() || app.is_hidden || may_be_launcher || count == 0 {
             return None;
         }
-        let cores = Cores::of(&snapshot.node, job.cpus.as_ref());
+        let cores = Cores::new(&snapshot.node, job.cpus.as_ref());
         let is_counted = job.ranks.count().is_some() && !cores.is_empty();
         let inputs = Inputs {
             snapshot,
             assign,
             job,
+            assignments,
             part,
             cores,
             count,
             may_bind: assign.cores && !job.binding_is_chosen && is_counted,
         };
-        let named_gpus = |rank| {
-            let given = assignments.get(job.ranks.position(rank));
-            given.map_or(&[][..], |given| &given.gpus)
-        };
+        let named_gpus = |rank| inputs.assignment(rank).map_or(&[][..], |given| &given.gpus);
         let mut gpus = inputs.gpus();
         for (rank, share) in gpus.by_rank.iter_mut().enumerate() {
             if !named_gpus(rank).is_empty() && job.shares_gpu_list(rank) {
@@ -151,6 +154,32 @@ impl Inputs<'_> {
         self.job.app(0)
     }
 
+    /// Returns what the launcher gave a rank by name.
+    fn assignment(&self, local_rank: usize) -> Option<&Assignment> {
+        self.assignments.get(self.job.ranks.position(local_rank))
+    }
+
+    fn assigned_cards(&self, local_rank: usize) -> Vec<usize> {
+        let given = self.assignment(local_rank);
+        given.map_or(Vec::new(), |given| cards_of(&given.ports))
+    }
+
+    /// Returns the CPUs nearest the first card that the launcher gave a rank.
+    fn cpus_of_assigned_card(&self, local_rank: usize) -> Option<CpuSet> {
+        let card = *self.assigned_cards(local_rank).first()?;
+        self.node().cards[card].location.cpus().cloned()
+    }
+
+    /// Returns what a rank's cores should be near: the cards that the launcher gave it, or else `gpus`.
+    fn devices(&self, local_rank: usize, gpus: &[usize]) -> Vec<Device> {
+        let cards = self.assigned_cards(local_rank);
+        if cards.is_empty() {
+            as_devices(gpus)
+        } else {
+            cards.into_iter().map(Device::Card).collect()
+        }
+    }
+
     fn gpus(&self) -> GpuShares {
         let (node, job, app, count) = (self.node(), self.job, self.app(), self.count);
         let unchanged = |by_rank, own_place| GpuShares {
@@ -179,14 +208,20 @@ impl Inputs<'_> {
             Some(part) if part.has_own_list => part.ranks.len(),
             _ => count,
         };
-        let devices = match self.assign.gpus {
-            false => app.gpus(),
-            true if app.devices.len() < takers => &app.tiles,
-            true => &app.devices,
+        let devices = if !self.assign.gpus {
+            app.gpus()
+        } else if app.devices.len() < takers {
+            &app.tiles
+        } else {
+            &app.devices
         };
-        let (bindings, own_place) = match self.assign.gpus && !self.may_bind {
-            true => self.bindings(),
-            false => (vec![None; count], None),
+        let (bindings, own_place) = if !self.assign.gpus {
+            (vec![None; count], None)
+        } else if self.may_bind {
+            let beside_cards = (0..count).map(|rank| self.cpus_of_assigned_card(rank));
+            (beside_cards.collect(), None)
+        } else {
+            self.bindings()
         };
         let (by_rank, own_place) = match self.part {
             Some(part) => {
@@ -208,7 +243,7 @@ impl Inputs<'_> {
         }
     }
 
-    /// Whether the list hides GPUs that unseen apps may have been given.
+    /// Tells whether the list hides GPUs that other apps of the job, which cannot be seen, may have.
     fn others_may_differ(&self) -> bool {
         let (app, gpus) = (self.app(), self.node().gpus.iter());
         let usable = gpus.filter(|gpu| gpu.openable != Some(false)).count();
@@ -219,38 +254,87 @@ impl Inputs<'_> {
     fn instances(&self) -> Vec<Vec<String>> {
         let (app, count) = (self.app(), self.count);
         let narrows = self.assign.gpus && !self.job.keeps_gpu_list && app.instances.len() > 1;
-        match narrows && self.job.apps.iter().all(|it| it.instances == app.instances) {
-            true => gpus::in_turn(&app.instances, count),
-            false => vec![Vec::new(); count],
+        let all_have_one_list = self
+            .job
+            .apps
+            .iter()
+            .all(|other| other.instances == app.instances);
+        if narrows && all_have_one_list {
+            gpus::in_turn(&app.instances, count)
+        } else {
+            vec![Vec::new(); count]
         }
     }
 
-    /// Each rank's new CPUs, if it gets any.
+    /// Returns each rank's new CPUs, if it gets any.
     fn cpus(&self, gpus: &GpuShares) -> Vec<Option<CpuSet>> {
-        let (node, app, count) = (self.node(), self.app(), self.count);
-        let mut cpus = vec![None; count];
-        let mut known = self.job.ranks.known().iter();
-        // A guess at its peers' GPUs could put two ranks on the same cores.
-        let is_blind = app.scope == Scope::Rank && gpus.own_place.is_none() && self.part.is_none();
-        if !self.may_bind || (is_blind && known.any(|rank| self.cores.binding(rank).is_some())) {
-            return cpus;
+        if !self.may_bind {
+            return vec![None; self.count];
         }
-        let beside = |rank: usize| distinct(&gpus.by_rank[rank]);
-        let Some(part) = self.part else {
-            let beside = match self.others_may_differ() {
-                // All apps must divide the cores alike, so their lists can have no say.
-                true => gpus::in_order(&Vec::from_iter(0..node.gpus.len()), count),
-                false => (0..count).map(beside).collect(),
-            };
-            let shares = self.cores.divide(self.snapshot, &beside);
-            return shares.into_iter().map(Some).collect();
+        if let Some(part) = self.part {
+            return self.cpus_of_part(part, gpus);
+        }
+        if self.app().scope == Scope::Rank && gpus.own_place.is_none() {
+            return self.cpus_without_peers_gpus();
+        }
+        let node = self.node();
+        let gpus_by_rank = if self.others_may_differ() {
+            // All apps must divide the cores alike, so their lists can have no say.
+            gpus::in_order(&Vec::from_iter(0..node.gpus.len()), self.count)
+        } else {
+            gpus.by_rank.iter().map(|own| distinct(own)).collect()
         };
-        let own = part.ranks.iter().copied().map(beside);
-        let beside = own.chain(part.later_gpus(node, app.gpus(), &gpus.by_rank));
+        let devices: Vec<_> = (0..self.count)
+            .map(|rank| self.devices(rank, &gpus_by_rank[rank]))
+            .collect();
+        let mut shares = None;
+        if self.may_leave_devices_unused(&gpus_by_rank) {
+            shares = sockets::divide(self.snapshot, &self.cores, &devices);
+        }
+        let shares = shares.unwrap_or_else(|| self.cores.divide(self.snapshot, &devices));
+        shares.into_iter().map(Some).collect()
+    }
+
+    /// Tells whether the ranks' devices may crowd on one socket: the launcher chose them, or there are
+    /// fewer ranks than GPUs and `assign` does not hand out every one.
+    fn may_leave_devices_unused(&self, gpus_by_rank: &[Vec<usize>]) -> bool {
+        let node_gpus = self.node().gpus.len();
+        let is_taken = |gpu| gpus_by_rank.iter().any(|own| own.contains(&gpu));
+        let hands_out_all = || self.assign.gpus && (0..node_gpus).all(is_taken);
+        !self.assignments.is_empty() || (self.count < node_gpus && !hands_out_all())
+    }
+
+    /// This rank has GPUs of its own, and cannot tell its peers'. A guess at those could put two ranks
+    /// on the same cores. So a bound rank stays, and an unbound one takes the block of its local rank,
+    /// unless that would take it away from its GPUs' socket.
+    fn cpus_without_peers_gpus(&self) -> Vec<Option<CpuSet>> {
+        let mut known = self.job.ranks.known().iter();
+        if known.any(|rank| self.cores.binding(rank).is_some()) {
+            return vec![None; self.count];
+        }
+        let own = as_devices(&distinct(self.app().gpus()));
+        let devices: Vec<_> = (0..self.count)
+            .map(|rank| self.devices(rank, &[]))
+            .collect();
+        let blocks = self.cores.divide(self.snapshot, &devices).into_iter();
+        let stays_near = |block: &CpuSet| !sockets::strays_from(self.node(), &own, block);
+        blocks.map(|block| Some(block).filter(stays_near)).collect()
+    }
+
+    /// Divides the cores that earlier apps left among this app's ranks and those still to come.
+    fn cpus_of_part(&self, part: &Part, gpus: &GpuShares) -> Vec<Option<CpuSet>> {
+        let node = self.node();
+        let own_gpus = part.ranks.iter().map(|&rank| distinct(&gpus.by_rank[rank]));
+        let all_gpus = own_gpus.chain(part.later_gpus(node, self.app().gpus(), &gpus.by_rank));
+        let ranks = || part.ranks.iter().chain(&part.later).copied();
+        let devices: Vec<_> = ranks()
+            .zip(all_gpus)
+            .map(|(rank, gpus)| self.devices(rank, &gpus))
+            .collect();
         let free = part.free_cpus(self.job.cpus.as_ref().unwrap_or(&node.allowed_cpus));
-        let shares =
-            Cores::of(node, Some(&free)).divide(self.snapshot, &beside.collect::<Vec<_>>());
-        for (&rank, share) in part.ranks.iter().chain(&part.later).zip(shares) {
+        let shares = Cores::new(node, Some(&free)).divide(self.snapshot, &devices);
+        let mut cpus = vec![None; self.count];
+        for (rank, share) in ranks().zip(shares) {
             cpus[rank] = Some(share);
         }
         for (&rank, slot) in &part.earlier {
@@ -278,30 +362,44 @@ impl Inputs<'_> {
         self.cores.threads(&bindings)
     }
 
-    /// Every rank's binding, and which of them is that of a rank that asks alone. Two ranks on one GPU
-    /// are worse than one on a far GPU, so its own cores count only where they give its peers' away.
+    /// Returns every rank's binding and, for a rank that asks alone, which of them is its own.
+    ///
+    /// Such a rank uses its binding only if the other ranks' bindings follow from it, as when it is one
+    /// of equal blocks. A wrong guess could put two ranks on one GPU, which is worse than a far GPU.
     fn bindings(&self) -> (Vec<Option<CpuSet>>, Option<usize>) {
         let known = self.job.ranks.known().iter();
-        let known: Vec<_> = known.map(|it| self.cores.binding(it).cloned()).collect();
+        let known: Vec<_> = known
+            .map(|rank| self.cores.binding(rank).cloned())
+            .collect();
         if known.len() == self.count {
             return (known, None);
         }
         let blocks = self.cores.equal_blocks(self.count).unwrap_or_default();
-        match blocks.iter().position(|it| Some(it) == known[0].as_ref()) {
+        match blocks
+            .iter()
+            .position(|block| Some(block) == known[0].as_ref())
+        {
             Some(own) => (blocks.into_iter().map(Some).collect(), Some(own)),
             None => (vec![None; self.count], None),
         }
     }
 }
 
-/// The policy for a rank on `cpus`, if `assign` asks for one and the user has chosen none.
+fn as_devices(gpus: &[usize]) -> Vec<Device> {
+    gpus.iter().copied().map(Device::Gpu).collect()
+}
+
+/// Returns the policy for a rank on `cpus`, if `assign` asks for one and the user has chosen none.
 pub fn memory(
     snapshot: &Snapshot,
     assign: Assign,
     job: &Job,
     cpus: &CpuSet,
 ) -> Option<MemoryPolicy> {
-    let nodes = (assign.memory && !job.memory_is_chosen).then(|| snapshot.memory_beside(cpus))?;
+    if !assign.memory || job.memory_is_chosen {
+        return None;
+    }
+    let nodes = snapshot.memory_beside(cpus);
     let strict = assign.strict_memory;
     (!nodes.is_empty()).then_some(MemoryPolicy { nodes, strict })
 }
