@@ -42,11 +42,12 @@ struct State {
     /// The `devices` that the head gave that job, which the jobs that it spawns get too.
     agreed_devices: Option<String>,
     includes_head: bool,
-    /// Reviewing at each delivery would take time quadratic in the nodes.
-    is_unreviewed: bool,
-    is_unwritten: bool,
+    /// The records have changed since they were last compared. Comparing at each delivery would take time quadratic
+    /// in the nodes.
+    needs_review: bool,
+    needs_writing: bool,
     has_warned: bool,
-    has_skipped: bool,
+    has_reported_bad_record: bool,
     writer: Option<Reader>,
 }
 
@@ -140,10 +141,10 @@ impl Inventory {
     /// Says so only once: what is wrong with one node's record is often wrong with every node's.
     fn skip(&self, error: &RecordError) {
         let message = format!("a node's inventory record is left out, since {error}");
-        let has_skipped = self
+        let has_reported_bad_record = self
             .state
-            .with(|state| std::mem::replace(&mut state.has_skipped, true));
-        if has_skipped {
+            .with(|state| std::mem::replace(&mut state.has_reported_bad_record, true));
+        if has_reported_bad_record {
             log::info!("{message}");
         } else {
             say(&message);
@@ -163,7 +164,7 @@ impl Inventory {
         log::debug!("keeping the inventory of {}", quoted(&record.host));
         self.state.with(|state| {
             state.archive.deliver(delivery);
-            (state.is_unreviewed, state.is_unwritten) = (true, true);
+            (state.needs_review, state.needs_writing) = (true, true);
         });
     }
 
@@ -193,7 +194,7 @@ impl Inventory {
                 state.has_launched = true;
                 state.may_agree = may_agree && forwarded.is_some();
             }
-            (state.job_hosts, state.is_unreviewed) = (hosts, true);
+            (state.job_hosts, state.needs_review) = (hosts, true);
             state.agree()
         });
         let (Some((devices, explanation)), Some(forwarded)) = (agreed, forwarded) else {
@@ -221,10 +222,11 @@ impl Inventory {
         }
     }
 
+    /// Warns once if the nodes disagree, and starts writing `inventory_file`.
     pub fn review(&self, runs_ranks: bool) {
         self.add_head(runs_ranks);
         let disagreements = self.state.with(|state| {
-            let is_due = std::mem::take(&mut state.is_unreviewed) && !state.has_warned;
+            let is_due = std::mem::take(&mut state.needs_review) && !state.has_warned;
             if !is_due {
                 return String::new();
             }
@@ -256,16 +258,19 @@ impl Inventory {
         if !self.await_writer(Instant::now()) {
             return;
         }
-        let json = self
-            .state
-            .with(|state| std::mem::take(&mut state.is_unwritten).then(|| state.archive.to_json()));
-        let write = |json: Vec<u8>, answers: &mut Answers| {
+        let json = self.state.with(|state| {
+            let is_due = std::mem::take(&mut state.needs_writing);
+            is_due.then(|| state.archive.to_json())
+        });
+        let Some(json) = json else {
+            return;
+        };
+        let write = |answers: &mut Answers| {
             answers.send(&write_atomically(&path, &json).map_err(|error| error.to_string()))
         };
-        match json.map(|json| Reader::start(|answers| write(json, answers))) {
-            Some(Ok(writer)) => self.state.with(|state| state.writer = Some(writer)),
-            Some(Err(error)) => self.cannot_write(format_args!("it {error}")),
-            None => {}
+        match Reader::start(write) {
+            Ok(writer) => self.state.with(|state| state.writer = Some(writer)),
+            Err(error) => self.cannot_write(format_args!("it {error}")),
         }
     }
 

@@ -149,7 +149,7 @@ impl Inquiry {
             }
             _ => Vec::new(),
         };
-        // Whichever of these two answers comes last shows both the need and the ranks.
+        // Each rank's app is asked for once both the ranks and the number of apps are known.
         if [PMIX_LOCAL_PEERS, PMIX_JOB_NUM_APPS].contains(&query.key) && self.known.apps > 1 {
             next.extend(self.known.peers.iter().map(|peer| Query {
                 rank: peer.rank,
@@ -242,7 +242,9 @@ impl Peers {
         let mut free = vec![true; self.peers.len()];
         let mut claim = |peer: &Peer| free.get_mut(peer.local_rank).is_some_and(std::mem::take);
         if !self.peers.iter().all(&mut claim) {
-            (self.peers.iter_mut().zip(0..)).for_each(|(peer, place)| peer.local_rank = place);
+            for (place, peer) in self.peers.iter_mut().enumerate() {
+                peer.local_rank = place;
+            }
         }
         self
     }
@@ -253,14 +255,14 @@ impl Peers {
             .ok()
     }
 
-    /// What the user asked for, as against getting the launcher's default, in the job `namespace`.
+    /// Tells whether the user chose the binding of the job `namespace`, or it is the launcher's default.
     pub fn choice(&self, node: &Node, namespace: &str) -> Choice {
         let is_one_core = |cpus| node.cores.iter().any(|core| core.includes(cpus));
         match self.binding.split(':').next() {
             _ if self.lists_cpus => Choice::Bound,
             // The launcher keeps its jobs apart, and only it knows what the others have.
             _ if has_other_jobs(namespace) && self.bindings().next().is_some() => Choice::Bound,
-            // An oversubscribed node looks the same.
+            // The launcher also says NONE for an oversubscribed node, whose ranks should stay unbound too.
             Some("NONE") if !self.is_unbound_by_default => Choice::Unbound,
             None | Some("" | "NONE") => Choice::Default,
             // Both Open MPIs mark their default so.

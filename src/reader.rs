@@ -56,7 +56,7 @@ impl Files {
         }
     }
 
-    fn are(&self, other: &Self) -> bool {
+    fn are_same_as(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Site, Self::Site) => true,
             (Self::Node(one), Self::Node(other)) => probe::same_look(one, other),
@@ -108,8 +108,12 @@ impl Readers {
             hanging.retain(|(_, reader)| reader.as_ref().is_none_or(Reader::hangs));
             let is_full = hanging.len() >= MAX_HANGING;
             let mut hung = hanging.iter().map(|(files, _)| files);
-            let hung = hung.find(|hung| is_full || stages.iter().any(|files| files.are(hung)));
-            hung.map_or(Ok(()), |hung| Err(ReadError::StillHangs(hung.name())))
+            let hung =
+                hung.find(|hung| is_full || stages.iter().any(|files| files.are_same_as(hung)));
+            match hung {
+                Some(files) => Err(ReadError::StillHangs(files.name())),
+                None => Ok(()),
+            }
         })
     }
 
@@ -129,11 +133,13 @@ impl Readers {
                 Err(error) => return Err(error),
             }
         }
-        let mut reader = Some(reader);
-        if let Some(reader) = reader.take_if(|_| self.process == Process::Slurmstepd) {
+        let kept = if self.process == Process::Slurmstepd {
             reader.evict();
-        }
-        let hung = (stages[*stage].clone(), reader);
+            None
+        } else {
+            Some(reader)
+        };
+        let hung = (stages[*stage].clone(), kept);
         self.hanging.with(|hanging| hanging.push(hung));
         Err(Unfinished::Late)
     }

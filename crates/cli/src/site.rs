@@ -27,9 +27,9 @@ pub struct SiteArgs {
 pub struct SettingFlags(pub Layer);
 
 /// The settings that decide which ports are rails, and where they are.
-const OF_RAILS: &[&str] = &["devices", "subnet", "nccl_topo_file", "sysfs_root"];
+const RAIL_SETTINGS: &[&str] = &["devices", "subnet", "nccl_topo_file", "sysfs_root"];
 /// Only the PMIx component acts on these.
-const OF_COMPONENT: &[&str] = &[
+const COMPONENT_SETTINGS: &[&str] = &[
     "include_envars",
     "exclude_envars",
     "always_open",
@@ -37,11 +37,11 @@ const OF_COMPONENT: &[&str] = &[
     "inventory_file",
 ];
 
-/// Whether the help of `command` shows the setting. Every command accepts every setting.
+/// Tells whether the help of `command` shows the setting. Every command accepts every setting.
 fn matters_to(command: &str, setting: &Setting) -> bool {
     let name = setting.name;
-    let shapes_ranks = !OF_COMPONENT.contains(&name);
-    OF_RAILS.contains(&name)
+    let shapes_ranks = !COMPONENT_SETTINGS.contains(&name);
+    RAIL_SETTINGS.contains(&name)
         || match command {
             "settings" => true,
             "exec" => shapes_ranks,
@@ -73,6 +73,7 @@ impl Args for SettingFlags {
                 .value_parser(check);
             let arg = arg.help(format!("{}{default}", setting.help));
             match setting.kind {
+                // `exec::command_line` keeps a program that follows a switch from being taken for its value.
                 Kind::Switch => arg
                     .value_name("0|1")
                     .num_args(0..=1)

@@ -28,12 +28,18 @@ pub enum BindError {
 
 /// Binds this thread to `cpus`, and its memory to NUMA nodes: strictly, or by preference.
 pub fn bind(cpus: Option<&CpuSet>, memory: Option<&MemoryPolicy>) -> Result<(), BindError> {
-    let cpus = cpus.and_then(|cpus| Some(BindError::Cpus(cpus.clone(), set_affinity(cpus).err()?)));
-    let memory = memory.and_then(|MemoryPolicy { nodes, strict }| {
-        let refusal = set_memory(nodes, *strict).err()?;
-        Some(BindError::Memory(nodes.clone(), refusal))
-    });
-    match (cpus, memory) {
+    let (mut cpus_error, mut memory_error) = (None, None);
+    if let Some(cpus) = cpus {
+        if let Err(refusal) = set_affinity(cpus) {
+            cpus_error = Some(BindError::Cpus(cpus.clone(), refusal));
+        }
+    }
+    if let Some(MemoryPolicy { nodes, strict }) = memory {
+        if let Err(refusal) = set_memory(nodes, *strict) {
+            memory_error = Some(BindError::Memory(nodes.clone(), refusal));
+        }
+    }
+    match (cpus_error, memory_error) {
         (None, None) => Ok(()),
         (Some(cpus), Some(memory)) => Err(BindError::Both(cpus.into(), memory.into())),
         (Some(error), None) | (None, Some(error)) => Err(error),
@@ -83,13 +89,16 @@ fn set_memory(nodes: &CpuSet, strict: bool) -> io::Result<()> {
     if nodes.iter().count() == 1 {
         return set_mempolicy(libc::MPOL_PREFERRED, nodes);
     }
-    set_mempolicy(MPOL_PREFERRED_MANY, nodes).or_else(|refusal| {
-        let nothing = CpuSet::default();
-        // A kernel that knows the mode would have taken nodes that it lets us bind to.
-        set_mempolicy(libc::MPOL_BIND, nodes).map_err(|_| refusal)?;
-        // An older one prefers one node only, which is far from the cores of the others. Its default is not.
-        set_mempolicy(libc::MPOL_DEFAULT, &nothing)
-    })
+    let Err(refusal) = set_mempolicy(MPOL_PREFERRED_MANY, nodes) else {
+        return Ok(());
+    };
+    // If binding to these nodes fails too, the nodes are at fault and not the mode.
+    if set_mempolicy(libc::MPOL_BIND, nodes).is_err() {
+        return Err(refusal);
+    }
+    // This kernel can prefer only one node, which would be far from the other nodes' cores. The
+    // default policy takes memory beside whichever core asks.
+    set_mempolicy(libc::MPOL_DEFAULT, &CpuSet::default())
 }
 
 fn set_mempolicy(mode: c_int, nodes: &CpuSet) -> io::Result<()> {

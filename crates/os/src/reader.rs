@@ -19,7 +19,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 /// A reader that is left to itself ends this long after the reading limit, if it can be killed.
-const AFTERLIFE: Duration = Duration::from_secs(60);
+const GRACE_PERIOD: Duration = Duration::from_secs(60);
 /// A killed reader that takes longer to die is stuck.
 const TIME_TO_DIE: Duration = Duration::from_millis(300);
 /// Where the reader keeps its end of the pipe: the first descriptor after the standard ones.
@@ -132,7 +132,7 @@ impl Reader {
         }
     }
 
-    /// Is [`Self::answer`], except that the time which the child waits for a CPU does not count.
+    /// Like [`Self::answer`], except that the time which the child waits for a CPU does not count.
     fn answer_despite_load<T: DeserializeOwned>(
         &mut self,
         deadline: Instant,
@@ -164,10 +164,13 @@ impl Reader {
         }
     }
 
-    /// Returns false if the child has been reaped, or cannot be told from one that has.
-    fn kill(&self) -> bool {
-        let pidfd = self.pidfd.as_ref();
-        pidfd.is_some_and(|pidfd| process::pidfd_send_signal(pidfd, Signal::KILL).is_ok())
+    /// Returns true if the child has ended by `deadline`, and is still ours to reap.
+    fn kill_and_wait(&self, deadline: Instant) -> bool {
+        let Some(pidfd) = &self.pidfd else {
+            return false;
+        };
+        process::pidfd_send_signal(pidfd, Signal::KILL).is_ok()
+            && is_ready(pidfd, PollFlags::IN, deadline) == Ok(true)
     }
 }
 
@@ -179,8 +182,8 @@ impl Drop for Reader {
             deadline += reading_limit();
         }
         let has_ended = match &self.pidfd {
-            Some(pidfd) => self.kill() && is_ready(pidfd, PollFlags::IN, deadline) == Ok(true),
-            // Only a young child's number is surely still its own.
+            Some(_) => self.kill_and_wait(deadline),
+            // Without a pidfd, the id of a child that ended long ago may be another process's by now.
             None => {
                 self.started.elapsed() < reading_limit()
                     && is_ready(&self.pipe, PollFlags::HUP, deadline) == Ok(true)
@@ -201,15 +204,13 @@ pub fn in_child<T: Serialize + DeserializeOwned>(
     let blocked = Blocked::these(&[libc::SIGCHLD]);
     let mut reader = Reader::start(|answers| answers.send(&work()))?;
     let (answer, pid) = (reader.answer_despite_load(deadline), reader.pid);
-    if let (true, Some(pidfd)) = (reader.kill(), &reader.pidfd) {
-        let _ = is_ready(pidfd, PollFlags::IN, Instant::now() + TIME_TO_DIE);
-    }
+    reader.kill_and_wait(Instant::now() + TIME_TO_DIE);
     drop(reader);
     blocked.withdraw(libc::SIGCHLD, pid);
     answer
 }
 
-/// Is [`in_child`] for a process that will run another program, which must inherit no stuck child.
+/// Like [`in_child`], for a process that will run another program, which must inherit no stuck child.
 pub fn in_grandchild<T: Serialize + DeserializeOwned>(
     deadline: Instant,
     work: impl FnOnce() -> T,
@@ -240,7 +241,7 @@ fn detach(pipe: &OwnedFd) -> io::Result<Answers> {
             libc::signal(signal, libc::SIG_DFL);
         }
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &set_of(&fatal), std::ptr::null_mut());
-        libc::alarm((reading_limit() + AFTERLIFE).as_secs() as u32);
+        libc::alarm((reading_limit() + GRACE_PERIOD).as_secs() as u32);
         libc::prctl(libc::PR_SET_NAME, c"nearnic-reader".as_ptr());
     }
     // Launchers wait for a task's process group, and for the last holder of its output.

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 const MAX_MESSAGES: usize = 64;
 
 pub struct Siblings {
-    /// The hashes of what has been said.
-    said: &'static [AtomicU32],
+    /// The hashes of the messages that have been printed. A free slot is 0.
+    messages: &'static [AtomicU32],
     /// By local rank, the process that is reading for it.
     readers: &'static [AtomicU32],
 }
@@ -29,26 +29,33 @@ impl Siblings {
         }
         // SAFETY: it is aligned and zero, lives for ever, and is used only through these atomics.
         let all = unsafe { std::slice::from_raw_parts(start.cast(), words) };
-        let (said, readers) = all.split_at(MAX_MESSAGES);
-        Ok(Self { said, readers })
+        let (messages, readers) = all.split_at(MAX_MESSAGES);
+        Ok(Self { messages, readers })
     }
 
     /// Returns true to the first task that has this message.
-    pub fn is_news(&self, message: &str) -> bool {
+    pub fn is_first_to_say(&self, message: &str) -> bool {
         let mut hasher = DefaultHasher::new();
         message.hash(&mut hasher);
         let hash = hasher.finish() as u32 | 1;
-        let slots = self.said.iter();
-        let mut tries = slots.map(|slot| slot.compare_exchange(0, hash, Relaxed, Relaxed));
-        tries.find(|tried| tried.is_ok() || *tried == Err(hash)) == Some(Ok(0))
+        for slot in self.messages {
+            match slot.compare_exchange(0, hash, Relaxed, Relaxed) {
+                Ok(_) => return true,
+                Err(earlier) if earlier == hash => return false,
+                Err(_) => {}
+            }
+        }
+        false
     }
 
-    /// Does `work` in a task's reader, which is on record until it ends.
+    /// Does `work` in a task's reader, whose process id is on record until it has finished.
     pub fn reading<T>(&self, local_rank: usize, work: impl FnOnce() -> T) -> T {
-        let slot = self.readers.get(local_rank);
-        slot.inspect(|slot| slot.store(getpid().as_raw_nonzero().get() as u32, Relaxed));
+        let Some(slot) = self.readers.get(local_rank) else {
+            return work();
+        };
+        slot.store(getpid().as_raw_nonzero().get() as u32, Relaxed);
         let result = work();
-        slot.inspect(|slot| slot.store(0, Relaxed));
+        slot.store(0, Relaxed);
         result
     }
 
@@ -69,10 +76,11 @@ mod tests {
     use std::time::{Duration, Instant};
 
     #[test]
-    fn each_message_is_news_to_one_child() {
+    fn each_message_is_first_to_say_to_one_child() {
         let siblings = Siblings::new(2).unwrap();
         let deadline = Instant::now() + Duration::from_secs(60);
-        let ask = |message| crate::in_child(deadline, || siblings.is_news(message)).unwrap();
+        let ask =
+            |message| crate::in_child(deadline, || siblings.is_first_to_say(message)).unwrap();
         assert_eq!(["a", "b", "a", "b"].map(ask), [true, true, false, false]);
     }
 }

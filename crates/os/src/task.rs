@@ -1,6 +1,6 @@
 //! What the SPANK plugin and `nearnic exec` both do in a process that is about to become a rank.
 //!
-//! [`own_task`] asks the kernel what the process has. Under a deadline, [`Placement::of`] then reads
+//! [`own_task`] asks the kernel what the process has. Under a deadline, [`Placement::plan`] then reads
 //! the rank's own files and plans. Back in the process itself, [`Placement::apply`] binds it.
 
 use crate::probe::hwloc::{self, MAX_XML_BYTES};
@@ -91,12 +91,14 @@ impl OwnRank<'_> {
             .unwrap_or_default()
     }
 
-    /// Tells whether the job asks for `assign`, and someone else for `observe`.
-    fn is_overruled(&self) -> bool {
+    /// Tells whether the job asks for `assign` and leaves `observe` to its site.
+    fn job_only_asks_for_assign(&self) -> bool {
         let job_gives = |name| {
             let layers = [&self.layers.job, &self.layers.flags];
-            Setting::named(name)
-                .is_some_and(|it| layers.iter().any(|layer| layer.get(it).is_some()))
+            let Some(setting) = Setting::named(name) else {
+                return false;
+            };
+            layers.iter().any(|layer| layer.get(setting).is_some())
         };
         self.settings.assign.any() && job_gives("assign") && !job_gives("observe")
     }
@@ -111,14 +113,14 @@ pub struct Placement {
     pub complaints: Vec<String>,
     pub has_no_card: bool,
     /// The node has no card, and cards are all that was asked for.
-    pub is_pointless: bool,
+    pub has_nothing_to_place: bool,
     /// For the system log.
     observation: Option<String>,
 }
 
 impl Placement {
     /// Plans, after reading the rank's own files unless the snapshot is a capture.
-    pub fn of(
+    pub fn plan(
         rank: &OwnRank,
         task: &Task,
         mut snapshot: Snapshot,
@@ -146,25 +148,26 @@ impl Placement {
             placement.observation = Some(observation(&plan, &rank.job_name()));
         }
         if settings.observe {
-            let overruled = rank.is_overruled().then(|| {
+            if rank.job_only_asks_for_assign() {
                 let host = process::hostname();
-                format!("{host}: assign is not applied, since the site has set observe; NEARNIC_OBSERVE=0 lifts that for this job")
-            });
-            placement.complaints.extend(overruled);
+                placement.complaints.push(format!("{host}: assign is not applied, since the site has set observe; NEARNIC_OBSERVE=0 lifts that for this job"));
+            }
         } else if settings.assign.any() {
-            // Even an empty one, which tells `verify` that the launcher's binding was meant to stay.
+            // Even an empty binding is recorded: it tells `verify` that the launcher's binding was meant to stay.
             let binding = placement.changes.binding().unwrap_or_default();
             placement.changes.put(BOUND, binding.to_string());
         } else {
-            placement.is_pointless = !plan.node().has_fabric();
+            placement.has_nothing_to_place = !plan.node().has_fabric();
         }
         Ok(placement)
     }
 
     /// Tells a rank that was placed which file stood for its machine, so that `verify` replays it too.
     pub fn hand_down_topology(&mut self, replay: Option<&Path>) {
-        let path = replay.and_then(|path| std::path::absolute(path).ok());
-        if let Some(path) = path.filter(|_| self.changes.get(WROTE).is_some()) {
+        if self.changes.get(WROTE).is_none() {
+            return;
+        }
+        if let Some(Ok(path)) = replay.map(std::path::absolute) {
             self.changes
                 .put("NEARNIC_TOPOLOGY", path.to_string_lossy().into_owned());
         }

@@ -79,12 +79,12 @@ unsafe extern "C" fn on_option(number: c_int, value: *const c_char, remote: c_in
         let value = (!value.is_null()).then(|| unsafe { CStr::from_ptr(value) })?;
         let option = OPTIONS.get(usize::try_from(number).ok()?)?;
         let value = value.to_string_lossy();
-        match option::inherited(&value).filter(|_| option.name == c"assign") {
-            Some(list) => _ = INHERITED_ASSIGN.set(list.into()),
-            None if option.name == c"assign" && slurm::is_allocator() => {
+        if option.name == c"assign" {
+            if let Some(list) = option::inherited(&value) {
+                let _ = INHERITED_ASSIGN.set(list.into());
+            } else if slurm::is_allocator() {
                 slurm::set_in_command(option::JOB_ASSIGN, &value);
             }
-            None => {}
         }
         match (option.read)(&value) {
             Ok(layer) => FLAGS.lock().ok()?.get_or_insert_default().overlay(layer),
@@ -123,12 +123,12 @@ pub unsafe extern "C" fn slurm_spank_init_post_opt(
             .iter()
             .map(|word| String::from_utf8_lossy(word).into_owned())
             .collect();
-        // The job's own variable came later, unless `--export` dropped it.
-        if let Some(list) = INHERITED_ASSIGN
-            .get()
-            .filter(|_| spank.environment().get(option::JOB_ASSIGN).is_none())
-        {
-            spank.set_variable(option::JOB_ASSIGN, Some(list));
+        // sbatch's `--assign` is in the job's variable, which the script may have changed since. It is
+        // put back only if `--export` dropped that variable.
+        if let Some(list) = INHERITED_ASSIGN.get() {
+            if spank.environment().get(option::JOB_ASSIGN).is_none() {
+                spank.set_variable(option::JOB_ASSIGN, Some(list));
+            }
         }
         let flags = FLAGS.lock().ok()?.clone().unwrap_or_default();
         let step = Step::new(&words, flags, &spank.environment(), spank.local_count());
@@ -154,8 +154,10 @@ pub unsafe extern "C" fn slurm_spank_task_init(
         // SAFETY: the caller's promise.
         let spank = unsafe { Spank::new(spank) };
         let local_rank = spank.local_rank()?;
-        if let Some(message) = TROUBLE.get().filter(|_| local_rank == 0) {
-            say(message);
+        if local_rank == 0 {
+            if let Some(message) = TROUBLE.get() {
+                say(message);
+            }
         }
         let set_variable = |name: &str, value: Option<&str>| spank.set_variable(name, value);
         STEP.get()?

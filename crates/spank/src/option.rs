@@ -79,7 +79,10 @@ pub fn inherited(text: &str) -> Option<&str> {
 
 fn assign(text: &str) -> Result<Layer, Invalid> {
     let mut layer = Layer::default();
-    if let Some(setting) = Setting::named("assign").filter(|_| inherited(text).is_none()) {
+    if inherited(text).is_some() {
+        return Ok(layer);
+    }
+    if let Some(setting) = Setting::named("assign") {
         let checked = setting.check(text);
         checked.map_err(|cause| Invalid::Assign(quoted(text), cause))?;
         layer.set(setting, "--assign", text);

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 pub struct Step {
     count: usize,
     choices: SrunChoices,
-    /// Without the job's layer, which each task has for itself.
+    /// The settings without the job's own variables, which each task reads for itself.
     layers: Layers,
     /// `None` where nearnic is off.
     node: Result<Option<Node>, Declined>,
@@ -32,7 +32,7 @@ pub struct Step {
 /// What slurmstepd read.
 #[derive(Serialize, Deserialize)]
 struct Node {
-    /// Only where the job names a sysfs of its own, which root does not read.
+    /// Present only if the job names a sysfs of its own. Root does not read that, so each task does.
     hardware: Option<Hardware>,
     snapshot: Snapshot,
 }
@@ -50,7 +50,7 @@ impl Step {
         layers.job = Layer::default();
         Ok(Self {
             count,
-            choices: SrunChoices::of(job),
+            choices: SrunChoices::read(job),
             layers,
             node,
             topology: named_topology(words),
@@ -79,10 +79,12 @@ impl Step {
         for message in placement.complaints.iter().chain(&changes.notes) {
             self.say_once(message);
         }
-        changes.report.as_deref().map(say);
+        if let Some(report) = &changes.report {
+            say(report);
+        }
         // Each rank is refused its own cores, and one example is enough.
         match placement.apply(set_variable) {
-            Err(refusal) if self.siblings.is_news("refused") => {
+            Err(refusal) if self.siblings.is_first_to_say("refused") => {
                 say(&format!("{host} local rank {local_rank}: {refusal}"));
             }
             _ => {}
@@ -90,7 +92,7 @@ impl Step {
     }
 
     fn say_once(&self, message: &str) {
-        if self.siblings.is_news(message) {
+        if self.siblings.is_first_to_say(message) {
             say(message);
         }
     }
@@ -121,14 +123,15 @@ impl Step {
             layers: &layers,
             settings: &settings,
         };
-        let Some(node) = node.as_ref().filter(|_| !settings.is_off()) else {
-            // It reads nothing, but takes back what an outer launch wrote.
-            return Placement::of(&rank, &Task::default(), Snapshot::default(), false);
+        let node = match node {
+            Some(node) if !settings.is_off() => node,
+            // This reads nothing, but takes back what an outer launch wrote.
+            _ => return Placement::plan(&rank, &Task::default(), Snapshot::default(), false),
         };
         let found = &node.snapshot.node;
         if found.cards.is_empty() && found.gpus.is_empty() && node.hardware.is_none() {
             // No file or device of the task's matters here, so it needs no reader.
-            return Placement::of(&rank, &self.task(vars), node.snapshot.clone(), false);
+            return Placement::plan(&rank, &self.task(vars), node.snapshot.clone(), false);
         }
         let placed = in_grandchild(Instant::now() + self.time_left, || {
             (self.siblings).reading(local_rank, || self.read_and_plan(&rank, node))
@@ -150,7 +153,7 @@ impl Step {
             Some(hardware) => probe::look(hardware, rank.settings, Depth::Launch)?,
             None => node.snapshot.clone(),
         };
-        Placement::of(rank, &self.task(rank.vars), snapshot, true)
+        Placement::plan(rank, &self.task(rank.vars), snapshot, true)
     }
 }
 
@@ -200,7 +203,9 @@ fn read_as_root(
     }
     let hardware = hardware(replay)?;
     let snapshot = probe::look(&hardware, &settings, Depth::Launch)?;
-    let sysfs = job.get("NEARNIC_SYSFS_ROOT").filter(|it| !it.is_empty());
+    let sysfs = job
+        .get("NEARNIC_SYSFS_ROOT")
+        .filter(|path| !path.is_empty());
     let is_jobs_own = sysfs.is_some_and(|path| Path::new(path) != settings.sysfs_root);
     let hardware = is_jobs_own.then_some(hardware);
     Ok((layers.site, Some(Node { hardware, snapshot })))

@@ -46,8 +46,10 @@ pub fn pass_on(command: &mut Command) {
             if inherited.sigpipe_is_pending {
                 libc::kill(libc::getpid(), libc::SIGPIPE);
             }
-            for (standard, _) in (0..).zip(inherited.is_closed).filter(|it| it.1) {
-                libc::fcntl(standard, libc::F_SETFD, libc::FD_CLOEXEC);
+            for (standard, was_closed) in (0..).zip(inherited.is_closed) {
+                if was_closed {
+                    libc::fcntl(standard, libc::F_SETFD, libc::FD_CLOEXEC);
+                }
             }
             Ok(())
         });

@@ -60,7 +60,7 @@ pub fn placement(site: &SiteArgs, afterwards: Afterwards) -> Result<Placement, F
         {
             Err(cause.into())
         }
-        // No rank can know that another has the same trouble.
+        // Each rank says so itself, since it cannot know whether the others have the same trouble.
         Err(Trouble::NoMachine(Declined(cause)) | Trouble::Other(Declined(cause))) => {
             let (host, rank) = (process::hostname(), launched.local_rank);
             say(&format!(
@@ -71,6 +71,7 @@ pub fn placement(site: &SiteArgs, afterwards: Afterwards) -> Result<Placement, F
     }
 }
 
+/// The outer error is a flag that cannot be used, and the inner one leaves the rank unplaced.
 fn plan(
     site: &SiteArgs,
     launched: Launched,
@@ -147,16 +148,16 @@ fn place(
     };
     let hardware = match named {
         _ if settings.is_off() => {
-            return Ok(Placement::of(&rank, task, Snapshot::default(), false)?);
+            return Ok(Placement::plan(&rank, task, Snapshot::default(), false)?);
         }
         Some(Machine::Captured(snapshot)) => {
-            return Ok(Placement::of(&rank, task, snapshot, false)?);
+            return Ok(Placement::plan(&rank, task, snapshot, false)?);
         }
         Some(Machine::Hardware(hardware)) => hardware,
         None => task::hardware(replay).map_err(Trouble::NoMachine)?,
     };
     let snapshot = probe::look(&hardware, settings, Depth::Launch)?;
-    Ok(Placement::of(&rank, task, snapshot, true)?)
+    Ok(Placement::plan(&rank, task, snapshot, true)?)
 }
 
 /// Only the first rank prints what concerns the whole job. A rank without a card always says why.
@@ -170,8 +171,8 @@ fn tell_user(placement: &Placement, launched: Launched) {
     for line in changes.notes.iter().chain(&changes.report) {
         say(line);
     }
-    // An agent runs in every job of a site.
-    if placement.is_pointless && is_first && !is_agent {
+    // An agent runs in every job of a site, so it must be silent on a node without cards.
+    if placement.has_nothing_to_place && is_first && !is_agent {
         say(NO_FABRIC);
     }
 }

@@ -44,10 +44,13 @@ enum Key<'a> {
 type KeyOf<'a> = fn(&Rail<'a>) -> Key<'a>;
 type Keyed<'a> = BTreeMap<Key<'a>, Rail<'a>>;
 
-/// A job gives up one rail, or a quarter of the usual node's, before it gives up a node.
+/// Finds the rails that work on every node. If that costs more than one rail, and more than a quarter of
+/// the usual node's, it names the nodes to leave out instead.
+///
+/// Of rails a, b, c and d, one node lacks d: all use a, b and c. If another lacks c, those two are left out.
 pub fn agree(nodes: &[NodeRails]) -> Agreement {
     let key = best_key(nodes);
-    let working: Vec<_> = nodes.iter().map(|it| keyed(&it.working, key)).collect();
+    let working: Vec<_> = nodes.iter().map(|node| keyed(&node.working, key)).collect();
     let usual = usual_rails(&working);
     let mut common = usual.clone();
     common.retain(|key| working.iter().all(|rails| rails.contains_key(key)));
@@ -55,8 +58,9 @@ pub fn agree(nodes: &[NodeRails]) -> Agreement {
     dropped.retain(|key| !common.contains(key));
 
     // Healthy nodes of two kinds each have a rail that the other lacks, and need lose neither.
-    let dead: BTreeSet<_> = nodes.iter().flat_map(|it| &it.dead).map(key).collect();
-    let are_alike = dropped.is_subset(&dead) || working.iter().any(|it| it.len() == common.len());
+    let dead: BTreeSet<_> = nodes.iter().flat_map(|node| &node.dead).map(key).collect();
+    let are_alike =
+        dropped.is_subset(&dead) || working.iter().any(|rails| rails.len() == common.len());
     if common.is_empty() || !are_alike || usual.len() - common.len() > (usual.len() / 4).max(1) {
         let lacking = nodes.iter().zip(&working).filter(|(_, rails)| {
             rails.is_empty() || usual.iter().any(|key| !rails.contains_key(key))
@@ -88,11 +92,16 @@ fn best_key<'a>(nodes: &[NodeRails<'a>]) -> KeyOf<'a> {
         |rail| Key::Address(rail.pci, rail.port),
     ];
     let [by_name, by_address] =
-        keys.map(|key| Vec::from_iter(nodes.iter().map(|it| keyed(&it.working, key))));
+        keys.map(|key| Vec::from_iter(nodes.iter().map(|node| keyed(&node.working, key))));
     let tells_all_apart = by_name.iter().zip(&by_address).all(|(named, placed)| {
         named.len() == placed.len() && placed.values().all(|rail| rail.pci.is_some())
     });
-    keys[usize::from(tells_all_apart && all_keys(&by_address).len() <= all_keys(&by_name).len())]
+    let [name, address] = keys;
+    if tells_all_apart && all_keys(&by_address).len() <= all_keys(&by_name).len() {
+        address
+    } else {
+        name
+    }
 }
 
 fn keyed<'a>(rails: &[Rail<'a>], key: KeyOf<'a>) -> Keyed<'a> {

@@ -14,6 +14,8 @@ pub fn whole_hostlist<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
     fold(hosts, usize::MAX)
 }
 
+/// A *family* is the hosts that differ only in their number, and a *run* those of a family whose numbers
+/// follow each other. No further run is added once the text is `room` wide.
 fn fold<'a>(hosts: impl IntoIterator<Item = &'a str>, room: usize) -> String {
     let mut hosts: Vec<_> = hosts.into_iter().map(split).collect();
     hosts.sort_unstable_by_key(|&(stem, digits, domain)| (stem, domain, digits.len(), digits));

@@ -7,7 +7,7 @@ use super::spread::{share, spread};
 use crate::node::{CpuSet, Node, PortId, nearest};
 use crate::rails::Rails;
 
-/// The live cards that tie for nearest to `cpus`; all of them for an unbound rank.
+/// Returns the live cards that tie for nearest to `cpus`; all of them for an unbound rank.
 pub fn near_cards(node: &Node, rails: &Rails, cpus: Option<&CpuSet>) -> Vec<usize> {
     let unbound = CpuSet::default();
     nearest(rails.cards.iter().copied(), |card| {
@@ -20,6 +20,7 @@ pub fn near_cards(node: &Node, rails: &Rails, cpus: Option<&CpuSet>) -> Vec<usiz
 /// Balances cards among takers, then each card's ports among the takers it got.
 /// `order` has every card, in the order in which runs of them are dealt.
 pub fn divide(rails: &Rails, order: &[usize], mut wants: Vec<Vec<usize>>) -> Vec<Vec<PortId>> {
+    // `spread` deals in numerical order, so each card is replaced by its place in `order`, and back.
     let mut places: Vec<_> = (0..order.len()).collect();
     places.sort_by_key(|&at| order[at]);
     for cards in &mut wants {
@@ -47,7 +48,7 @@ pub fn divide(rails: &Rails, order: &[usize], mut wants: Vec<Vec<usize>>) -> Vec
         .collect()
 }
 
-/// Every rank's ports, where every rank's binding is known.
+/// Returns every rank's ports, where every rank's binding is known.
 pub fn with_peers(
     node: &Node,
     rails: &Rails,
@@ -59,7 +60,10 @@ pub fn with_peers(
     divide(rails, order, near)
 }
 
-/// A bound rank's ports where its peers are unknown: by where its cores lie among those that share its cards.
+/// Returns a bound rank's ports where its peers are unknown. They are taken to have as many cores each.
+///
+/// Cores 0-15 are nearest cards a and b. A rank on 8-15 is the second of two, and gets b. A rank on
+/// 0-15 is alone, and gets both.
 pub fn by_own_cores(node: &Node, rails: &Rails, order: &[usize], cpus: &CpuSet) -> Vec<PortId> {
     let near = near_cards(node, rails, Some(cpus));
     let sharing: Vec<_> = node
@@ -89,15 +93,15 @@ pub fn by_own_cores(node: &Node, rails: &Rails, order: &[usize], cpus: &CpuSet) 
     .to_vec()
 }
 
-/// If `cores` were cut into runs as long as `cpus`: which run it is, and how many there are.
+/// Cuts `cores` into runs as long as `cpus`, and returns which run that is and how many there are.
 fn slot_among(cores: &[&CpuSet], cpus: &CpuSet) -> Option<(usize, usize)> {
     let first = cores.iter().position(|core| core.intersects(cpus))?;
     let width = cores.iter().filter(|core| core.intersects(cpus)).count();
     Some((first / width, cores.len() / width))
 }
 
-/// Unlike the plain remainder, this also differs between slots that are a power of `base` apart, as those of ranks
-/// spaced over a socket are.
+/// Adds up the digits of `number` in `base`. With two cards, ranks on cores 0, 4, 8 and 12 would all get the
+/// first by their remainders. By their digit sums of 0, 1, 1 and 2, each card gets two.
 fn digit_sum(number: usize, base: usize) -> usize {
     if base < 2 || number < base {
         number

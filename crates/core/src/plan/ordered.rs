@@ -9,7 +9,8 @@ use crate::rails::{Rails, Refusal};
 use crate::settings::{CardEntry, CardRef};
 use crate::text::joined;
 
-/// The ports that each entry asks for. Numbers count all rails, live or not, so that a dead link shifts nothing.
+/// Returns the ports that each entry asks for. Numbers count all rails, live or not, so that a dead
+/// link shifts nothing.
 pub fn resolve(
     node: &Node,
     rails: &Rails,
@@ -54,7 +55,8 @@ pub fn resolve(
         .collect()
 }
 
-/// HP-MPI's rule: the cards in turn, and each time round, their next port.
+/// HP-MPI's rule: the cards in turn, and each time round, their next port. With two-port cards a and b,
+/// four ranks get a:1, b:1, a:2 and b:2.
 pub fn round_robin(rails: &Rails, local_rank: usize, count: usize) -> Vec<PortId> {
     let cards = rails.cards.len();
     let mut ports = Vec::new();
@@ -71,7 +73,7 @@ pub fn round_robin(rails: &Rails, local_rank: usize, count: usize) -> Vec<PortId
     ports
 }
 
-/// Neighbouring ranks share a port.
+/// Neighbouring ranks share a port. With ports a and b, four ranks get a, a, b and b.
 pub fn block(rails: &Rails, local_rank: usize, rank_count: usize) -> Vec<PortId> {
     match rails.live.len() {
         ports if rank_count > ports => vec![rails.live[local_rank * ports / rank_count]],

@@ -32,11 +32,8 @@ impl Doubts<'_> {
         }
         let mut doubts = Vec::new();
         for guess in guesses {
-            doubts.extend(
-                [true, false]
-                    .into_iter()
-                    .flat_map(|it| self.guess(guess, it)),
-            );
+            doubts.extend(self.guess(guess, true));
+            doubts.extend(self.guess(guess, false));
         }
         if !names_cards(settings) {
             let found = [self.withheld(), self.shared_lid(), self.apart()];
@@ -68,14 +65,16 @@ impl Doubts<'_> {
     fn devices(&self, text: String, comment: &str, ports: &[PortId]) -> Doubt {
         let node = &self.snapshot.node;
         let is_whole = |port: &PortId| node.cards[port.card].ports.len() == 1;
-        let list = match ports.iter().all(is_whole) {
-            true => self.names(cards_of(ports)),
-            false => node.port_list(ports),
+        let list = if ports.iter().all(is_whole) {
+            self.names(cards_of(ports))
+        } else {
+            node.port_list(ports)
         };
         self.doubt(text, comment, "devices", &list)
     }
 
-    /// A guess about cards that are dead, or that a setting leaves out anyway, changed nothing.
+    /// Words a guess, for those of its cards that are used or for the others. Cards that are dead, or
+    /// that a setting leaves out anyway, are not named.
     fn guess(&self, (cards, why): &Guess, are_used: bool) -> Option<Doubt> {
         let (node, rails) = (&self.snapshot.node, self.rails);
         let matters = |&card: &usize| {
@@ -83,10 +82,13 @@ impl Doubts<'_> {
                 && rails.live_on(card).is_empty() != are_used
         };
         let names = self.names(cards.iter().copied().filter(matters));
-        let (outcome, comment) = match are_used {
-            _ if names.is_empty() => return None,
-            true => ("used", format!("Remove any of {names} that is no rail.")),
-            false => ("not used", format!("Add any of {names} that is a rail.")),
+        if names.is_empty() {
+            return None;
+        }
+        let (outcome, comment) = if are_used {
+            ("used", format!("Remove any of {names} that is no rail."))
+        } else {
+            ("not used", format!("Add any of {names} that is a rail."))
         };
         let text = format!("{names}: {outcome}, on a guess; {why}");
         Some(self.devices(text, &comment, &rails.all()))
@@ -95,7 +97,10 @@ impl Doubts<'_> {
     fn withheld(&self) -> Option<Doubt> {
         let mut withheld = self.rails.all();
         withheld.retain(|port| self.rails.verdicts[port] == Verdict::Withheld);
-        let names = Some(self.names(cards_of(&withheld))).filter(|names| !names.is_empty())?;
+        if withheld.is_empty() {
+            return None;
+        }
+        let names = self.names(cards_of(&withheld));
         let text = format!(
             "{names} cannot be opened here; if other nodes can open theirs, the nodes' lists differ, which can hang NCCL"
         );
@@ -116,12 +121,16 @@ impl Doubts<'_> {
     }
 
     fn apart(&self) -> Option<Doubt> {
-        let live = (self.rails.live.iter()).filter(|_| self.rails.reach == Reach::Apart);
+        if self.rails.reach != Reach::Apart {
+            return None;
+        }
+        let live = self.rails.live.iter();
         let subnet = |port: &PortId| self.snapshot.subnet(*port);
         let subnets: BTreeSet<_> = live.clone().filter_map(subnet).collect();
         // The subnet with the default route is the likeliest to be the front end's.
         let is_default = |port: &PortId| self.snapshot.port(*port).has_default_route;
-        let (_, advised) = (live.filter_map(|it| Some((is_default(it), subnet(it)?)))).min()?;
+        let (_, advised) =
+            (live.filter_map(|port| Some((is_default(port), subnet(port)?)))).min()?;
         let text = format!(
             "the rails' subnets ({}) have no routes to each other, and one node cannot tell which reach its peers",
             joined(&subnets, ", ")

@@ -4,6 +4,7 @@ use super::steps::Choice;
 use super::{Verdict, cards_of, speed};
 use crate::node::products::Role;
 use crate::node::{Link, PortId};
+use std::cmp::Ordering;
 
 /// A BlueField's board tells a DPU from a SuperNIC. For a board that the catalogue lacks, it is a
 /// SuperNIC if most GPUs have such a card on their switch.
@@ -23,7 +24,10 @@ pub(super) fn drop_bluefields(choice: &mut Choice) {
     // A DPU is the best card of a node whose others are only for management.
     let by_rate = speed::all_have_rates(node, [&dpus, &others]);
     let top = |ports| speed::speeds(node, ports, by_rate).into_values().max();
-    let has_rival = (top(&others).zip(top(&dpus))).is_some_and(|it| speed::reaches(2 * it.0, it.1));
+    let has_rival = match (top(&others), top(&dpus)) {
+        (Some(other), Some(dpu)) => speed::reaches(2 * other, dpu),
+        _ => false,
+    };
     let is_native = |port: &PortId| node.port(*port).link != Link::Roce;
     let is_only_native = dpus.iter().any(is_native) && !others.iter().any(is_native);
     if has_rival && !(is_only_native && node.gpus.is_empty()) {
@@ -43,10 +47,9 @@ pub(super) fn drop_default_route(choice: &mut Choice) {
     let (mut front, others): (Vec<PortId>, Vec<_>) =
         (ports.iter()).partition(|&&port| snapshot.port(port).has_default_route);
     // A dead port is given the benefit of the doubt, so that losing it promotes nothing.
-    let rate = |port: PortId| {
-        node.port(port)
-            .rate_mbps
-            .filter(|_| node.port(port).is_up())
+    let rate = |id: PortId| {
+        let port = node.port(id);
+        if port.is_up() { port.rate_mbps } else { None }
     };
     let product = |port: PortId| snapshot.product(port.card);
     front.retain(|&own| {
@@ -56,11 +59,11 @@ pub(super) fn drop_default_route(choice: &mut Choice) {
                 .map(|(other, own)| other.cmp(&own))
         };
         let is_alike = |&other: &PortId| {
-            product(other) == product(own) && compared(other).is_none_or(|it| it.is_eq())
+            product(other) == product(own) && compared(other).is_none_or(Ordering::is_eq)
         };
         let is_rival = |&other: &PortId| {
             snapshot.subnet(other) != snapshot.subnet(own)
-                && compared(other).is_none_or(|it| it.is_ge())
+                && compared(other).is_none_or(Ordering::is_ge)
         };
         !others.iter().any(is_alike) && others.iter().any(is_rival)
     });

@@ -19,8 +19,11 @@ impl Tie {
 
 /// Returns the tie among `cards` for each of `places`, without comparing each with every card.
 pub(super) fn ties(node: &Node, cards: &[usize], places: &[&Location]) -> Vec<Tie> {
+    if places.is_empty() {
+        return Vec::new();
+    }
     let mut by_host_bridge: HashMap<_, Vec<usize>> = HashMap::new();
-    for &card in cards.iter().filter(|_| !places.is_empty()) {
+    for &card in cards {
         if let Some(bridge) = node.cards[card].location.bridges.first() {
             by_host_bridge.entry(bridge).or_default().push(card);
         }
@@ -34,7 +37,11 @@ pub(super) fn ties(node: &Node, cards: &[usize], places: &[&Location]) -> Vec<Ti
     // Without a shared bridge only the domain and the CPUs count, and many places have the same.
     let mut searched = HashMap::new();
     let ties = places.iter().map(|&place| {
-        if let Some(near) = place.bridges.first().and_then(|it| by_host_bridge.get(it)) {
+        if let Some(near) = place
+            .bridges
+            .first()
+            .and_then(|bridge| by_host_bridge.get(bridge))
+        {
             return among(near, place);
         }
         let key = (place.address.map(|address| address.domain), &place.regions);
@@ -54,24 +61,32 @@ pub(super) struct Gpus<'a> {
 }
 
 impl<'a> Gpus<'a> {
-    pub fn of(snapshot: &'a Snapshot) -> Self {
+    pub fn survey(snapshot: &'a Snapshot) -> Self {
         let (node, display) = (&snapshot.node, snapshot.display_gpus());
         let present = (0..node.gpus.len()).filter(|gpu| !display.contains(gpu));
         let present = present.map(|gpu| &node.gpus[gpu]);
         let absent = snapshot.absent_gpus.iter().map(|gpu| &gpu.location);
         let mut places = Vec::from_iter(present.clone().map(|gpu| &gpu.location).chain(absent));
         places.dedup_by_key(|place| place.address);
-        let mut missing = BTreeMap::new();
+        let mut by_socket = BTreeMap::new();
         for place in &places {
-            *missing.entry(node.package_of(place)).or_insert(0) += 1;
+            *by_socket.entry(node.package_of(place)).or_insert(0) += 1;
         }
-        let fill_board = |count| present.clone().all(|gpu| gpu.id.fills_board(count));
+        let would_fill_board = |count| present.clone().all(|gpu| gpu.id.fills_board(count));
+        let mut fullest = by_socket.values().copied().max().unwrap_or(0);
         // With no other socket to compare, only a known board shows a gap.
-        let lacks_one = missing.len() == 1 && fill_board(places.len() + 1);
-        let full = missing.values().max().unwrap_or(&0) + usize::from(lacks_one);
-        let fill_board = fill_board(places.len());
-        missing.retain(|_, _| !fill_board);
-        missing.values_mut().for_each(|own| *own = full - *own);
+        if by_socket.len() == 1 && would_fill_board(places.len() + 1) {
+            fullest += 1;
+        }
+        let fill_board = would_fill_board(places.len());
+        let mut missing = BTreeMap::new();
+        if !fill_board {
+            missing.extend(
+                by_socket
+                    .into_iter()
+                    .map(|(socket, count)| (socket, fullest - count)),
+            );
+        }
         Self {
             places,
             missing,

@@ -125,14 +125,14 @@ impl Rails {
 
     /// Says why no rank should be pinned to these rails, if there is a reason.
     pub fn refusal(&self, node: &Node, settings: &Settings) -> Option<Refusal> {
-        let two_fabrics = || {
-            let ports = self.shared_lid.filter(|_| !names_cards(settings))?;
-            let [one, other] = ports.map(|port| node.port_name(port));
-            Some(Refusal::MixedSubnets(format!(
-                "{one} and {other} have one LID"
-            )))
-        };
-        self.ports.refusal(node, settings).or_else(two_fabrics)
+        let refusal = self.ports.refusal(node, settings);
+        if refusal.is_some() || names_cards(settings) {
+            return refusal;
+        }
+        let [one, other] = self.shared_lid?.map(|port| node.port_name(port));
+        Some(Refusal::MixedSubnets(format!(
+            "{one} and {other} have one LID"
+        )))
     }
 }
 
@@ -147,6 +147,7 @@ pub fn cards_of(ports: &[PortId]) -> Vec<usize> {
     cards.map(|ports| ports[0].card).collect()
 }
 
+/// Tells whether a GPU may be wired to another card than its nearest, as by Data Direct.
 fn may_be_crosswise(snapshot: &Snapshot) -> bool {
     let mut gpus = snapshot.node.gpus.iter();
     !snapshot.data_direct.is_empty() || gpus.any(|gpu| gpu.id.is_wired_crosswise())
@@ -157,7 +158,7 @@ fn gpu_cards(snapshot: &Snapshot, live: &[usize]) -> Vec<GpuCards> {
     let functions = snapshot.data_direct.iter();
     let gpu_of: HashMap<_, _> = functions.map(|at| (at.address, at.gpu)).collect();
     let mut paired: HashMap<_, Vec<usize>> = HashMap::new();
-    for &card in live.iter().filter(|_| !gpu_of.is_empty()) {
+    for &card in live {
         let function = snapshot.card(card).data_direct;
         if let Some(&gpu) = function.and_then(|function| gpu_of.get(&function)) {
             paired.entry(Some(gpu)).or_default().push(card);

@@ -18,7 +18,7 @@ pub(super) fn reaches(speed: u64, goal: u64) -> bool {
     speed * 100 >= goal * 95
 }
 
-/// A fabric is one maker's cards with one link layer.
+/// Keeps the fabric with the most bandwidth. A fabric is one maker's cards with one link layer.
 pub(super) fn keep_best_fabric(choice: &mut Choice) {
     let (node, gpus) = (choice.node, &choice.gpus);
     let fabric_of = |port: PortId| {
@@ -49,43 +49,48 @@ pub(super) fn keep_best_fabric(choice: &mut Choice) {
         (is_unplaced, Reverse(bandwidth * percent))
     };
     if let Some((&best, _)) = fabrics.iter().min_by_key(rank) {
-        choice.keep(Verdict::LesserFabric(best.1), |it| fabric_of(it) == best);
+        choice.keep(Verdict::LesserFabric(best.1), |port| {
+            fabric_of(port) == best
+        });
     }
 }
 
-/// A port of at least half the top speed stays if some GPU, or without GPUs some core, has no faster
-/// one as near.
+/// Drops the ports that are slower than the fastest. One of at least half that speed stays if it is the
+/// nearest to some GPU or, on a node without GPUs, to some core.
 pub(super) fn drop_slower(choice: &mut Choice) {
     let (node, gpus) = (choice.node, &choice.gpus);
     let speeds = speeds(node, &choice.left, all_have_rates(node, [&choice.left]));
     let top = speeds.values().copied().max().unwrap_or(0);
     let is_fast = |port: &PortId| reaches(speeds[port], top);
-    let (fast, mut halves): (Vec<_>, Vec<_>) = choice.left.iter().copied().partition(is_fast);
-    halves.retain(|port| reaches(2 * speeds[port], top));
+    let (fast, mut half_speed): (Vec<_>, Vec<_>) = choice.left.iter().copied().partition(is_fast);
+    half_speed.retain(|port| reaches(2 * speeds[port], top));
     let fast_cards = cards_of(&fast);
     // Where most GPUs have a fast card on their switch, another product is no stand-in for one.
-    if !halves.is_empty() && gpus.are_most(gpus.sharing_switch(node, &fast_cards)) {
+    if !half_speed.is_empty() && gpus.are_most(gpus.sharing_switch(node, &fast_cards)) {
         let products: BTreeSet<_> = fast_cards.iter().map(|&card| node.cards[card].id).collect();
-        halves.retain(|port| products.contains(&node.cards[port.card].id));
+        half_speed.retain(|port| products.contains(&node.cards[port.card].id));
     }
-    let cards = [fast_cards.clone(), cards_of(&halves)].concat();
+    let cards = [fast_cards.clone(), cards_of(&half_speed)].concat();
     let to_core = |core| {
         let nearness = |card: usize| node.cards[card].location.nearness_to_cpus(core);
         nearest(cards.iter().copied(), nearness)
     };
     let ties: Vec<_> = match gpus.places.as_slice() {
-        _ if halves.is_empty() => Vec::new(),
+        _ if half_speed.is_empty() => Vec::new(),
         [] => node.cores.iter().map(to_core).collect(),
         places => Vec::from_iter(
             gpus::ties(node, &cards, places)
                 .into_iter()
-                .map(|it| it.cards),
+                .map(|tie| tie.cards),
         ),
     };
-    let lacks_fast = |tie: &&Vec<_>| tie.iter().all(|it| fast_cards.binary_search(it).is_err());
+    let lacks_fast = |tie: &&Vec<_>| {
+        tie.iter()
+            .all(|card| fast_cards.binary_search(card).is_err())
+    };
     let needed: BTreeSet<_> = ties.iter().filter(lacks_fast).flatten().collect();
     choice.keep(Verdict::Slower, |port| {
-        is_fast(&port) || (needed.contains(&port.card) && halves.binary_search(&port).is_ok())
+        is_fast(&port) || (needed.contains(&port.card) && half_speed.binary_search(&port).is_ok())
     });
 }
 
@@ -108,32 +113,46 @@ pub(super) fn speeds(node: &Node, ports: &[PortId], by_rate: bool) -> BTreeMap<P
         _ => pci(id),
     };
     let product = |port: PortId| (card(port).id, node.port(port).link);
-    let of_its_like = |port: PortId| {
-        let like = ports
+    // A port that cannot be measured is as fast as its model is elsewhere, as far as its PCI link allows.
+    let by_model = |port: PortId| {
+        let same_model = ports
             .iter()
             .copied()
-            .filter(|&it| product(it) == product(port));
-        let same_link = like.clone().filter(|&it| pci(it) == pci(port));
-        let capped = || Some((like.filter_map(measured).max()?).min(pci(port).unwrap_or(u64::MAX)));
-        (measured(port).or_else(|| same_link.filter_map(measured).max())).or_else(capped)
+            .filter(|&other| product(other) == product(port));
+        let same_link = same_model.clone().filter(|&other| pci(other) == pci(port));
+        if let Some(speed) = same_link.filter_map(measured).max() {
+            return Some(speed);
+        }
+        let speed = same_model.filter_map(measured).max()?;
+        Some(speed.min(pci(port).unwrap_or(u64::MAX)))
     };
-    let known: Vec<_> = ports.iter().map(|&port| of_its_like(port)).collect();
+    let known: Vec<_> = ports
+        .iter()
+        .map(|&port| measured(port).or_else(|| by_model(port)))
+        .collect();
     let fastest = known.iter().zip(ports);
     let fastest = fastest.filter_map(|(&speed, &port)| Some((speed?, port)));
     let (fastest, known_count) = (fastest.clone().max(), fastest.count());
     let slowest = known.iter().flatten().min().copied().unwrap_or(1);
 
-    // A port with no live one like it is to the fastest as its part of a PCI link is to that one's.
+    // No live port of this model: scale the fastest port's rate by their PCI bandwidths. The ports of
+    // one adapter share its PCI link.
     let slot = |port: PortId| card(port).location.address.map(PciAddress::slot);
-    let in_slot = |port| ports.iter().filter(|&&it| slot(it) == slot(port)).count() as u64;
+    let in_slot = |port| {
+        ports
+            .iter()
+            .filter(|&&other| slot(other) == slot(port))
+            .count() as u64
+    };
     let share = |port| Some(pci(port)? / in_slot(port)).filter(|&mbps| mbps > 0);
     let estimate = |port: PortId| {
         let Some((top, reference)) = fastest else {
             return share(port);
         };
-        let scaled = match by_rate {
-            true => top * share(port)? / share(reference)?,
-            false => share(port)?,
+        let scaled = if by_rate {
+            top * share(port)? / share(reference)?
+        } else {
+            share(port)?
         };
         // An estimate evicts no measured port, unless most of the rails seem to be dead.
         let may_evict = !node.port(port).is_up() && known_count * 2 <= ports.len();

@@ -53,7 +53,7 @@ pub(super) fn choose<'a>(snapshot: &'a Snapshot, settings: &Settings) -> Choice<
         let mut choice = Choice {
             snapshot,
             node,
-            gpus: Gpus::of(snapshot),
+            gpus: Gpus::survey(snapshot),
             left: node.port_ids().collect(),
             verdicts: BTreeMap::new(),
             guesses: Vec::new(),
@@ -67,8 +67,10 @@ pub(super) fn choose<'a>(snapshot: &'a Snapshot, settings: &Settings) -> Choice<
         if let Some(subnet) = settings.subnet {
             choice.keep(Verdict::OtherSubnet, |port| snapshot.is_on(port, subnet));
         }
-        for step in GUESSES.iter().filter(|_| !names_cards(settings)) {
-            step(&mut choice);
+        if !names_cards(settings) {
+            for step in GUESSES {
+                step(&mut choice);
+            }
         }
         choice.keep(Verdict::NotInDevices, is_admitted);
         choice
@@ -91,26 +93,35 @@ impl Choice<'_> {
         cards_of(&self.left)
     }
 
+    /// Notes that a step kept or dropped `cards` without proof.
     pub fn guess(&mut self, cards: impl IntoIterator<Item = usize>, why: &'static str) {
         self.guesses.push((cards.into_iter().collect(), why));
     }
 
+    /// Drops the ports that `keep` refuses, with the verdict `otherwise`.
     pub fn keep(&mut self, otherwise: Verdict, keep: impl Fn(PortId) -> bool) {
         self.judge(|port| (!keep(port)).then_some(otherwise));
     }
 
+    /// Drops each port for which `against` has a verdict.
     fn judge(&mut self, against: impl Fn(PortId) -> Option<Verdict>) {
-        self.left.retain(|&port| {
-            let verdict = against(port);
-            self.verdicts.extend(verdict.map(|verdict| (port, verdict)));
-            verdict.is_none()
+        self.left.retain(|&port| match against(port) {
+            Some(verdict) => {
+                self.verdicts.insert(port, verdict);
+                false
+            }
+            None => true,
         });
     }
 }
 
 fn drop_unfit(choice: &mut Choice) {
     let node = choice.node;
-    choice.judge(|it| Some(Verdict::Unfit(node.cards[it.card].unfit(node.port(it))?)));
+    choice.judge(|port| {
+        node.cards[port.card]
+            .unfit(node.port(port))
+            .map(Verdict::Unfit)
+    });
 }
 
 /// A multi-plane card has a second device on its PCI function, with a port for each plane and no
@@ -125,7 +136,7 @@ fn drop_plane_devices(choice: &mut Choice) {
         }
         let details = snapshot.card(port.card);
         let mut twins =
-            (node.cards.iter()).filter(|it| it.location.address == card.location.address);
+            (node.cards.iter()).filter(|other| other.location.address == card.location.address);
         let is_second = twins.any(|twin| twin.ports.len() < card.ports.len());
         let is_planes = is_second || (details.lacks_verbs && card.ports.len() > 2);
         !is_planes || details.device_file.is_some()

@@ -32,16 +32,20 @@ pub(super) fn keep_data_direct_cards(choice: &mut Choice) {
     if let Some(paired) = pairs.collect::<Option<HashSet<_>>>() {
         let lone = snapshot.data_direct.iter();
         let lone = lone.filter(|function| !paired.contains(&function.address));
-        choice.gpus_without_card.extend(lone.map(|it| Some(it.gpu)));
+        choice
+            .gpus_without_card
+            .extend(lone.map(|function| Some(function.gpu)));
     }
 }
 
 pub(super) fn drop_storage(choice: &mut Choice) {
     let (cards, gpus) = (choice.cards(), &choice.gpus);
     let ties = gpus::ties(choice.node, &cards, &gpus.places);
-    let level = match gpus.are_most(gpus.sharing_switch(choice.node, &cards)) {
-        true => Nearness::Bridges(1),
-        false => Nearness::Domain,
+    let most_share_a_switch = gpus.are_most(gpus.sharing_switch(choice.node, &cards));
+    let level = if most_share_a_switch {
+        Nearness::Bridges(1)
+    } else {
+        Nearness::Domain
     };
     let served: Vec<_> = ties.iter().filter(|tie| tie.nearness >= level).collect();
     let own = cards_in(served.iter().copied());
@@ -55,13 +59,14 @@ pub(super) fn drop_storage(choice: &mut Choice) {
     let mut kept: BTreeSet<_> = own.iter().chain(&orphans).copied().collect();
 
     if !gpus.are_most(served.len()) || own.len() == 1 {
-        // That is no pattern. Cards go only as a minority that no GPU would use.
+        // Too few GPUs have their own card to show a pattern. The other cards are dropped only if
+        // they are the minority, and the nearest to no GPU.
         let near = cards_in(&ties);
         let are_minority = outside.len() < own.len();
         kept.extend(
             outside
                 .iter()
-                .filter(|it| !are_minority || near.contains(it)),
+                .filter(|card| !are_minority || near.contains(card)),
         );
     } else if alike.len() * served.len() >= own.len() * ties.len() {
         // They are enough to serve all the GPUs again, which storage never needs.
@@ -91,8 +96,11 @@ fn cards_in<'a>(ties: impl IntoIterator<Item = &'a Tie>) -> BTreeSet<usize> {
 /// Returns the outside cards that are the same product as an own one, on an adapter with no more ports.
 fn built_alike(choice: &Choice, own: &BTreeSet<usize>, outside: &[usize]) -> Vec<usize> {
     let (snapshot, cards) = (choice.snapshot, &choice.node.cards);
+    if outside.is_empty() {
+        return Vec::new();
+    }
     let mut ports = HashMap::new();
-    for card in (0..cards.len()).filter(|&it| !outside.is_empty() && !cards[it].virtual_function) {
+    for card in (0..cards.len()).filter(|&card| !cards[card].virtual_function) {
         *ports.entry(snapshot.adapter(card)).or_insert(0) += cards[card].ports.len();
     }
     let build = |&card: &usize| {
@@ -105,8 +113,11 @@ fn built_alike(choice: &Choice, own: &BTreeSet<usize>, outside: &[usize]) -> Vec
     alike.copied().collect()
 }
 
-/// Returns the `alike` cards that sit as deep in the PCI tree as an own card, or else all of them if
-/// they are no more than their sockets' missing GPUs would have had. `served` GPUs have the `own`.
+/// Returns those of the `alike` cards that seem to belong to a GPU that has left the bus. `served` GPUs
+/// have the `own` cards.
+///
+/// They are those that sit as deep in the PCI tree as an own card. Failing that, they are all of them,
+/// if each socket lacks enough GPUs: with 4 and 3 GPUs of one card each, one such card on the second.
 fn cards_of_missing_gpus(
     choice: &Choice,
     own: &BTreeSet<usize>,
@@ -121,17 +132,18 @@ fn cards_of_missing_gpus(
         Vec::from_iter(cards.iter().copied().filter(is_usual))
     };
     // Domain 0 has the chipset, and on trays with a domain for each GPU, the front end.
-    let alike = like_own(alike, |it| {
-        it.address.is_some_and(|at| at.domain > 0).into()
+    let alike = like_own(alike, |place| {
+        place.address.is_some_and(|at| at.domain > 0).into()
     });
-    let as_deep = like_own(&alike, |it| it.bridges.len());
+    let as_deep = like_own(&alike, |place| place.bridges.len());
     let socket = |card: &usize| node.package_of(place(card));
     let fills_gap = |card: &usize| {
         let there = alike.iter().filter(|other| socket(other) == socket(card));
         there.count() * served <= gpus.missing.get(&socket(card)).unwrap_or(&0) * own.len()
     };
-    match as_deep.is_empty() && alike.iter().all(fills_gap) {
-        true => alike,
-        false => as_deep,
+    if as_deep.is_empty() && alike.iter().all(fills_gap) {
+        alike
+    } else {
+        as_deep
     }
 }

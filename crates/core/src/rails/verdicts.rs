@@ -1,6 +1,6 @@
 //! What became of each port, and why there may be no rails to use.
 
-use super::{Rails, cards_of, names_cards};
+use super::{cards_of, names_cards};
 use crate::node::{Link, Location, Node, PortId, PortState, Subnet, nearest};
 use crate::settings::Settings;
 use crate::text::joined;
@@ -97,8 +97,8 @@ impl Verdicts {
         &self.live[from..self.live.partition_point(|port| port.card <= card)]
     }
 
-    /// Tells whether a rank may have `port` if it is asked for by name: only our own guesses give
-    /// way.
+    /// Tells whether a rank may have `port` if it is asked for by name. That overrules nearnic's own
+    /// guesses, but not a setting or a dead link.
     pub fn may_grant(&self, node: &Node, port: PortId) -> bool {
         use Verdict::*;
         match self.verdicts[&port] {
@@ -109,7 +109,7 @@ impl Verdicts {
     }
 
     /// Returns the live cards that tie for nearest to `location`. For a GPU, ask
-    /// [`Rails::cards_for_gpu`], which also knows Data Direct.
+    /// [`super::Rails::cards_for_gpu`], which also knows Data Direct.
     pub fn nearest_to(&self, node: &Node, location: &Location) -> Vec<usize> {
         nearest(self.cards.iter().copied(), |card| {
             location.nearness(&node.cards[card].location)
@@ -149,12 +149,9 @@ impl Verdicts {
     }
 }
 
-/// The first release's interface, which knew only a [`Node`].
 impl Verdicts {
-    pub fn choose(node: &Node, settings: &Settings) -> Self {
-        Rails::of(&node.clone().into(), settings).ports
-    }
-
+    /// Returns the GPUs to which no live rail is nearer than `card`, by their places alone.
+    /// [`super::Rails::gpus_beside`] also knows Data Direct.
     pub fn gpus_beside(&self, node: &Node, card: usize) -> Vec<usize> {
         let is_beside = |&gpu: &usize| {
             let nearness =

@@ -10,7 +10,7 @@ use crate::vars::Vars;
 pub const MASK: &str = "ZE_AFFINITY_MASK";
 pub const HIERARCHY: &str = "ZE_FLAT_DEVICE_HIERARCHY";
 
-/// The default is flat, but whoever writes `N.T` has a runtime whose default is not.
+/// The default is flat. But a mask such as `0.1` shows an older runtime, whose default is composite.
 pub fn is_flat(vars: &Vars) -> bool {
     match vars.get(HIERARCHY) {
         Some("COMPOSITE") => false,
@@ -19,17 +19,17 @@ pub fn is_flat(vars: &Vars) -> bool {
     }
 }
 
-/// The card of each device that a mask counts.
+/// Returns the card of each device that a mask counts. Two cards of two tiles give 0, 0, 1, 1 in the
+/// flat hierarchy, and 0, 1 in the composite one.
 pub fn devices(node: &Node, cards: &[usize], vars: &Vars) -> Vec<usize> {
-    let tiles = |card: usize| match is_flat(vars) {
-        true => node.gpus[card].id.tiles(),
-        false => 1,
-    };
-    let devices = |&card: &usize| std::iter::repeat_n(card, tiles(card));
+    if !is_flat(vars) {
+        return cards.to_vec();
+    }
+    let devices = |&card: &usize| std::iter::repeat_n(card, node.gpus[card].id.tiles());
     cards.iter().flat_map(devices).collect()
 }
 
-/// The devices that `mask` leaves. It selects and does not reorder, and skips what it cannot use.
+/// Returns the devices that `mask` leaves. It selects and does not reorder, and skips what it cannot use.
 pub fn select(devices: &[usize], mask: &str, vars: &Vars) -> Vec<VisibleGpu> {
     let entries = mask.split(',').map(str::trim).filter_map(|entry| {
         let ordinal = match entry.split_once('.') {
@@ -37,7 +37,10 @@ pub fn select(devices: &[usize], mask: &str, vars: &Vars) -> Vec<VisibleGpu> {
             Some((card, _)) => card,
             None => entry,
         };
-        let ordinal = ordinal.parse().ok().filter(|&it| it < devices.len())?;
+        let ordinal = ordinal
+            .parse()
+            .ok()
+            .filter(|&ordinal| ordinal < devices.len())?;
         Some((ordinal, entry))
     });
     let entries: std::collections::BTreeSet<(usize, _)> = entries.collect();
@@ -48,7 +51,7 @@ pub fn select(devices: &[usize], mask: &str, vars: &Vars) -> Vec<VisibleGpu> {
     entries.into_iter().map(device).collect()
 }
 
-/// `devices`, with whole cards cut into their tiles if there are too few for `ranks`.
+/// Returns `devices`, with whole cards cut into their tiles if there are too few for `ranks`.
 pub fn split(node: &Node, devices: Vec<VisibleGpu>, ranks: usize, vars: &Vars) -> Vec<VisibleGpu> {
     if is_flat(vars) || devices.len() >= ranks {
         return devices;

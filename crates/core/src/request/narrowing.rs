@@ -9,9 +9,9 @@ use crate::wrote;
 #[derive(Clone, PartialEq)]
 pub struct Narrowing {
     pub vendor: GpuVendor,
-    /// These count within what the vendor's list leaves.
+    /// The lists that count within the vendor's own, as HIP's does within ROCr's.
     inner_lists: Vec<&'static str>,
-    /// This keeps the list from being read in another way.
+    /// A variable and its value, which make the runtime number the GPUs as nearnic did.
     reading: Option<(&'static str, &'static str)>,
     /// The value for [`wrote::GPUS_WERE`].
     pub before: String,
@@ -42,7 +42,7 @@ impl Narrowing {
         let names = names.chain(inner_lists.iter().copied());
         Self {
             vendor: gpu.vendor,
-            before: wrote::earlier_lists(vars, names.chain(reading.map(|it| it.0))),
+            before: wrote::earlier_lists(vars, names.chain(reading.map(|(name, _)| name))),
             inner_lists,
             reading,
         }

@@ -26,7 +26,7 @@ impl Hardware {
         self.recorded.replayed
     }
 
-    /// Forgets how fast this machine's PCI links ran, so that each look reads that afresh.
+    /// Forgets how fast this machine's PCI links ran, so that each launch reads that afresh.
     #[must_use]
     pub fn without_link_speeds(mut self) -> Self {
         if !self.is_replayed() {
@@ -36,7 +36,7 @@ impl Hardware {
         self
     }
 
-    /// The cards' product data that looks have read so far, which is slow to read and never changes.
+    /// Returns the cards' product data (VPD) that has been read so far. It is slow to read, and never changes.
     pub fn product_data(&self) -> &super::vpd::Cache {
         &self.vpd
     }

@@ -399,6 +399,8 @@ fn gpus(function: &TopologyObject, mut gpu: Gpu) -> Vec<Gpu> {
 }
 
 /// Forgets the GPUs of a vendor that has only display adapters here, since no rank uses its runtime.
+/// Beside NVIDIA's discrete GPUs, a Ryzen's integrated one goes. Beside a discrete Radeon it stays, since
+/// AMD's runtime counts it.
 fn drop_display_adapters(gpus: &mut Vec<Gpu>) {
     let is_intels_integrated = |gpu: &Gpu| {
         let at = gpu.location.address;
@@ -406,9 +408,9 @@ fn drop_display_adapters(gpus: &mut Vec<Gpu>) {
             && at.is_some_and(|at| (at.domain, at.bus, at.device) == (0, 0, 2))
     };
     gpus.retain(|gpu| !is_intels_integrated(gpu));
-    let fitness = |gpu: &Gpu| (!gpu.id.is_integrated(), gpu.id.class != VGA);
-    let best = gpus.iter().map(fitness).max();
-    let computing = gpus.iter().filter(|gpu| Some(fitness(gpu)) == best);
+    let suitability = |gpu: &Gpu| (!gpu.id.is_integrated(), gpu.id.class != VGA);
+    let best = gpus.iter().map(suitability).max();
+    let computing = gpus.iter().filter(|gpu| Some(suitability(gpu)) == best);
     let computing: Vec<_> = computing.map(|gpu| gpu.vendor).collect();
     gpus.retain(|gpu| computing.contains(&gpu.vendor));
 }

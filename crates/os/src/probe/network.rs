@@ -51,7 +51,8 @@ pub(super) fn read(snapshot: &mut Snapshot) -> Result<(), ProbeError> {
     Ok(())
 }
 
-/// A default route in a table of its own is how sites route each rail, so that marks no front end.
+/// Notes that a port has the main table's default route, as a front end does. One in a table of its own
+/// does not count, since that is how sites route each rail.
 fn mark_default_route(snapshot: &mut Snapshot, port: PortId, routes: &[(Route, Table)]) {
     let Some((interface, own)) = snapshot.ip_network(port) else {
         return;
@@ -124,8 +125,12 @@ fn routes(
     let numbered = interfaces.iter();
     let numbered = numbered.map(|&name| Ok((if_nametoindex(name)?, name)));
     let names: BTreeMap<u32, &str> = numbered.collect::<io::Result<_>>()?;
-    let kind = (AddressFamily::NETLINK, SocketType::RAW);
-    let socket = net::socket_with(kind.0, kind.1, SocketFlags::CLOEXEC, None)?;
+    let socket = net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::RAW,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
     let mut request = [0; MESSAGE_HEADING + ROUTE_HEADING];
     let length = request.len() as u32;
     request[..4].copy_from_slice(&length.to_ne_bytes());

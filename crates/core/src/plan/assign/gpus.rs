@@ -4,7 +4,7 @@ use crate::node::{CpuSet, Location, Node};
 use crate::request::visible::VisibleGpu;
 use std::cmp::Reverse;
 
-/// Several devices for a rank, or several neighbouring ranks on one.
+/// Cuts the devices into runs. Of four, two ranks get 0-1 and 2-3, and eight get 0, 0, 1, 1, 2, 2, 3, 3.
 pub fn in_order<T: Clone>(devices: &[T], ranks: usize) -> Vec<Vec<T>> {
     let part = |rank: usize| {
         let first = rank * devices.len() / ranks;
@@ -14,13 +14,17 @@ pub fn in_order<T: Clone>(devices: &[T], ranks: usize) -> Vec<Vec<T>> {
     (0..ranks).map(part).collect()
 }
 
-/// Local rank i gets device i, wrapping. Any run of ranks then spreads, whatever the others see.
+/// Gives local rank i device i, wrapping: of two devices, four ranks get 0, 1, 0, 1. So neighbouring
+/// ranks get different devices, even if the others belong to an app with another list.
 pub fn in_turn<T: Clone>(devices: &[T], ranks: usize) -> Vec<Vec<T>> {
     let turn = |rank| crate::plan::spread::share(devices, rank, usize::MAX).to_vec();
     (0..ranks).map(turn).collect()
 }
 
-/// Nearest pairs first, and no rank or device gets more than its even share.
+/// Pairs ranks with devices, the nearest pairs first. No rank or device gets more than its even share.
+///
+/// GPUs 0 and 1 are on socket 0, and GPUs 2 and 3 on socket 1. Ranks bound to sockets 1, 1, 1 and 0 get
+/// GPUs 2, 3, 1 and 0: the third finds its own socket's taken, and gets the one that is left.
 pub fn deal(
     node: &Node,
     devices: &[VisibleGpu],
@@ -38,10 +42,10 @@ pub fn deal(
         }
     }
     pairs.sort_unstable();
-    let seats = bindings.len().max(devices.len());
+    let pair_count = bindings.len().max(devices.len());
     let (mut ranks, mut gpus) = (
-        Even::new(seats, bindings.len()),
-        Even::new(seats, devices.len()),
+        Quota::new(pair_count, bindings.len()),
+        Quota::new(pair_count, devices.len()),
     );
     let mut dealt = vec![Vec::new(); bindings.len()];
     for (_, rank, device) in pairs {
@@ -54,8 +58,8 @@ pub fn deal(
     dealt
 }
 
-/// The part of `cpus`, in 255ths, that lies in each region around a device, nearest first. A mask
-/// can have any shape, so that it merely touches a region says little.
+/// Returns the fraction of `cpus`, in 255ths, that lies in each region around a device, nearest first.
+/// A fraction is needed since a mask can touch a region and lie mostly outside it.
 fn nearness(location: &Location, cpus: &[usize]) -> [u8; 4] {
     let mut parts = [u8::MAX; 4];
     if cpus.is_empty() || location.regions.is_empty() {
@@ -68,20 +72,20 @@ fn nearness(location: &Location, cpus: &[usize]) -> [u8; 4] {
     parts
 }
 
-/// Keeps holders within one of each other, once all seats are taken.
-struct Even {
+/// Counts the pairs that each rank, or each device, is in. The counts end up within one of each other.
+struct Quota {
     held: Vec<usize>,
     each: usize,
     /// How many holders may yet have one more than `each`.
     extras: usize,
 }
 
-impl Even {
-    fn new(seats: usize, holders: usize) -> Self {
+impl Quota {
+    fn new(pair_count: usize, holders: usize) -> Self {
         Self {
             held: vec![0; holders],
-            each: seats / holders,
-            extras: seats % holders,
+            each: pair_count / holders,
+            extras: pair_count % holders,
         }
     }
 
@@ -91,6 +95,8 @@ impl Even {
 
     fn take(&mut self, holder: usize) {
         self.held[holder] += 1;
-        self.extras -= usize::from(self.held[holder] > self.each);
+        if self.held[holder] > self.each {
+            self.extras -= 1;
+        }
     }
 }

@@ -65,8 +65,8 @@ impl Kind {
     }
 }
 
-/// What all its launchers call a process. It stays the same through wrappers, and any launch
-/// changes it. Hydra names no job, so two of its launches could not be told apart.
+/// Returns a text that identifies a rank: it stays the same through wrappers, and any launch changes
+/// it. There is none under Hydra, which names no job, so that two of its launches can look the same.
 pub(crate) fn identity(vars: &Vars) -> Option<String> {
     const NAMES: &str = "LOCAL_RANK LOCAL_WORLD_SIZE TORCHELASTIC_RUN_ID RRUN_RANK \
         OMPI_COMM_WORLD_LOCAL_RANK OMPI_COMM_WORLD_LOCAL_SIZE MPI_LOCALRANKID MPI_LOCALNRANKS \
@@ -78,8 +78,9 @@ pub(crate) fn identity(vars: &Vars) -> Option<String> {
         return None;
     }
     // Slurm's PMIx plugin may set these after the SPANK plugin has run.
-    let is_slurms = get("PMIX_NAMESPACE").starts_with("slurm");
-    let pmix = ["PMIX_NAMESPACE", "PMIX_RANK"].map(|name| if is_slurms { "-" } else { get(name) });
+    let is_from_slurm = get("PMIX_NAMESPACE").starts_with("slurm");
+    let pmix =
+        ["PMIX_NAMESPACE", "PMIX_RANK"].map(|name| if is_from_slurm { "-" } else { get(name) });
     Some(joined(NAMES.split(' ').map(get).chain(pmix), ","))
 }
 
@@ -202,7 +203,7 @@ impl<F: Fn(&str) -> Option<String>> Launcher<F> {
         self.text(name).map(parse).transpose()
     }
 
-    /// A number that is only evidence, so that nonsense in it is no error.
+    /// Reads a number that is only a hint, so a value that is no number counts as unset.
     fn known(&self, name: &'static str) -> Option<usize> {
         self.number(name).ok()?
     }
@@ -223,18 +224,21 @@ impl<F: Fn(&str) -> Option<String>> Launcher<F> {
         let sources = [Self::open_mpi, Self::hydra, Self::pals, Self::slurm];
         let is_copy = self.text("TORCHELASTIC_RUN_ID").is_none()
             && sources.iter().any(|ask| ask(self) == Ok(found));
-        Ok(found.filter(|_| !is_copy))
+        Ok(if is_copy { None } else { found })
     }
 
     /// `--virtual-local-rank` tells every worker that it is 0, but its error file is in a folder with its number.
     fn real_worker(&self, count: usize) -> Option<usize> {
         let file = self.text("TORCHELASTIC_ERROR_FILE");
         let folder = file.and_then(|file| file.rsplit('/').nth(1)?.parse().ok());
-        folder.filter(|&worker| worker < count).or_else(|| {
-            let nodes = self.known("GROUP_WORLD_SIZE")?;
-            let even = self.known("WORLD_SIZE")? == nodes * count;
-            self.known("RANK")?.checked_rem(count).filter(|_| even)
-        })
+        if let Some(worker) = folder.filter(|&worker| worker < count) {
+            return Some(worker);
+        }
+        // Where every node has as many workers, the job-wide rank shows it too.
+        if self.known("WORLD_SIZE")? != self.known("GROUP_WORLD_SIZE")? * count {
+            return None;
+        }
+        self.known("RANK")?.checked_rem(count)
     }
 
     /// rrun gives only job-wide numbers. Under Slurm it passes each task through, or starts as many on every node.
@@ -261,14 +265,14 @@ impl<F: Fn(&str) -> Option<String>> Launcher<F> {
     /// A Flux instance clears the PMIx variables that it started under, but not Open MPI's.
     fn open_mpi(&self) -> Found {
         let namespace = self.text("PMIX_NAMESPACE");
-        let is_fluxs = namespace.is_none() || namespace == self.text("FLUX_JOB_ID");
-        if self.text("FLUX_TASK_LOCAL_ID").is_some() && is_fluxs {
+        let is_from_flux = namespace.is_none() || namespace == self.text("FLUX_JOB_ID");
+        if self.text("FLUX_TASK_LOCAL_ID").is_some() && is_from_flux {
             return Ok(None);
         }
         self.pair("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE")
     }
 
-    /// Nor does it clear Hydra's. Both set `PMI_RANK` and `PMI_SIZE`, so those show which came last.
+    /// A Flux instance does not clear Hydra's variables either. Both set `PMI_RANK` and `PMI_SIZE`, so those show which came last.
     fn hydra(&self) -> Found {
         let pmi = [self.known("PMI_RANK"), self.known("PMI_SIZE")];
         let flux = [self.known("FLUX_TASK_RANK"), self.known("FLUX_JOB_SIZE")];
@@ -298,11 +302,11 @@ impl<F: Fn(&str) -> Option<String>> Launcher<F> {
             None => self.pair("PMI_LOCAL_RANK", "PMI_LOCAL_SIZE")?,
             found => found,
         };
-        let is_sruns = |&(rank, count): &(usize, Option<usize>)| {
+        let is_from_srun = |&(rank, count): &(usize, Option<usize>)| {
             let task = self.slurm().ok().flatten();
             task.is_some_and(|task| task.0 == rank && (count.is_none() || task.1 == count))
         };
-        Ok(found.filter(|found| !is_sruns(found)))
+        Ok(found.filter(|found| !is_from_srun(found)))
     }
 
     /// Plain prterun sets no local rank; the rank still takes turns correctly on a node filled in order.
@@ -311,7 +315,10 @@ impl<F: Fn(&str) -> Option<String>> Launcher<F> {
             Some(name) => name.starts_with("slurm"),
             None => self.text("SLURM_LOCALID").is_some(),
         };
-        let rank = self.number("PMIX_RANK")?.filter(|_| !from_slurm);
+        let rank = self.number("PMIX_RANK")?;
+        if from_slurm {
+            return Ok(None);
+        }
         Ok(rank.map(|rank| (rank, None)))
     }
 }

@@ -60,7 +60,7 @@ pub struct SrunChoices {
 
 impl SrunChoices {
     /// Reads a step's environment as slurmstepd received it.
-    pub fn of(step: &Vars) -> Self {
+    pub fn read(step: &Vars) -> Self {
         Self {
             cpus: cpu_choice(step),
         }
@@ -77,7 +77,8 @@ pub(super) fn cpu_choice(vars: &Vars) -> Choice {
     }
 }
 
-/// The CPUs of each of `count` local tasks, where Slurm lists them. A short list wraps.
+/// Returns the CPUs of each of `count` local tasks, where Slurm lists them. A short list wraps, so
+/// `mask_cpu:0x3*2,0xc` gives four tasks 0-1, 0-1, 2-3 and 0-1.
 pub(super) fn masks(vars: &Vars, count: usize) -> Option<Vec<CpuSet>> {
     let (kind, list) = vars.get(CPU_BIND)?.split_once(':')?;
     let read = match kind.rsplit(',').next()? {
@@ -95,7 +96,7 @@ pub(super) fn masks(vars: &Vars, count: usize) -> Option<Vec<CpuSet>> {
     (!masks.is_empty()).then(|| wrapped.collect())
 }
 
-/// One hexadecimal number of any length.
+/// Reads one hexadecimal number of any length.
 fn mask(text: &str) -> Option<CpuSet> {
     let mut cpus = Vec::new();
     let digits = text.trim_start_matches("0x").chars().rev();
@@ -112,5 +113,7 @@ fn single_cpu(text: &str) -> Option<CpuSet> {
         Some(digits) => usize::from_str_radix(digits, 16),
         None => text.parse(),
     };
-    Some(cpu.ok().into_iter().collect()).filter(|cpus: &CpuSet| !cpus.is_empty())
+    let cpus = CpuSet::from_iter([cpu.ok()?]);
+    // A number that no CPU can have is dropped.
+    if cpus.is_empty() { None } else { Some(cpus) }
 }

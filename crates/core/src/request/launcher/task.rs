@@ -29,7 +29,7 @@ pub struct Task {
     pub cpus: CpuSet,
     /// All the machine's CPUs.
     pub online: CpuSet,
-    /// One that nearnic did not give it.
+    /// It has a memory policy that nearnic did not give it.
     pub has_memory_policy: bool,
     /// Known to be in no cgroup of Slurm's.
     pub unconfined: bool,
@@ -78,9 +78,10 @@ impl Task {
                     count: launched.count,
                 },
             },
-            environment: match is_shared {
-                true => Environment::Shared(vars.clone()),
-                false => Environment::Own(vars.clone()),
+            environment: if is_shared {
+                Environment::Shared(vars.clone())
+            } else {
+                Environment::Own(vars.clone())
             },
             job_cpus: masks.job.and_then(|cpus| self.narrowed(&cpus)),
             binding_is_chosen: masks.choice.stays(layers),
@@ -91,7 +92,8 @@ impl Task {
         }
     }
 
-    /// A mask of all the machine's CPUs says nothing, least of all about a replayed machine.
+    /// Returns `cpus`, unless they are all the machine's. Such a mask binds nothing, and would not fit a
+    /// replayed machine.
     pub fn narrowed(&self, cpus: &CpuSet) -> Option<CpuSet> {
         (!cpus.includes(&self.online)).then(|| cpus.clone())
     }
@@ -128,14 +130,18 @@ impl Task {
             None if is_inherited => Choice::Default,
             None => Choice::Bound,
         };
-        let job = match is_inherited {
-            true => Some(&self.cpus),
-            false => parents.filter(|cpus| cpus.includes(&self.cpus)),
+        let job = if is_inherited {
+            Some(&self.cpus)
+        } else {
+            parents.filter(|cpus| cpus.includes(&self.cpus))
         };
-        let count = launched.count;
-        let count = count.filter(|_| is_inherited && choice != Choice::Bound);
+        // Ranks that nothing has bound all have the launcher's mask.
+        let all_have_this_mask = is_inherited && choice != Choice::Bound;
         Masks {
-            all: count.map(|count| vec![self.cpus.clone(); count]),
+            all: match launched.count {
+                Some(count) if all_have_this_mask => Some(vec![self.cpus.clone(); count]),
+                _ => None,
+            },
             job: job.cloned(),
             choice,
         }
@@ -152,6 +158,7 @@ impl Task {
             && (has_list(vars) || launchers_vars.is_some_and(has_list))
     }
 
+    /// Tells whether all the node's ranks have this rank's list of GPUs, so that they can divide it.
     fn shares_gpu_list(&self, launched: Launched, vars: &Vars) -> bool {
         let lists = |vars: &Vars| GPU_LISTS.map(|name| vars.get(name).map(str::to_owned));
         let own = lists(vars);
@@ -203,7 +210,8 @@ fn stated_choice(by: Kind, vars: &Vars) -> Option<Choice> {
                 _ if names_cpus => Some(Choice::Bound),
                 Some(policy) if policy.starts_with("none") => Some(Choice::Unbound),
                 Some(_) => Some(Choice::Bound),
-                None => parameter("orte_bound_at_launch").map(|_| Choice::Default),
+                None if parameter("orte_bound_at_launch").is_some() => Some(Choice::Default),
+                None => None,
             }
         }
         _ => None,
@@ -214,8 +222,10 @@ fn stated_choice(by: Kind, vars: &Vars) -> Option<Choice> {
 /// if the job has one node, and takes the others to be in theirs.
 fn other_numbering(launched: Launched, vars: &Vars) -> Option<Vec<usize>> {
     let number = |name| vars.get(name)?.parse::<usize>().ok();
-    let count = launched.count.filter(|_| launched.by == Kind::OpenMpi)?;
-    number("OMPI_COMM_WORLD_SIZE").filter(|&size| size == count)?;
+    let count = launched.count?;
+    if launched.by != Kind::OpenMpi || number("OMPI_COMM_WORLD_SIZE")? != count {
+        return None;
+    }
     let rank = number("OMPI_COMM_WORLD_RANK").filter(|&rank| rank < count)?;
     let mut places: Vec<_> = (0..count).collect();
     places.swap(launched.local_rank, rank);

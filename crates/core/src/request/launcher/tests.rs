@@ -110,7 +110,10 @@ fn request(task: Task, cpus: &str, environment: &str) -> String {
     };
     let request = task.request(launcher.launched().unwrap(), &vars, &layers);
     let shown = |cpus: &Option<CpuSet>| cpus.as_ref().map_or("all".into(), CpuSet::to_string);
-    let ranks = joined(request.ranks.known().iter().map(|it| shown(&it.cpus)), " ");
+    let ranks = joined(
+        request.ranks.known().iter().map(|rank| shown(&rank.cpus)),
+        " ",
+    );
     let binding = ["free", "chosen"][usize::from(request.binding_is_chosen)];
     let list =
         ["own", "shared"][usize::from(matches!(request.environment, Environment::Shared(_)))];
@@ -137,7 +140,7 @@ fn a_task_of_srun_knows_its_siblings_masks_and_what_the_user_asked() {
     for (asked, cpus, more, expected) in cases {
         let step = Vars::from_entries(&[format!("SLURM_CPU_BIND={asked}")]);
         let task = Task {
-            srun: Some(SrunChoices::of(&step)),
+            srun: Some(SrunChoices::read(&step)),
             ..Task::default()
         };
         let environment = format!("SLURM_LOCALID=1 SLURM_STEP_TASKS_PER_NODE=2 {more}");
