@@ -20,5 +20,8 @@ pub mod task;
 
 pub use binding::{BindError, affinity, bind, memory_policy};
 pub use message::{guard, say, syslog};
-pub use reader::{Answers, Reader, Unfinished, in_child, in_grandchild, reading_limit};
+pub use reader::{
+    Answers, Reader, Unfinished, in_child, in_child_for, in_grandchild, in_grandchild_for,
+    reading_limit,
+};
 pub use siblings::Siblings;

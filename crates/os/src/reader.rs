@@ -132,11 +132,9 @@ impl Reader {
         }
     }
 
-    /// Like [`Self::answer`], except that the time which the child waits for a CPU does not count.
-    fn answer_despite_load<T: DeserializeOwned>(
-        &mut self,
-        deadline: Instant,
-    ) -> Result<T, Unfinished> {
+    /// Like [`Self::answer`], for a child that is `allowed` so long, besides its waits for a CPU.
+    fn answer_within<T: DeserializeOwned>(&mut self, allowed: Duration) -> Result<T, Unfinished> {
+        let deadline = self.started + allowed;
         let mut until = deadline;
         loop {
             match self.answer(until) {
@@ -195,33 +193,47 @@ impl Drop for Reader {
     }
 }
 
-/// Returns what `work` gives in a child by `deadline`, which moves by the time that the child waits for a
-/// CPU. It is not for a daemon, whose own SIGCHLD it could take for the child's.
+/// Returns what `work` gives in a child by `deadline`. See [`in_child_for`].
 pub fn in_child<T: Serialize + DeserializeOwned>(
     deadline: Instant,
     work: impl FnOnce() -> T,
 ) -> Result<T, Unfinished> {
+    in_child_for(deadline.saturating_duration_since(Instant::now()), work)
+}
+
+/// Returns what `work` gives in a grandchild by `deadline`. See [`in_grandchild_for`].
+pub fn in_grandchild<T: Serialize + DeserializeOwned>(
+    deadline: Instant,
+    work: impl FnOnce() -> T,
+) -> Result<T, Unfinished> {
+    in_grandchild_for(deadline.saturating_duration_since(Instant::now()), work)
+}
+
+/// Returns what `work` gives in a child that is `allowed` so long. The time counts from when the child
+/// has started, and leaves out its waits for a CPU: on a crowded node even a `fork` can take seconds.
+///
+/// It is not for a daemon, whose own SIGCHLD it could take for the child's.
+pub fn in_child_for<T: Serialize + DeserializeOwned>(
+    allowed: Duration,
+    work: impl FnOnce() -> T,
+) -> Result<T, Unfinished> {
     let blocked = Blocked::these(&[libc::SIGCHLD]);
     let mut reader = Reader::start(|answers| answers.send(&work()))?;
-    let (answer, pid) = (reader.answer_despite_load(deadline), reader.pid);
+    let (answer, pid) = (reader.answer_within(allowed), reader.pid);
     reader.kill_and_wait(Instant::now() + TIME_TO_DIE);
     drop(reader);
     blocked.withdraw(libc::SIGCHLD, pid);
     answer
 }
 
-/// Like [`in_child`], for a process that will run another program, which must inherit no stuck child.
-pub fn in_grandchild<T: Serialize + DeserializeOwned>(
-    deadline: Instant,
+/// Like [`in_child_for`], in a process that will run another program, which must inherit no stuck child.
+pub fn in_grandchild_for<T: Serialize + DeserializeOwned>(
+    allowed: Duration,
     work: impl FnOnce() -> T,
 ) -> Result<T, Unfinished> {
-    // The child only waits, and keeps the deadline. On a busy node it may be some time before it starts.
-    let allowed = deadline.saturating_duration_since(Instant::now());
-    let wait_for_grandchild = || in_child(Instant::now() + allowed, work);
-    in_child(
-        deadline + LONGEST_EXTENSION + 4 * TIME_TO_DIE,
-        wait_for_grandchild,
-    )?
+    // The child only waits for the grandchild, so it must outlast any time that it may give that.
+    let longest = allowed + LONGEST_EXTENSION + 4 * TIME_TO_DIE;
+    in_child_for(longest, || in_child_for(allowed, work))?
 }
 
 fn is_ready(descriptor: &OwnedFd, event: PollFlags, deadline: Instant) -> Result<bool, Errno> {

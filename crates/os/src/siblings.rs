@@ -76,7 +76,7 @@ mod tests {
     use std::time::{Duration, Instant};
 
     #[test]
-    fn each_message_is_first_to_say_to_one_child() {
+    fn each_message_is_said_by_one_child() {
         let siblings = Siblings::new(2).unwrap();
         let deadline = Instant::now() + Duration::from_secs(60);
         let ask =

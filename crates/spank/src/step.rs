@@ -10,7 +10,7 @@ use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
 use nearnic_os::probe::{self, Depth, Hardware, hwloc, process};
 use nearnic_os::task::{Declined, OwnRank, Placement, hardware, own_task};
-use nearnic_os::{Reader, Siblings, Unfinished, in_grandchild, reading_limit, say};
+use nearnic_os::{Reader, Siblings, Unfinished, in_grandchild_for, reading_limit, say};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -133,7 +133,7 @@ impl Step {
             // No file or device of the task's matters here, so it needs no reader.
             return Placement::plan(&rank, &self.task(vars), node.snapshot.clone(), false);
         }
-        let placed = in_grandchild(Instant::now() + self.time_left, || {
+        let placed = in_grandchild_for(self.time_left, || {
             (self.siblings).reading(local_rank, || self.read_and_plan(&rank, node))
         });
         placed.map_err(|error| Declined::unfinished(error, None))?

@@ -11,11 +11,10 @@ use nearnic_core::vars::Vars;
 use nearnic_os::probe::{self, Depth, hwloc, process};
 use nearnic_os::process_limit::limit_in_the_way;
 use nearnic_os::task::{self, Declined, OwnRank, Placement};
-use nearnic_os::{Unfinished, in_child, in_grandchild, reading_limit, say};
+use nearnic_os::{Unfinished, in_child_for, in_grandchild_for, reading_limit, say};
 use serde::{Deserialize, Serialize};
 use std::os::unix::process::parent_id;
 use std::path::Path;
-use std::time::Instant;
 
 /// What this process does once it has planned.
 #[derive(Clone, Copy, PartialEq)]
@@ -107,10 +106,9 @@ fn plan(
         let task = own_task(launched, parent, vars);
         place(&layers, named, replay, launched, &task, vars)
     };
-    let deadline = Instant::now() + reading_limit();
     let planned = match afterwards {
-        Afterwards::RunsProgram => in_grandchild(deadline, read_and_place),
-        Afterwards::Exits => in_child(deadline, read_and_place),
+        Afterwards::RunsProgram => in_grandchild_for(reading_limit(), read_and_place),
+        Afterwards::Exits => in_child_for(reading_limit(), read_and_place),
     };
     Ok(planned.unwrap_or_else(|error| match error {
         Unfinished::Crashed if flagged.is_some() => {
