@@ -151,6 +151,7 @@ fn frame_title(chips: &[Chip], numa_node: Option<usize>) -> String {
     let same_port = |chip: &Chip| chip.location.bridges.get(1) == first.bridges.get(1);
     let has_two_slots = chips.iter().any(|chip| slot(chip.location) != slot(first));
     let kind = match first.bridges.len() {
+        _ if chips.iter().all(|chip| matches!(chip.id, Id::Ranks(_))) => "Cores",
         _ if !chips
             .iter()
             .all(|chip| on_one_host_bridge(chip.location, first)) =>

@@ -13,7 +13,7 @@ use crate::output::or_empty;
 use crate::verify::analysis::rank_list;
 use canvas::Canvas;
 use layout::{GAP, TITLE, gpu_anchor, lay_out, port_anchor};
-use nearnic_core::node::{CpuSet, Location, PortId};
+use nearnic_core::node::{CpuSet, Location, Node, PortId};
 use nearnic_core::request::visible::gpu_numbers;
 use nearnic_core::text::{counted, joined};
 use std::collections::{BTreeMap, BTreeSet};
@@ -61,19 +61,24 @@ pub fn draw_numbered(state: &NodeState, ranks: &[Placed], numbers: &[usize]) -> 
             lines.extend(ports.map(|&port| (Id::Gpu(gpu), Id::Port(port))));
         }
     }
+    let sockets = socket_locations(node);
     let nowhere = Location::default();
-    // Ranks with the same devices share a chip, so that the picture does not grow with the job.
+    // Ranks with the same socket and devices share a chip, so that the picture does not grow with the job.
     let mut alike = BTreeMap::<_, Vec<usize>>::new();
     for (local_rank, rank) in ranks.iter().enumerate() {
-        alike
-            .entry((&rank.gpus, &rank.ports))
-            .or_default()
-            .push(local_rank);
+        let key = (&rank.gpus, &rank.ports, socket_of(node, rank));
+        alike.entry(key).or_default().push(local_rank);
     }
-    for ((gpus, ports), members) in alike {
+    for ((gpus, ports, socket), members) in alike {
         let gpu = gpus.first().map(|&gpu| gpu_anchor(state, gpu));
-        let card = ports.first().map(|&port| port_anchor(state, port));
-        let chip = rank_chip(&members, ranks, numbers, gpu.or(card).unwrap_or(&nowhere));
+        let device = gpu.or(ports.first().map(|&port| port_anchor(state, port)));
+        // A rank is drawn above its device, unless it runs on another socket.
+        let location = match (device, socket) {
+            (Some(device), Some(socket)) if node.package_of(device) == Some(socket) => device,
+            (_, Some(socket)) => &sockets[&socket],
+            (device, None) => device.unwrap_or(&nowhere),
+        };
+        let chip = rank_chip(&members, ranks, numbers, location);
         lines.extend(rank_lines(state, chip.id, gpus, ports));
         chips.push(chip);
     }
@@ -91,6 +96,40 @@ pub fn draw_numbered(state: &NodeState, ranks: &[Placed], numbers: &[usize]) -> 
     canvas.heading((GAP, 22), &heading(state, ranks.len()));
     let width = width.max(legend(&mut canvas, bottom, !ranks.is_empty()));
     canvas.finish((width, bottom + TITLE))
+}
+
+/// The number of the socket that has all of a rank's CPUs, if one does.
+fn socket_of(node: &Node, rank: &Placed) -> Option<usize> {
+    let cpus = rank.cpus.as_ref().filter(|cpus| !cpus.is_empty())?;
+    let socket = node
+        .packages
+        .iter()
+        .find(|socket| socket.cpus.includes(cpus))?;
+    Some(socket.number)
+}
+
+fn socket_locations(node: &Node) -> BTreeMap<usize, Location> {
+    let mut locations = BTreeMap::new();
+    for socket in &node.packages {
+        let regions = node.regions_around(socket.cpus.clone());
+        locations.insert(
+            socket.number,
+            Location {
+                regions,
+                ..Location::default()
+            },
+        );
+    }
+    locations
+}
+
+/// Whether more ranks are held to this rank's CPUs than it has.
+fn shares_cpus(rank: &Placed, ranks: &[Placed]) -> bool {
+    let Some(cpus) = rank.cpus.as_ref().filter(|cpus| !cpus.is_empty()) else {
+        return false;
+    };
+    let is_within = |other: &&Placed| other.cpus.as_ref().is_some_and(|own| cpus.includes(own));
+    ranks.iter().filter(is_within).count() > cpus.iter().count()
 }
 
 fn heading(
@@ -142,12 +181,16 @@ fn rank_chip<'a>(
     };
     let numbers: BTreeSet<_> = members.iter().map(|&member| numbers[member]).collect();
     let noun = if numbers.len() == 1 { "rank" } else { "ranks" };
+    let is_crowded = members
+        .iter()
+        .any(|&member| shares_cpus(&ranks[member], ranks));
+    let cores = if is_crowded { "sharing cores" } else { "cores" };
     Chip {
         id: Id::Ranks(members[0]),
         class: "rank",
         lines: [
             format!("{noun} {}", rank_list(&Vec::from_iter(numbers))),
-            all(|rank| &rank.cpus, "cores").unwrap_or("not bound".into()),
+            all(|rank| &rank.cpus, cores).unwrap_or("not bound".into()),
             or_empty(all(|rank| &rank.memory, "memory")),
         ],
         location,
