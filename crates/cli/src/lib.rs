@@ -5,6 +5,7 @@ mod capture;
 mod card;
 mod child;
 mod compare;
+mod distance;
 pub mod doctor;
 mod exec;
 pub mod finding;
@@ -24,6 +25,7 @@ pub mod traffic;
 mod variables;
 pub mod verify;
 pub mod watch;
+mod wrapper;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};

@@ -72,6 +72,25 @@ impl Traffic {
     }
 }
 
+/// One rail's share of what all of a node's rails carry.
+pub enum RailLoad {
+    /// Of the ranks, by their device lists.
+    Planned(f64),
+    /// Of the bytes.
+    Measured(f64),
+}
+
+/// Tells whether a rail carries more than it need. `fair_share` is the least that the busiest rail could have.
+///
+/// Ranks are counted exactly. Bytes are never even, so they get a margin: of two rails one may carry up to 75%, and
+/// of three or more up to 55%.
+pub fn carries_too_much(load: RailLoad, fair_share: f64) -> bool {
+    match load {
+        RailLoad::Planned(share) => share > fair_share + 1e-9,
+        RailLoad::Measured(share) => share >= (1.5 * fair_share).max(0.55),
+    }
+}
+
 fn balance(ports: &[PortTraffic], live_rails: usize) -> Option<Finding> {
     let rails = || ports.iter().filter(|port| port.rail);
     let total: u128 = rails().map(|port| u128::from(port.bytes())).sum();
@@ -93,15 +112,17 @@ fn balance(ports: &[PortTraffic], live_rails: usize) -> Option<Finding> {
             fix,
         ));
     }
+    let share = busiest.bytes() as f64 / total as f64;
+    if !carries_too_much(RailLoad::Measured(share), 1.0 / live_rails.max(1) as f64) {
+        return None;
+    }
     let percent = u128::from(busiest.bytes()) * 100 / total;
-    // Of two rails, one always carries half or more.
-    let too_much = if live_rails == 2 { 75 } else { 55 };
     let message = format!(
         "{} carried most of the traffic: {percent}% of what the {live_rails} live rails did",
         busiest.name
     );
     let fix = "unless one rank sends most, run `nearnic verify` as the job to see the ranks' cards";
-    (live_rails > 1 && percent >= too_much).then(|| Finding::note("balance", message, fix))
+    Some(Finding::note("balance", message, fix))
 }
 
 fn stray(port: &PortTraffic, verdict: Verdict) -> Option<Finding> {

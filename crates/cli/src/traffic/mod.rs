@@ -1,17 +1,14 @@
 //! `nearnic traffic`: looks at the node, runs the command, looks again, and reports the difference.
-//!
-//! Whatever can fail is tried before the command starts. Once it has run, its status is this process's.
 
 pub mod analysis;
-pub mod relay;
+pub mod ports;
 
 use crate::args::Format;
 use crate::node_state::NodeState;
 use crate::output::{self, JSON_VERSION, Table};
 use crate::site::SiteArgs;
 use crate::traffic::analysis::Traffic;
-use crate::watch::command::{self, Destination};
-use crate::watch::ports;
+use crate::wrapper::{self, Destination, Observed};
 use crate::{Failure, Outcome};
 use clap::ValueHint;
 use nearnic_os::probe::Depth;
@@ -44,34 +41,35 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
+    wrapper::run(&args.command, |command| count_around(command, args))
+}
+
+fn count_around(command: &mut Observed, args: &Args) -> Result<(), Failure> {
+    let mut destination = Destination::open_or_stderr(args.output.as_deref());
+    command.release_stdout();
     let before = NodeState::load(&args.site, Depth::Full)?;
-    let mut destination = Destination::open(args.output.as_deref())?;
     if before.inputs.machine.capture().is_some() {
         say("the counters of a capture do not move, so the report will show no traffic");
     }
     let started = Instant::now();
-    let status = command::run(&args.command, || None);
+    let status = command.wait_for_end();
     let seconds = started.elapsed().as_secs_f64();
-    let written = ports::since(&before).and_then(|(after, traffic)| {
-        let text = match args.format {
-            Format::Table => listing(&traffic, &after.host, seconds),
-            Format::Csv => csv(&traffic),
-            Format::Json => output::json(&json!({
-                "version": JSON_VERSION,
-                "host": after.host,
-                "scope": "node",
-                "seconds": seconds,
-                "status": relay::shell_status(status),
-                "ports": traffic.ports,
-                "findings": traffic.findings,
-            })),
-        };
-        destination.write(&text)
+    let traffic = ports::since(&before)?;
+    let host = &before.snapshot.host;
+    destination.write_or_stderr(&match args.format {
+        Format::Table => listing(&traffic, host, seconds),
+        Format::Csv => csv(&traffic),
+        Format::Json => output::json(&json!({
+            "version": JSON_VERSION,
+            "host": host,
+            "scope": "node",
+            "seconds": seconds,
+            "status": status,
+            "ports": traffic.ports,
+            "findings": traffic.findings,
+        })),
     });
-    if let Err(cause) = written.map_err(Failure::into_cause) {
-        say(&cause);
-    }
-    relay::end_like(status)
+    Ok(())
 }
 
 fn listing(traffic: &Traffic, host: &str, seconds: f64) -> String {

@@ -10,10 +10,10 @@ mod summary;
 use crate::Outcome;
 use crate::args::{Format, PerRank, seconds};
 use crate::exec::launcher;
+use crate::finding::{Finding, Severity};
 use crate::meet::Meeting;
 use crate::site::SiteArgs;
-use crate::verify::analysis::{JobFindings, RankReport, across_ranks, rank_list};
-use crate::watch::analysis::{Start, before_start};
+use crate::verify::analysis::{RankReport, Start, across_ranks, judge_together, rank_list};
 use nearnic_core::request::launcher::Kind;
 use nearnic_os::probe::process::{self, say};
 use std::path::PathBuf;
@@ -49,17 +49,17 @@ pub fn run(args: &Args) -> Outcome {
     let meeting = meeting.inspect_err(|cause| say(&format!("{cause}; this rank reports alone")));
     let Ok(Some(mut meeting)) = meeting else {
         let (report, _) = rank::own_report(args, None)?;
-        return summary::show(&[report], &[], JobFindings::default(), args.format);
+        return summary::show(&[report], &[], &[], args.format);
     };
     let client = meeting.pmix().copied();
     // A rank that cannot judge itself still takes part, so that the others need not wait for it.
     let (report, start) = rank::own_report(args, client.as_ref()).unwrap_or_else(|failure| {
-        let report = RankReport {
+        let mut report = RankReport {
             rank: rank::number(client.as_ref()),
             host: process::hostname(),
-            problems: vec![failure.into_cause()],
             ..RankReport::default()
         };
+        report.add_problem("job", failure.into_cause());
         (report, Start::default())
     });
     let bytes = serde_json::to_vec(&(&report, start)).unwrap_or_default();
@@ -68,11 +68,9 @@ pub fn run(args: &Args) -> Outcome {
         Ok(None) => Ok(true),
         Ok(Some(gathered)) => show_all(&gathered, meeting.is_one_node(), args),
         Err(error) => {
-            let findings = JobFindings {
-                problems: vec![format!("the ranks could not compare reports: {error}")],
-                notes: Vec::new(),
-            };
-            summary::show(&[report], &[], findings, args.format)
+            let message = format!("the ranks could not compare reports: {error}");
+            let finding = Finding::without_fix(Severity::Problem, "job", message);
+            summary::show(&[report], &[], &[finding], args.format)
         }
     };
     meeting.leave();
@@ -88,19 +86,21 @@ fn show_all(gathered: &[Option<Vec<u8>>], is_one_node: bool, args: &Args) -> Out
         }
     }
     let (mut reports, starts): (Vec<_>, Vec<_>) = reports.into_iter().unzip();
-    let by = launcher().launched().map_or(Kind::Alone, |it| it.by);
-    let fixes = before_start(&mut reports, &starts, by);
+    let by = launcher()
+        .launched()
+        .map_or(Kind::Alone, |launched| launched.by);
+    let advice = judge_together(&mut reports, &starts, by);
     let mut findings = across_ranks(&reports);
-    let advice = |fix: String| format!("try `{}`", fix.lines().next().unwrap_or_default());
-    findings.notes.extend(fixes.into_iter().map(advice));
+    findings.extend(advice);
     if !missing.is_empty() {
         let local = if is_one_node { "local " } else { "" };
         let ranks = if missing.len() == 1 { "rank" } else { "ranks" };
-        findings.problems.push(format!(
+        let message = format!(
             "{local}{ranks} {} did not report within {:?}",
             rank_list(&missing),
             args.timeout
-        ));
+        );
+        findings.push(Finding::without_fix(Severity::Problem, "job", message));
     }
-    summary::show(&reports, &missing, findings, args.format)
+    summary::show(&reports, &missing, &findings, args.format)
 }

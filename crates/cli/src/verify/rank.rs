@@ -6,17 +6,17 @@ use crate::args::entry_for;
 use crate::exec::{launcher, own_task};
 use crate::inputs::{Inputs, Machine};
 use crate::meet::{Client, number_in};
-use crate::site::NO_FABRIC;
-use crate::verify::analysis::{Facts, RankReport, Running};
-use crate::watch::analysis::Start;
-use crate::watch::procfs;
+use crate::verify::analysis::{Facts, RankReport, Running, Start};
+use crate::watch::cgroup::Cgroups;
 use nearnic_core::node::CpuSet;
 use nearnic_core::request::launcher::{Kind, Launched};
 use nearnic_core::request::{Rank, Ranks};
 use nearnic_os::probe::{self, Depth, hwloc};
 use nearnic_pmix::sys::*;
 use nearnic_pmix::{ALL_RANKS, Value};
+use rustix::process::{Resource, getrlimit};
 use std::os::unix::process::parent_id;
+use std::path::Path;
 
 /// The ranks of this node as the PMIx server describes them, by local rank.
 struct Peers {
@@ -28,11 +28,13 @@ struct Peers {
 
 pub fn own_report(args: &Args, client: Option<&Client>) -> Result<(RankReport, Start), Failure> {
     let inputs = inputs(args, client)?;
-    let (snapshot, settings) = inputs.look(Depth::Launch)?;
-    if snapshot.node.cards.is_empty() && !settings.assign.any() {
-        return Err(NO_FABRIC.to_owned().into());
+    let (mut snapshot, settings) = inputs.look(Depth::Launch)?;
+    // The limit is often low only inside jobs, where nobody runs `doctor`. A topology file alone stands for another
+    // machine, which has a limit of its own.
+    if !snapshot.replayed || settings.sysfs_root != Path::new("/sys") {
+        snapshot.locked_memory = getrlimit(Resource::Memlock).current;
     }
-    let peers = client.and_then(Peers::of);
+    let peers = client.and_then(Peers::ask);
     let launched = match (&peers, launcher().launched()) {
         (Some(peers), launched) => Launched {
             by: launched.map_or(Kind::Pmix, |launched| launched.by),
@@ -55,14 +57,14 @@ pub fn own_report(args: &Args, client: Option<&Client>) -> Result<(RankReport, S
             _ => peers.ranks[local_rank].cpus.clone_from(&real),
         }
         // Slurm binds without telling PMIx, and after a new binding PMIx's are stale.
-        request.ranks = match peers.ranks[local_rank].cpus == launcher_cpus {
-            true => Ranks::All(peers.ranks),
-            false if launched.by == Kind::Slurm => request.ranks,
-            false => Ranks::Own {
+        if peers.ranks[local_rank].cpus == launcher_cpus {
+            request.ranks = Ranks::All(peers.ranks);
+        } else if launched.by != Kind::Slurm {
+            request.ranks = Ranks::Own {
                 rank: peers.ranks.swap_remove(local_rank),
                 count: launched.count,
-            },
-        };
+            };
+        }
         request.other_numbering = peers.places;
     }
     let listed_gpus = entry_for(&args.expected.gpus, local_rank);
@@ -81,12 +83,13 @@ pub fn own_report(args: &Args, client: Option<&Client>) -> Result<(RankReport, S
                 .transpose()?,
         },
     };
-    let report = RankReport::of(&snapshot, &settings, request, &running);
-    let mut start = Start::of(vars, &report);
+    let report = RankReport::judge(&snapshot, &settings, request, &running);
+    let mut start = Start::new(vars, &report);
     start.has_meant_cpus |= !args.expected.cpus.is_empty();
     start.has_meant_gpus |= listed_gpus.is_some();
-    start.node =
-        (local_rank == 0).then(|| (snapshot.node, procfs::cgroup_cpus(std::process::id())));
+    if local_rank == 0 {
+        start.node = Some((snapshot.node, Cgroups::read(std::process::id()).cpus()));
+    }
     Ok((report, start))
 }
 
@@ -101,30 +104,39 @@ pub fn number(client: Option<&Client>) -> usize {
 fn inputs(args: &Args, client: Option<&Client>) -> Result<Inputs, Failure> {
     let mut inputs = Inputs::load(&args.site)?;
     let is_bare = match &inputs.machine {
-        Machine::Hardware(it) => !it.is_replayed() && !probe::has_fabric(it, &inputs.settings()?),
+        Machine::Hardware(hardware) => {
+            !hardware.is_replayed() && !probe::has_fabric(hardware, &inputs.settings()?)
+        }
         Machine::Captured(_) => false,
+    };
+    let (Some(client), true) = (client, is_bare) else {
+        return Ok(inputs);
     };
     let replay = |xml: Value| hwloc::replay_hardware(xml.text()?).ok();
     let mut keys = [PMIX_HWLOC_XML_V2, PMIX_HWLOC_XML_V1].into_iter();
-    let shared = keys.find_map(|key| client.filter(|_| is_bare)?.local(ALL_RANKS, key, replay));
-    if let Some(hardware) = shared.filter(|it| it.node().has_fabric()) {
+    let shared = keys.find_map(|key| client.local(ALL_RANKS, key, replay));
+    if let Some(hardware) = shared.filter(|hardware| hardware.node().has_fabric()) {
         inputs.machine = Machine::Hardware(hardware);
     }
     Ok(inputs)
 }
 
 impl Peers {
-    fn of(client: &Client) -> Option<Self> {
-        let sorted = client.local(ALL_RANKS, PMIX_LOCAL_PEERS, |it| Some(it.local_peers()))?;
+    fn ask(client: &Client) -> Option<Self> {
+        let sorted = client.local(ALL_RANKS, PMIX_LOCAL_PEERS, |value| {
+            Some(value.local_peers())
+        })?;
         let mut places: Vec<_> = (0..sorted.len()).collect();
         // Under Open MPI 5, local ranks need not rise with the ranks.
         places.sort_by_cached_key(|&place| client.local(sorted[place], PMIX_LOCAL_RANK, number_in));
         let describe = |&place: &usize| Rank {
-            cpus: client.local(sorted[place], PMIX_CPUSET, |it| {
-                it.text()?.parse::<CpuSet>().ok()
+            cpus: client.local(sorted[place], PMIX_CPUSET, |value| {
+                value.text()?.parse::<CpuSet>().ok()
             }),
             assigned: client
-                .local(sorted[place], PMIX_DEVICE_ID, |it| Some(it.device_names()))
+                .local(sorted[place], PMIX_DEVICE_ID, |value| {
+                    Some(value.device_names())
+                })
                 .unwrap_or_default(),
         };
         Some(Self {

@@ -2,9 +2,9 @@
 
 use crate::Outcome;
 use crate::args::Format;
-use crate::finding::Severity;
+use crate::finding::{Conclusion, Finding, Severity, messages};
 use crate::output::{self, JSON_VERSION, Table, painted};
-use crate::verify::analysis::{JobFindings, RankReport};
+use crate::verify::analysis::RankReport;
 use nearnic_core::text::{counted, joined};
 use nearnic_os::probe::process::say;
 use serde_json::json;
@@ -14,39 +14,40 @@ use std::collections::BTreeSet;
 pub fn show(
     reports: &[RankReport],
     missing: &[usize],
-    job: JobFindings,
+    of_job: &[Finding],
     format: Format,
 ) -> Outcome {
-    let is_right = |report: &&RankReport| report.problems.is_empty();
-    let right = reports.iter().filter(is_right).count();
-    let fine = right == reports.len() && job.problems.is_empty();
+    let (problems, notes) = (
+        messages(of_job, Severity::Problem),
+        messages(of_job, Severity::Note),
+    );
+    let right = reports
+        .iter()
+        .filter(|report| report.problems().is_empty())
+        .count();
+    let fine = right == reports.len() && problems.is_empty();
     let text = match format {
-        Format::Json => {
-            let without_node = |report: &RankReport| RankReport {
-                node: None,
-                ..report.clone()
-            };
-            output::json(&json!({
-                "version": JSON_VERSION,
-                "ok": fine,
-                "ranks": reports.iter().map(without_node).collect::<Vec<_>>(),
-                "missing": missing,
-                "problems": job.problems,
-                "notes": job.notes,
-            }))
-        }
+        Format::Json => output::json(&json!({
+            "version": JSON_VERSION,
+            "ok": fine,
+            "verdict": conclusion(reports, of_job),
+            "ranks": reports.iter().map(rank_json).collect::<Vec<_>>(),
+            "missing": missing,
+            "problems": problems,
+            "notes": notes,
+        })),
         Format::Csv => {
-            for finding in job.problems.iter().chain(&job.notes) {
+            for finding in problems.iter().chain(&notes) {
                 say(finding);
             }
             table(reports, format).csv()
         }
         Format::Table => {
             let mut text = table(reports, format).aligned();
-            for problem in &job.problems {
+            for problem in &problems {
                 text += &format!("{} {problem}\n", painted(Severity::Problem, "problem:"));
             }
-            for note in &job.notes {
+            for note in &notes {
                 text += &format!("{} {note}\n", painted(Severity::Note, "note:"));
             }
             if reports.len() + missing.len() > 1 {
@@ -60,17 +61,55 @@ pub fn show(
     output::print(&text).map(|()| fine)
 }
 
+/// The problems of the check `job` are that a rank could not be judged, or did not report.
+fn conclusion(reports: &[RankReport], of_job: &[Finding]) -> Conclusion {
+    let findings = reports
+        .iter()
+        .flat_map(|report| &report.findings)
+        .chain(of_job);
+    let problems: Vec<_> = findings.filter(|finding| finding.is_problem()).collect();
+    if problems.is_empty() {
+        Conclusion::Fine
+    } else if problems.iter().all(|problem| problem.check == "job") {
+        Conclusion::Unknown
+    } else {
+        Conclusion::Problem
+    }
+}
+
+fn rank_json(report: &RankReport) -> serde_json::Value {
+    let mut rank = json!({
+        "rank": report.rank,
+        "host": report.host,
+        "cores": report.cores,
+        "gpus": report.gpus,
+        "ports": report.ports,
+        "expected_ports": report.expected_ports,
+        "problems": report.problems(),
+        "notes": report.notes(),
+        "nccl_ports": report.nccl_ports,
+        "memory": report.memory,
+        "threads": report.threads,
+    });
+    if !report.subnets.is_empty() {
+        rank["subnets"] = json!(report.subnets);
+    }
+    rank
+}
+
 fn table(reports: &[RankReport], format: Format) -> Table {
     let mut table = Table::new(&[
         "rank", "host", "cores", "gpus", "ports", "expected", "result",
     ]);
     for report in reports {
-        let (severity, word) = match (report.problems.is_empty(), report.notes.is_empty()) {
-            (false, _) => (Severity::Problem, "WRONG"),
-            (true, true) => (Severity::Ok, "ok"),
-            (true, false) => (Severity::Note, "ok"),
+        let severities = report.findings.iter().map(|finding| finding.severity);
+        let severity = severities.max().unwrap_or(Severity::Ok);
+        let word = if severity == Severity::Problem {
+            "WRONG"
+        } else {
+            "ok"
         };
-        let result = match joined(report.problems.iter().chain(&report.notes), "; ") {
+        let result = match joined([report.problems(), report.notes()].concat(), "; ") {
             details if details.is_empty() => word.into(),
             details => format!("{word}: {details}"),
         };

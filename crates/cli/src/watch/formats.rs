@@ -1,14 +1,13 @@
 //! A report as a table, JSON, CSV or a picture.
 
-use super::ports;
-use super::recorder::Recorder;
-use super::report::{self, FindingRow, RankRow, Report};
+use super::analysis::{Rank, Time, percent, size};
+use super::report::{RankRow, Report};
 use crate::args::DrawnFormat;
-use crate::finding::{Finding, Severity};
+use crate::finding::{Conclusion, Finding, Severity, Subject};
 use crate::node_state::NodeState;
 use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::svg::{self, Placed};
-use crate::watch::analysis::{CHECKS, percent, size};
+use crate::traffic::ports;
 use nearnic_core::inventory::hostlist;
 use nearnic_core::text::{counted, joined, printable};
 use serde_json::json;
@@ -21,7 +20,6 @@ pub fn text(report: &Report, format: DrawnFormat) -> String {
         DrawnFormat::Json => json(report),
         DrawnFormat::Csv => csv(report),
         DrawnFormat::Svg => report.picture.clone().unwrap_or_default(),
-        DrawnFormat::Table if report.ranks.is_empty() => String::new(),
         DrawnFormat::Table => listing(report),
     }
 }
@@ -29,7 +27,8 @@ pub fn text(report: &Report, format: DrawnFormat) -> String {
 fn json(report: &Report) -> String {
     output::json(&json!({
         "version": JSON_VERSION,
-        "ok": report.problems().next().is_none() && !report.ranks.is_empty(),
+        "ok": report.conclusion() == Conclusion::Fine,
+        "verdict": report.conclusion(),
         "ranks": report.ranks,
         "findings": report.worst_first(),
         "nodes": report.nodes,
@@ -86,7 +85,10 @@ fn listing(report: &Report) -> String {
         .iter()
         .zip(jobs.iter().skip(1))
         .any(|(a, b)| a.0 == b.0);
-    let mut parts = vec![rank_table(report, has_hosts, has_jobs)];
+    let mut parts = Vec::new();
+    if !report.ranks.is_empty() {
+        parts.push(rank_table(report, has_hosts, has_jobs));
+    }
     let ports = report.nodes.iter().flat_map(|node| {
         let host = if has_hosts { node.host.as_str() } else { "" };
         let ports = node.ports.iter().filter(|port| port.sent_bytes.is_some());
@@ -98,9 +100,9 @@ fn listing(report: &Report) -> String {
     let mut end = output::findings(&folded(report.worst_first(), has_hosts, has_jobs));
     let mut unknown = BTreeMap::<&String, Vec<&str>>::new();
     for node in &report.nodes {
-        node.unknown
-            .iter()
-            .for_each(|what| unknown.entry(what).or_default().push(&node.host));
+        for what in &node.unknown {
+            unknown.entry(what).or_default().push(&node.host);
+        }
     }
     for (what, hosts) in unknown {
         let place = if has_hosts {
@@ -121,9 +123,21 @@ fn verdict(report: &Report) -> String {
         .map(|node| node.seconds)
         .fold(0.0, f64::max);
     let hosts = hostlist(report.nodes.iter().map(|node| node.host.as_str()));
-    let result = match report.problems().count() {
-        0 => output::painted(Severity::Ok, "nothing to fix"),
-        count => output::painted(Severity::Problem, &counted(count, "problem")),
+    let problems = report
+        .findings
+        .iter()
+        .filter(|finding| finding.is_problem())
+        .count();
+    let result = match (report.conclusion(), report.findings.len()) {
+        (Conclusion::Problem, _) => {
+            output::painted(Severity::Problem, &counted(problems, "problem"))
+        }
+        (Conclusion::Unknown, _) => output::painted(Severity::Note, "could not tell"),
+        (Conclusion::Fine, 0) => output::painted(Severity::Ok, "nothing to fix"),
+        (Conclusion::Fine, notes) => output::painted(
+            Severity::Ok,
+            &format!("no problem, {}", counted(notes, "note")),
+        ),
     };
     let ranks = counted(report.ranks.len(), "rank");
     format!(
@@ -142,6 +156,9 @@ fn rank_table(report: &Report, has_hosts: bool, has_jobs: bool) -> String {
         "used",
         "busy",
         "waited",
+        "throttled",
+        "paging",
+        "asleep",
         "memory",
         "gpus",
         "queue_pairs",
@@ -164,7 +181,10 @@ fn rank_table(report: &Report, has_hosts: bool, has_jobs: bool) -> String {
             row.cpus.to_string(),
             row.used_cpus.to_string(),
             or_unknown(row.busy_threads),
-            or_unknown(waited(row)),
+            or_unknown(row.time.map(|time| percent(time.waiting, 1.0))),
+            if_any(row, |time| time.throttled),
+            if_any(row, |time| time.paging),
+            if_any(row, |time| time.asleep),
             memory(row),
             or_unknown(row.gpus.as_ref().map(|gpus| joined(gpus, ","))),
             or_unknown(pairs),
@@ -175,13 +195,12 @@ fn rank_table(report: &Report, has_hosts: bool, has_jobs: bool) -> String {
     table.aligned()
 }
 
-/// The share of a rank that hardly ran means nothing.
-fn waited(row: &RankRow) -> Option<String> {
-    let (running, waiting) = row.running.zip(row.waiting)?;
-    let is_busy = row.busy_threads? > 0;
-    Some(or_empty(
-        is_busy.then(|| percent(waiting, running + waiting)),
-    ))
+/// A column in which no rank spent a twentieth of its time is left out.
+fn if_any(row: &RankRow, part: fn(Time) -> f64) -> String {
+    match row.time.map(part) {
+        Some(share) if share >= 0.05 => percent(share, 1.0),
+        _ => String::new(),
+    }
 }
 
 fn or_unknown(value: Option<impl ToString>) -> String {
@@ -197,66 +216,71 @@ fn memory(row: &RankRow) -> String {
         1 => node.to_string(),
         _ => format!("{node} ({})", percent(part as f64, bytes as f64)),
     };
-    let nodes = Some(joined(row.memory_by_node.iter().map(share), ", "));
-    format!(
-        "{} on node {}",
-        size(bytes),
-        or_unknown(nodes.filter(|it| !it.is_empty()))
-    )
+    if row.memory_by_node.is_empty() {
+        return format!("{} on node {UNKNOWN}", size(bytes));
+    }
+    let nodes = joined(row.memory_by_node.iter().map(share), ", ");
+    format!("{} on node {nodes}", size(bytes))
 }
 
 /// A fault of a launch shows on all its nodes, so the first stands for those with the same fix.
-fn folded(rows: Vec<&FindingRow>, has_hosts: bool, has_jobs: bool) -> Vec<Finding> {
-    let mut groups: Vec<(&FindingRow, BTreeSet<&str>)> = Vec::new();
-    for row in rows {
-        let is_alike = |(first, others): &&mut (&FindingRow, BTreeSet<&str>)| {
-            (first.severity, &first.check, &first.fix) == (row.severity, &row.check, &row.fix)
-                && !row.ranks.is_empty()
-                && first.host != row.host
-                && !others.contains(row.host.as_str())
+fn folded(findings: Vec<&Finding>, has_hosts: bool, has_jobs: bool) -> Vec<Finding> {
+    // Each finding that is shown, with its subject and the other hosts that it stands for.
+    let mut groups: Vec<(&Finding, &Subject, BTreeSet<&str>)> = Vec::new();
+    for finding in findings {
+        let Some(subject) = &finding.subject else {
+            continue;
         };
-        match groups.iter_mut().find(is_alike) {
-            Some((_, others)) => drop(others.insert(&row.host)),
-            None => groups.push((row, BTreeSet::new())),
+        let alike = groups.iter_mut().find(|(first, first_subject, others)| {
+            (first.severity, first.check, &first.fix)
+                == (finding.severity, finding.check, &finding.fix)
+                && !subject.ranks.is_empty()
+                && first_subject.host != subject.host
+                && !others.contains(subject.host.as_str())
+        });
+        if let Some((_, _, others)) = alike {
+            others.insert(&subject.host);
+        } else {
+            groups.push((finding, subject, BTreeSet::new()));
         }
     }
-    let finding = |(row, others): (&FindingRow, BTreeSet<&str>)| {
-        let host = or_empty(has_hosts.then(|| format!("{}: ", row.host)));
-        let job = or_empty(has_jobs.then(|| format!("job {}: ", row.job)));
-        let more =
-            or_empty((!others.is_empty()).then(|| format!(" (and on {})", hostlist(others))));
-        Finding {
-            severity: row.severity,
-            check: CHECKS
-                .into_iter()
-                .find(|&it| it == row.check)
-                .unwrap_or_default(),
-            message: format!("{host}{job}{}{more}", row.message),
-            fix: Some(row.fix.clone()),
+    let mut shown = Vec::new();
+    for (finding, subject, others) in groups {
+        let mut message = finding.message.clone();
+        if has_jobs {
+            message = format!("job {}: {message}", subject.job);
         }
-    };
-    groups.into_iter().map(finding).collect()
+        if has_hosts {
+            message = format!("{}: {message}", subject.host);
+        }
+        if !others.is_empty() {
+            message += &format!(" (and on {})", hostlist(others));
+        }
+        shown.push(Finding {
+            message,
+            ..finding.clone()
+        });
+    }
+    shown
 }
 
 /// This node, with each rank joined to the GPUs and ports that it was seen on.
-pub fn picture(recorder: &Recorder, state: &NodeState) -> String {
+pub fn picture(state: &NodeState, ranks: &[Rank]) -> String {
     let node = &state.snapshot.node;
-    let records = report::jobs(recorder).into_iter().flatten();
-    let placed = records.map(|record| {
-        let rank = record.usage();
+    let place = |rank: &Rank| {
         let connects = rank.queue_pairs.values().any(|pairs| pairs.connected > 0);
         let is_used = |&port: &_| {
             let pairs = rank.queue_pairs.get(&node.port_name(port));
             pairs.is_some_and(|pairs| pairs.connected > 0 || !connects)
         };
-        let placed = Placed {
-            gpus: rank.gpus.iter().map(|it| it.gpu).collect(),
+        Placed {
+            gpus: rank.gpu_indices(),
             ports: node.port_ids().filter(is_used).collect(),
             memory: Some(rank.memory.keys().copied().collect()),
-            cpus: Some(rank.cpus),
-        };
-        (placed, rank.number)
-    });
-    let (placed, numbers): (Vec<_>, Vec<_>) = placed.unzip();
+            cpus: Some(rank.cpus.clone()),
+        }
+    };
+    let placed: Vec<_> = ranks.iter().map(place).collect();
+    let numbers: Vec<_> = ranks.iter().map(|rank| rank.number).collect();
     svg::draw_numbered(state, &placed, &numbers)
 }

@@ -25,6 +25,7 @@ pub struct Drivers<'a> {
     gpus: &'a [Gpu],
     nvml: Option<Nvml>,
     kfd: PathBuf,
+    pci_devices: PathBuf,
     /// Why the NVIDIA GPUs cannot be asked.
     pub trouble: Option<String>,
 }
@@ -38,6 +39,7 @@ impl<'a> Drivers<'a> {
             trouble: nvml.as_ref().err().map(ToString::to_string),
             nvml: nvml.ok().flatten(),
             kfd: sysfs.join("class/kfd/kfd"),
+            pci_devices: sysfs.join("bus/pci/devices"),
         }
     }
 
@@ -48,6 +50,16 @@ impl<'a> Drivers<'a> {
         self.ask_kfd(&mut clients);
         self.ask_drm(&mut clients, pids);
         clients
+    }
+
+    /// The present speed of a GPU's PCI link, in millions of transfers a second.
+    pub fn link_speed(&self, gpu: usize) -> Option<u32> {
+        let folder = self
+            .pci_devices
+            .join(self.gpus[gpu].location.address?.to_string());
+        let text = std::fs::read_to_string(folder.join("current_link_speed")).ok()?;
+        let gigatransfers: f64 = text.split(' ').next()?.parse().ok()?;
+        Some((gigatransfers * 1000.0) as u32)
     }
 
     fn at(&self, address: PciAddress) -> Option<usize> {
@@ -65,7 +77,7 @@ impl<'a> Drivers<'a> {
                 pid: process.pid,
                 gpu: GpuUse {
                     gpu,
-                    instance: Some(process.gpu_instance).filter(|&it| it != u32::MAX),
+                    instance: Some(process.gpu_instance).filter(|&instance| instance != u32::MAX),
                 },
                 bytes: if process.memory == u64::MAX {
                     0
@@ -123,13 +135,23 @@ impl<'a> Drivers<'a> {
             self.gpus[gpu].vendor != GpuVendor::Nvidia && !clients.known.contains(&gpu)
         };
         let left: Vec<_> = (0..self.gpus.len()).filter(is_left).collect();
-        for &pid in pids.iter().filter(|_| !left.is_empty()) {
+        if left.is_empty() {
+            return;
+        }
+        for &pid in pids {
             let descriptors = procfs::descriptors(pid).into_iter();
-            for (descriptor, _) in descriptors.filter(|it| it.1.starts_with("/dev/dri/")) {
+            let mut seen = BTreeSet::new();
+            for (descriptor, _) in descriptors.filter(|(_, file)| file.starts_with("/dev/dri/")) {
                 let text = std::fs::read_to_string(format!("/proc/{pid}/fdinfo/{descriptor}"));
-                let Some((address, bytes)) = drm_client(&text.unwrap_or_default()) else {
+                let text = text.unwrap_or_default();
+                let Some((address, bytes)) = drm_client(&text) else {
                     continue;
                 };
+                // A duplicated descriptor is the same client.
+                let id = text.lines().find(|line| line.starts_with("drm-client-id"));
+                if id.is_some_and(|id| !seen.insert((address, id.to_owned()))) {
+                    continue;
+                }
                 let Some(gpu) = self.at(address).filter(|gpu| left.contains(gpu)) else {
                     continue;
                 };
@@ -146,32 +168,51 @@ impl<'a> Drivers<'a> {
     }
 }
 
+/// Whether a process has opened a GPU, which can be seen even where the driver tells nothing.
+pub fn has_gpu_open(pid: u32) -> bool {
+    let is_gpu = |file: &str| {
+        ["/dev/nvidia", "/dev/kfd", "/dev/dri/"]
+            .iter()
+            .any(|start| file.starts_with(start))
+    };
+    procfs::descriptors(pid)
+        .iter()
+        .any(|(_, file)| is_gpu(file))
+}
+
 fn number(path: &Path) -> Option<u64> {
     std::fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
 /// The GPU of an open DRM file and, if one of its engines has worked for that file, the file's memory.
 fn drm_client(fdinfo: &str) -> Option<(PciAddress, Option<u64>)> {
-    let (mut address, mut has_worked, mut bytes) = (None, false, 0u64);
+    let (mut address, mut has_worked) = (None, false);
+    let (mut on_gpu, mut on_host) = (None, 0);
     for (key, value) in fdinfo.lines().filter_map(|line| line.split_once(':')) {
         let mut words = value.split_ascii_whitespace();
-        let count: u64 = words.next().and_then(|it| it.parse().ok()).unwrap_or(0);
+        let count: u64 = words.next().and_then(|word| word.parse().ok()).unwrap_or(0);
         match key.split('-').collect::<Vec<_>>()[..] {
             ["drm", "pdev"] => address = PciAddress::parse(value),
             ["drm", "engine", "capacity", ..] => {}
             ["drm", "engine" | "cycles", ..] => has_worked |= count > 0,
-            ["drm", "resident" | "memory", ..] => {
+            ["drm", "resident" | "memory", region, ..] => {
                 let unit = match words.next() {
                     Some("KiB") => 1 << 10,
                     Some("MiB") => 1 << 20,
                     _ => 1,
                 };
-                bytes = bytes.max(count.saturating_mul(unit));
+                let bytes = count.saturating_mul(unit);
+                if region.starts_with("vram") || region.starts_with("local") {
+                    on_gpu = on_gpu.max(Some(bytes));
+                } else {
+                    on_host = bytes.max(on_host);
+                }
             }
             _ => {}
         }
     }
-    Some((address?, has_worked.then_some(bytes)))
+    // An integrated GPU has only the host's memory.
+    Some((address?, has_worked.then_some(on_gpu.unwrap_or(on_host))))
 }
 
 /// The GPUs on which a rank has work. Programs often leave a small context on GPU 0 besides.
@@ -193,7 +234,7 @@ mod tests {
     #[test]
     fn a_drm_file_has_work_once_an_engine_has_run_for_it() {
         let opened = "pos:\t0\ndrm-driver:\txe\ndrm-pdev:\t0000:3a:00.0\ndrm-resident-vram0:\t3 MiB\n\
-            drm-engine-capacity-ccs:\t4\ndrm-total-cycles-ccs:\t900\ndrm-cycles-ccs:\t0\n";
+            drm-resident-gtt:\t9 MiB\ndrm-engine-capacity-ccs:\t4\ndrm-total-cycles-ccs:\t900\ndrm-cycles-ccs:\t0\n";
         let address = PciAddress::parse("0000:3a:00.0").unwrap();
         assert_eq!(drm_client(opened), Some((address, None)));
         for engine in ["drm-cycles-ccs:\t7", "drm-engine-compute:\t7 ns"] {

@@ -22,8 +22,10 @@ pub fn by_node(pid: u32, bytes: u64, nodes: &[usize]) -> BTreeMap<usize, u64> {
         *hits.entry(node).or_insert(0) += 1;
     }
     let all: u64 = hits.values().sum();
-    let shares = hits.into_iter().filter(|_| all >= FEWEST_HITS);
-    shares
+    if all < FEWEST_HITS {
+        return BTreeMap::new();
+    }
+    hits.into_iter()
         .map(|(node, hits)| (node, bytes / all * hits))
         .collect()
 }
@@ -48,9 +50,8 @@ fn sample(pid: u32) -> Option<Vec<usize>> {
     }
     let address = |index: u64| {
         let offset = ((u128::from(index.wrapping_mul(STRIDE)) * all as u128) >> 64) as usize;
-        let (before, start) = mappings[mappings
-            .partition_point(|it| it.0 <= offset)
-            .checked_sub(1)?];
+        let next = mappings.partition_point(|&(before, _)| before <= offset);
+        let (before, start) = mappings[next.checked_sub(1)?];
         Some((start + offset - before) & !(rustix::param::page_size() - 1))
     };
     (0..SAMPLES).map(address).collect()

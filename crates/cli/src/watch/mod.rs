@@ -1,16 +1,16 @@
-//! `nearnic watch`: samples the running ranks ([`recorder`]), has the core judge them ([`report`]), and prints
-//! ([`formats`]). It never touches the job.
+//! `nearnic watch`: finds the job's processes ([`processes`]), samples them ([`recorder`]), judges what they did
+//! ([`analysis`]), and prints the [`report`] ([`formats`]). It never touches the job.
 
 pub mod analysis;
-pub mod command;
+pub mod cgroup;
 mod formats;
 mod gpus;
+mod interrupt;
 mod memory;
 mod netlink;
 mod nvml;
-pub mod ports;
-pub mod procfs;
-mod ranks;
+mod processes;
+mod procfs;
 mod recorder;
 mod report;
 mod step;
@@ -18,21 +18,22 @@ mod threads;
 
 use crate::args::{DrawnFormat, seconds};
 use crate::exec::launcher;
+use crate::finding::Conclusion;
 use crate::inputs::{Inputs, Machine};
 use crate::node_state::NodeState;
 use crate::site::SiteArgs;
-use crate::traffic::relay;
+use crate::wrapper::{self, Destination, Observed};
 use crate::{Failure, Outcome, output};
 use clap::ValueHint;
-use command::Destination;
-use nearnic_core::text::{joined, printable, quoted};
-use nearnic_os::probe::process::say;
+use nearnic_core::inventory::hostlist;
+use nearnic_core::text::{printable, quoted};
 use nearnic_os::probe::{Depth, hwloc};
 use nearnic_os::task;
+use processes::{Root, Selection};
 use recorder::Recorder;
 use report::Report;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 const DEFAULT_LENGTH: Duration = Duration::from_secs(5);
@@ -45,14 +46,24 @@ const DEFAULT_LENGTH: Duration = Duration::from_secs(5);
 #[command(after_help = "Examples:
   nearnic watch
   nearnic watch -- mpirun -n 8 ./app
+  nearnic watch --every 600 --output report.txt -- python train.py
   srun --overlap --jobid 12345 nearnic watch")]
 pub struct Args {
-    /// How long to watch [default: 5, or as long as the command runs]
+    /// How long to watch [default: 5; with a command or --every, as long as the job runs]
     #[arg(long, value_name = "N", value_parser = seconds)]
     seconds: Option<Duration>,
+    /// Also report this often while watching
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    every: Option<Duration>,
     /// Only this job: the scheduler's id, or a name in the JOB column
     #[arg(long, value_name = "ID")]
     job: Option<String>,
+    /// Only this process and its descendants
+    #[arg(long, value_name = "PID", conflicts_with = "command")]
+    pid: Option<u32>,
+    /// Only this cgroup and those below it, as /proc/PID/cgroup names it
+    #[arg(long, value_name = "PATH", conflicts_with = "command")]
+    cgroup: Option<PathBuf>,
     /// How to print
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: DrawnFormat,
@@ -72,105 +83,241 @@ pub fn run(args: &Args) -> Outcome {
     if launched.is_some() {
         anstream::ColorChoice::Never.write_global();
     }
-    let job = args.job.as_deref().map(str::trim);
+    let is_first_here = launched.is_none_or(|launched| launched.local_rank == 0);
     if !args.command.is_empty() {
         // As a wrapper of every rank, the first on each node watches them all.
-        if launched.is_some_and(|launched| launched.local_rank > 0) {
-            relay::end_like(command::run(&args.command, || None));
+        if !is_first_here {
+            wrapper::run_unobserved(&args.command);
         }
-        return around_command(args, job);
+        wrapper::run(&args.command, |command| watch_command(command, args));
     }
-    let (own_job, length) = (
-        launcher().text("SLURM_JOB_ID"),
-        args.seconds.unwrap_or(DEFAULT_LENGTH),
-    );
-    let job = job.or(own_job.as_deref());
+    let selection = args.selection();
+    let mut destination = None;
+    let mut show = |report: &Report| {
+        // A table without ranks would only repeat the error.
+        if report.ranks.is_empty() && args.format == DrawnFormat::Table {
+            return Ok(());
+        }
+        let text = formats::text(report, args.format);
+        match (&args.output, &mut destination) {
+            (None, _) => output::print(&text),
+            (Some(path), None) => destination.insert(Destination::open(path)?).write(&text),
+            (Some(_), Some(destination)) => destination.write(&text),
+        }
+    };
     let report = match launched {
-        None => Some(for_a_while(args, job, length)?),
-        Some(launched) => match step::again_with_pmi(launched) {
-            Some(outcome) => return outcome,
-            None => step::gather(launched, length, || for_a_while(args, job, length))?,
-        },
+        Some(launched) if args.every.is_none() => {
+            if let Some(outcome) = step::again_with_pmi(launched) {
+                return outcome;
+            }
+            let length = args.seconds.unwrap_or(DEFAULT_LENGTH);
+            step::gather(launched, length, || {
+                watch_running(args, &selection, &mut show)
+            })?
+        }
+        _ if is_first_here => Some(watch_running(args, &selection, &mut show)?),
+        _ => None,
     };
     // Only the task that prints may fail: a launcher ends a step at its first failure.
     let Some(report) = report else {
         return Ok(true);
     };
-    let text = formats::text(&report, args.format);
-    match &args.output {
-        Some(path) => Destination::open(Some(path))?.write(&text)?,
-        None => output::print(&text)?,
+    show(&report)?;
+    if report.ranks.is_empty() {
+        return Err(why_no_rank(&report, &selection).into());
     }
-    require_ranks(&report, job).map(|()| report.problems().next().is_none())
+    Ok(report.conclusion() != Conclusion::Problem)
 }
 
-/// Discovering the hardware would cost a third of all the watching.
-fn node_now(site: &SiteArgs) -> Result<NodeState, Failure> {
+impl Args {
+    fn job(&self) -> Option<String> {
+        self.job.as_deref().map(|job| job.trim().to_owned())
+    }
+
+    /// Inside a Slurm job, that job is meant unless another is named.
+    fn selection(&self) -> Selection {
+        let from_top = |path: &PathBuf| {
+            Path::new("/").join(path.strip_prefix("/sys/fs/cgroup").unwrap_or(path))
+        };
+        let mut selection = Selection {
+            job: self.job(),
+            root: self.pid.map(Root::Pid),
+            cgroup: self.cgroup.as_ref().map(from_top),
+        };
+        if !selection.is_explicit() {
+            selection.job = launcher().text("SLURM_JOB_ID");
+        }
+        selection
+    }
+}
+
+/// Takes the hardware that was kept, since discovering it would cost a third of all the watching.
+fn read_node(site: &SiteArgs) -> Result<NodeState, Failure> {
     let machine = match Machine::named(site)? {
         Some(machine) => machine,
         None if hwloc::replay_requested().is_some() => Machine::here()?,
-        None => Machine::Hardware(task::hardware(None).map_err(|it| Failure::Failed(it.0))?),
+        None => {
+            Machine::Hardware(task::hardware(None).map_err(|declined| Failure::Failed(declined.0))?)
+        }
     };
     NodeState::of(Inputs::of(machine, site)?, Depth::Full)
 }
 
-fn for_a_while(args: &Args, job: Option<&str>, length: Duration) -> Result<Report, Failure> {
-    let before = node_now(&args.site)?;
-    let (mut recorder, started) = (Recorder::new(&before, job), Instant::now());
-    let mut pause = recorder.sample();
-    // The first and last samples are paid for anyway, so those between get half their usual budget.
-    while started.elapsed() + 4 * pause < length {
-        std::thread::sleep(2 * pause);
-        pause = recorder.sample();
-    }
-    std::thread::sleep(length.saturating_sub(started.elapsed()));
-    recorder.sample();
-    Report::of(&recorder, &before, started.elapsed(), args.format)
+/// The times at which `--every` wants a report.
+struct Schedule {
+    started: Instant,
+    every: Option<Duration>,
+    last_report: Duration,
 }
 
-/// Whatever can fail is tried before the command starts.
-fn around_command(args: &Args, job: Option<&str>) -> Outcome {
-    let before = node_now(&args.site)?;
-    let mut destination = Destination::open(args.output.as_deref())?;
-    let (mut recorder, started) = (Recorder::new(&before, job), Instant::now());
-    let (length, mut early) = (args.seconds.unwrap_or(Duration::MAX), None);
-    let status = command::run(&args.command, || {
-        let pause = recorder.sample();
-        let left = length.checked_sub(started.elapsed());
-        if left.is_none() {
-            early = Some(Report::of(
-                &recorder,
-                &before,
-                started.elapsed(),
-                args.format,
-            ));
+impl Schedule {
+    fn start(every: Option<Duration>) -> Self {
+        Self {
+            started: Instant::now(),
+            every,
+            last_report: Duration::ZERO,
         }
-        Some(left?.min(pause))
-    });
-    let report =
-        early.unwrap_or_else(|| Report::of(&recorder, &before, started.elapsed(), args.format));
-    let shown = report.and_then(|report| {
-        destination.write(&formats::text(&report, args.format))?;
-        require_ranks(&report, job)
-    });
-    if let Err(failure) = shown {
-        say(&failure.into_cause());
     }
-    relay::end_like(status)
+
+    fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    fn until_report(&self) -> Duration {
+        self.every.map_or(Duration::MAX, |every| {
+            (self.last_report + every).saturating_sub(self.elapsed())
+        })
+    }
+
+    /// Tells whether one is due, and then starts to count for the next.
+    fn take_report(&mut self) -> bool {
+        let is_due = self.until_report().is_zero();
+        if is_due {
+            self.last_report = self.elapsed();
+        }
+        is_due
+    }
 }
 
-fn require_ranks(report: &Report, job: Option<&str>) -> Result<(), Failure> {
-    if !report.ranks.is_empty() {
-        return Ok(());
+/// Returns the final report, and gives `show` those before it.
+fn watch_running(
+    args: &Args,
+    selection: &Selection,
+    show: &mut impl FnMut(&Report) -> Result<(), Failure>,
+) -> Result<Report, Failure> {
+    let state = read_node(&args.site)?;
+    interrupt::catch();
+    let usual_length = if args.every.is_some() {
+        Duration::MAX
+    } else {
+        DEFAULT_LENGTH
+    };
+    let length = args.seconds.unwrap_or(usual_length);
+    let (mut recorder, mut schedule) = (
+        Recorder::new(&state, selection.clone()),
+        Schedule::start(args.every),
+    );
+    let mut pause = recorder.sample();
+    loop {
+        // The first and last samples are paid for anyway, so those between get half their usual budget.
+        let left = length.saturating_sub(schedule.elapsed());
+        let sleep = if left > 4 * pause { 2 * pause } else { left };
+        let is_interrupted = interrupt::wait(sleep.min(schedule.until_report()));
+        let is_over = is_interrupted || schedule.elapsed() >= length;
+        pause = recorder.sample();
+        let is_due = schedule.take_report();
+        if is_over || is_due {
+            let report = Report::new(&recorder, &state, schedule.elapsed(), args.format)?;
+            if is_over || report.ranks.iter().all(|rank| rank.ended) {
+                return Ok(report);
+            }
+            show(&report)?;
+        }
     }
-    let whose = job.map_or("yours".into(), |job| format!("job {}", quoted(job)));
-    let hosts =
-        nearnic_core::inventory::hostlist(report.nodes.iter().map(|node| node.host.as_str()));
-    let failed = report.nodes.iter().filter(|node| node.seconds == 0.0);
-    let causes = joined(failed.flat_map(|node| &node.unknown).take(1), "");
-    Err(printable(&match causes.is_empty() {
-        true => format!("no rank of {whose} was running on {hosts}; run this on a node of the job, or as `srun --overlap --jobid ID nearnic watch`"),
-        false => causes,
-    })
-    .into())
+}
+
+fn watch_command(command: &mut Observed, args: &Args) -> Result<(), Failure> {
+    let mut destination = Destination::open_or_stderr(args.output.as_deref());
+    command.release_stdout();
+    let state = read_node(&args.site)?;
+    let selection = Selection {
+        job: args.job(),
+        root: Some(Root::command(
+            command.parent,
+            launcher().text("SLURM_JOB_ID"),
+        )),
+        cgroup: None,
+    };
+    let length = args.seconds.unwrap_or(Duration::MAX);
+    let (mut recorder, mut schedule) = (
+        Recorder::new(&state, selection),
+        Schedule::start(args.every),
+    );
+    let mut pause = recorder.sample();
+    loop {
+        let left = length.saturating_sub(schedule.elapsed());
+        let has_ended = command
+            .wait(Some(pause.min(left).min(schedule.until_report())))
+            .is_some();
+        if !has_ended {
+            pause = recorder.sample();
+        }
+        let is_over = has_ended || schedule.elapsed() >= length;
+        if is_over || schedule.take_report() {
+            let mut report = Report::new(&recorder, &state, schedule.elapsed(), args.format)?;
+            if report.ranks.is_empty() {
+                report.add_doubt(why_command_has_no_rank(
+                    recorder.processes.client.as_deref(),
+                    &args.command[0],
+                ));
+            }
+            destination.write_or_stderr(&formats::text(&report, args.format));
+        }
+        if is_over {
+            return Ok(());
+        }
+    }
+}
+
+/// `client` is a launcher that was seen in the command's tree. One that ends at once is known only by the command.
+fn why_command_has_no_rank(client: Option<&str>, program: &OsString) -> String {
+    let name = Path::new(program)
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy();
+    let advice = match client.unwrap_or(&name) {
+        "srun" | "salloc" => {
+            "srun starts its ranks on other nodes; use `srun nearnic watch -- PROGRAM`"
+        }
+        "sbatch" => {
+            "sbatch only queues the job; once that runs, use `srun --overlap --jobid ID nearnic watch`"
+        }
+        _ if client.is_some() => {
+            "its ranks are on other nodes; put `nearnic watch --` between the launcher and the program"
+        }
+        _ => "it ended too soon, or ran only shells and launchers here",
+    };
+    format!("no rank of the command was seen on this node: {advice}")
+}
+
+fn why_no_rank(report: &Report, selection: &Selection) -> String {
+    let unwatched = report.nodes.iter().filter(|node| node.seconds == 0.0);
+    if let Some(cause) = unwatched.flat_map(|node| &node.unknown).next() {
+        return printable(cause);
+    }
+    let whose = match selection {
+        Selection {
+            root: Some(Root::Pid(pid)),
+            ..
+        } => format!("process {pid}"),
+        Selection {
+            cgroup: Some(path), ..
+        } => format!("cgroup {}", quoted(&path.to_string_lossy())),
+        Selection { job: Some(job), .. } => format!("job {}", quoted(job)),
+        _ => "yours".into(),
+    };
+    let hosts = hostlist(report.nodes.iter().map(|node| node.host.as_str()));
+    printable(&format!(
+        "no rank of {whose} was running on {hosts}; run this on a node of the job, or as `srun --overlap --jobid ID nearnic watch`"
+    ))
 }

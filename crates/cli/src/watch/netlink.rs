@@ -171,7 +171,7 @@ pub fn tcp_bytes(own_addresses: &[IpAddr]) -> io::Result<HashMap<u32, u64>> {
             |socket| {
                 let address = |at| match family {
                     AddressFamily::INET => field::<4>(socket, at).map(IpAddr::from),
-                    _ => field(socket, at).map(|it| Ipv6Addr::from(it).to_canonical()),
+                    _ => field(socket, at).map(|bytes| Ipv6Addr::from(bytes).to_canonical()),
                 };
                 let (port, own, peer) = (
                     u16::from_be_bytes(field(socket, 6)?),

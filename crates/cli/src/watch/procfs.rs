@@ -10,14 +10,35 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
+/// In the flags of `stat`.
+const PF_KTHREAD: u64 = 0x0020_0000;
+/// A longer command line is not kept.
+const MAX_ARGUMENT_BYTES: u64 = 4096;
+
 /// What `stat` says of a process.
 pub struct Stat {
     pub name: String,
     pub parent: u32,
+    pub group: u32,
     pub has_ended: bool,
+    pub is_kernel_thread: bool,
+    /// Its first thread is in an uninterruptible sleep, as it is while a page comes from a disk.
+    pub waits_for_disk: bool,
+    pub major_faults: u64,
     pub resident_pages: u64,
-    /// Its start time, and where its environment is. They tell another process or program under the same id.
-    pub image: (u64, u64),
+    /// In ticks since boot. It tells another process under the same id.
+    pub started: u64,
+    /// Where its variables are, which changes with its program. It is 0 if they are hidden or gone.
+    environment_address: u64,
+}
+
+impl Stat {
+    /// An exiting process has lost its environment, and is still the same program.
+    pub fn runs_same_program_as(&self, earlier: &Self) -> bool {
+        let has_moved = self.environment_address != earlier.environment_address
+            && self.environment_address != 0;
+        !has_moved && self.name == earlier.name
+    }
 }
 
 /// Nanoseconds since a thread started.
@@ -66,16 +87,25 @@ fn with_start<T>(folder: impl AsFd, path: &str, parse: impl Fn(&[u8]) -> Option<
     parse(rustix::io::read(file, &mut buffer).ok()?.0)
 }
 
-/// The processes of one user, or of all.
-pub fn processes(user: Option<u32>) -> Vec<u32> {
+/// The processes of one user, or of all, each with its user.
+pub fn processes(user: Option<u32>) -> Vec<(u32, u32)> {
     let Some(folder) = open_folder("/proc") else {
         return Vec::new();
     };
-    let is_users = |pid: &u32| {
-        let owner = || statat(&folder, pid.to_string(), AtFlags::empty());
-        user.is_none_or(|user| owner().is_ok_and(|it| it.st_uid == user))
-    };
-    numbers_in(&folder).into_iter().filter(is_users).collect()
+    let mut processes = Vec::new();
+    for pid in numbers_in(&folder) {
+        let Ok(entry) = statat(&folder, pid.to_string(), AtFlags::empty()) else {
+            continue;
+        };
+        if user.is_none_or(|user| user == entry.st_uid) {
+            processes.push((pid, entry.st_uid));
+        }
+    }
+    processes
+}
+
+pub fn owner(pid: u32) -> Option<u32> {
+    Some(rustix::fs::stat(format!("/proc/{pid}")).ok()?.st_uid)
 }
 
 /// A process chooses its name, which may have spaces, brackets and line ends. The fields after it start at the third.
@@ -96,10 +126,15 @@ fn parse_stat(line: &[u8]) -> Option<Stat> {
     Some(Stat {
         name: String::from_utf8_lossy(name).into_owned(),
         parent: number(4)? as u32,
+        group: number(5)? as u32,
         // The first thread may end before the others.
         has_ended: matches!(fields[0], "Z" | "X") && threads < 2,
+        is_kernel_thread: number(9)? & PF_KTHREAD != 0,
+        waits_for_disk: fields[0] == "D",
+        major_faults: number(12)?,
         resident_pages: number(24)?,
-        image: (number(22)?, number(50).unwrap_or(0)),
+        started: number(22)?,
+        environment_address: number(50).unwrap_or(0),
     })
 }
 
@@ -114,10 +149,36 @@ pub fn environment(pid: u32) -> Option<Vec<u8>> {
     file.read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
-pub fn has_argument(pid: u32, argument: &str) -> bool {
-    let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    line.split(|&byte| byte == 0)
-        .any(|word| word == argument.as_bytes())
+/// Whether it is exiting, or in the middle of an `exec`. It then has no variables, for a moment.
+pub fn is_between_programs(pid: u32) -> bool {
+    let may_be_read = File::open(format!("/proc/{pid}/environ")).is_ok();
+    stat(pid).is_none_or(|stat| {
+        stat.resident_pages == 0 || (may_be_read && stat.environment_address == 0)
+    })
+}
+
+/// Its command line. It is empty if it is very long, or no text.
+pub fn arguments(pid: u32) -> Vec<String> {
+    let mut line = String::new();
+    let file = File::open(format!("/proc/{pid}/cmdline"));
+    match file.and_then(|file| file.take(MAX_ARGUMENT_BYTES).read_to_string(&mut line)) {
+        Ok(length) if (length as u64) < MAX_ARGUMENT_BYTES => {
+            line.split_terminator('\0').map(String::from).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+pub fn executable_name(pid: u32) -> Option<String> {
+    let path = std::fs::read_link(format!("/proc/{pid}/exe")).ok()?;
+    Some(path.file_name()?.to_str()?.to_owned())
+}
+
+/// Whether its sockets are in another network namespace than ours, where netlink does not list them.
+pub fn has_other_network(pid: u32) -> bool {
+    let own = std::fs::read_link("/proc/self/ns/net");
+    let other = std::fs::read_link(format!("/proc/{pid}/ns/net"));
+    matches!((own, other), (Ok(own), Ok(other)) if own != other)
 }
 
 /// Its resident memory that no file backs.
@@ -133,13 +194,13 @@ fn numbers(line: &[u8]) -> impl Iterator<Item = u64> {
     let words = std::str::from_utf8(line).unwrap_or_default();
     words
         .split_ascii_whitespace()
-        .map_while(|it| it.parse().ok())
+        .map_while(|word| word.parse().ok())
 }
 
 pub struct TaskFolder(OwnedFd);
 
 impl TaskFolder {
-    pub fn of(pid: u32) -> Option<Self> {
+    pub fn open(pid: u32) -> Option<Self> {
         open_folder(&format!("/proc/{pid}/task")).map(Self)
     }
 
@@ -212,25 +273,6 @@ pub fn online_cpus() -> CpuSet {
     read_list("/sys/devices/system/cpu/online").unwrap_or_default()
 }
 
-/// The CPUs to which a process could be bound: those of its cgroup, or of its whole job's under Slurm.
-pub fn cgroup_cpus(pid: u32) -> CpuSet {
-    let text = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-    let hierarchy = |controller: &str, folder: &str, file: &str| {
-        let lines = text
-            .lines()
-            .filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        let (_, path) = lines
-            .into_iter()
-            .find(|it| it.0.split(',').any(|name| name == controller))?;
-        let job = Path::new(path.split("/step_").next()?.trim_start_matches('/'));
-        let mut ancestors = job.ancestors();
-        ancestors.find_map(|cgroup| read_list(Path::new(folder).join(cgroup).join(file)))
-    };
-    hierarchy("cpuset", "/sys/fs/cgroup/cpuset", "cpuset.effective_cpus")
-        .or_else(|| hierarchy("", "/sys/fs/cgroup", "cpuset.cpus.effective"))
-        .unwrap_or_else(online_cpus)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -241,7 +283,10 @@ mod tests {
         let line = [b"7 (a) Z 1 (\n\xff) R ", fields.join(" ").as_bytes()].concat();
         let stat = parse_stat(&line).unwrap();
         assert_eq!(stat.name, "a) Z 1 (\n\u{fffd}");
-        assert_eq!((stat.parent, stat.image), (4, (22, 50)));
+        assert_eq!(
+            (stat.parent, stat.started, stat.environment_address),
+            (4, 22, 50)
+        );
         assert!(!stat.has_ended);
     }
 }

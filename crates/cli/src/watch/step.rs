@@ -82,8 +82,8 @@ pub fn gather(
     // Plain prterun puts no local rank in the environment.
     let told = meeting
         .pmix()
-        .and_then(|it| it.local(it.rank() as u32, PMIX_LOCAL_RANK, number_in));
-    let own = match told.map_or(launched.local_rank, |rank| rank as usize) {
+        .and_then(|client| client.local(client.rank() as u32, PMIX_LOCAL_RANK, number_in));
+    let mut own = match told.map_or(launched.local_rank, |rank| rank as usize) {
         0 => watch().unwrap_or_else(|failure| unwatched(failure.into_cause())),
         _ => Report::default(),
     };
@@ -96,7 +96,9 @@ pub fn gather(
         Ok(reports) => reports.map(|reports| merged(&reports)),
         Err(error) => {
             say(&format!("the nodes could not share their reports: {error}"));
-            Some(own).filter(|own| !own.nodes.is_empty())
+            let has_watched = !own.nodes.is_empty();
+            own.add_doubt("other nodes: they could not share their reports".into());
+            has_watched.then_some(own)
         }
     })
 }
@@ -109,6 +111,7 @@ fn unwatched(cause: String) -> Report {
     };
     Report {
         nodes: vec![node],
+        is_incomplete: true,
         ..Report::default()
     }
 }
@@ -121,9 +124,9 @@ fn merged(reports: &[Option<Vec<u8>>]) -> Report {
             _ => silent.push(task),
         }
     }
-    if let Some(first) = all.nodes.first_mut().filter(|_| !silent.is_empty()) {
+    if !silent.is_empty() {
         let tasks = rank_list(&silent);
-        first.unknown.push(format!(
+        all.add_doubt(format!(
             "other nodes: tasks {tasks} of this step did not report"
         ));
     }

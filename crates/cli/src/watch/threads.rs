@@ -32,7 +32,7 @@ impl Threads {
         } else if left <= slack {
             return;
         }
-        let Some(folder) = TaskFolder::of(pid) else {
+        let Some(folder) = TaskFolder::open(pid) else {
             return;
         };
         self.clock = clock.unwrap_or(0);

@@ -2,7 +2,7 @@
 
 use crate::nodes::*;
 use nearnic_cli::doctor::checks;
-use nearnic_core::node::Link;
+use nearnic_core::node::{Gid, Link};
 use nearnic_core::snapshot::{Configured, Snapshot};
 use nearnic_core::vars::Vars;
 
@@ -100,4 +100,48 @@ fn locked_memory() {
     assert_eq!(judged(&node, &[]), format!("problem {low}"));
     node.replayed = true;
     assert_eq!(judged(&node, &[]), format!("note {low}"));
+}
+
+#[test]
+fn a_gid_index_must_have_an_address() {
+    let mut node = mini();
+    for card in &mut node.node.cards {
+        card.ports[0].link = Link::Roce;
+        card.ports[0].gids = Vec::from_iter(Gid::parse(7, "::ffff:10.0.0.1"));
+    }
+    for variable in ["NCCL_IB_GID_INDEX", "UCX_IB_GID_INDEX"] {
+        assert_eq!(
+            judged(&node, &[&format!("{variable}=5")]),
+            format!("problem {variable}=\"5\" names no GID of mlx5_1:1,mlx5_0:1")
+        );
+        for harmless in ["7", "-1", "auto"] {
+            assert_eq!(judged(&node, &[&format!("{variable}={harmless}")]), "");
+        }
+    }
+    assert_eq!(judged(&mini(), &["NCCL_IB_GID_INDEX=5"]), "");
+}
+
+#[test]
+fn direct_paths_between_gpus_matter_most_with_nvlink() {
+    let with_gpus = |class, device| {
+        let mut node = mini();
+        for gpu in &mut node.node.gpus {
+            (gpu.id.class, gpu.id.device) = (class, device);
+        }
+        node
+    };
+    let (sxm, pcie, desktop) = (
+        with_gpus(0x302, 0x2330),
+        with_gpus(0x302, 0x2331),
+        with_gpus(0x300, 0x2684),
+    );
+    for variable in ["NCCL_P2P_DISABLE=1", "NCCL_P2P_LEVEL=loc"] {
+        assert!(judged(&sxm, &[variable]).starts_with("problem NCCL_P2P"));
+        assert!(judged(&pcie, &[variable]).starts_with("note NCCL_P2P"));
+        assert_eq!(judged(&desktop, &[variable]), "");
+    }
+    assert_eq!(
+        judged(&sxm, &["NCCL_P2P_DISABLE=0", "NCCL_P2P_LEVEL=NVL"]),
+        ""
+    );
 }

@@ -1,14 +1,14 @@
-//! The judgements of `watch`, on jobs that are written in a line. Most cases are healthy jobs that look like faults.
+//! The judgements of `watch`, on jobs that are written in a line. Most cases are healthy jobs that look like findings.
 #![allow(clippy::unwrap_used)]
 
 #[path = "../../../core/tests/all/model.rs"]
 #[allow(dead_code)]
 mod model;
 
-use nearnic_cli::finding::Severity;
+use nearnic_cli::finding::{Finding, Severity};
 use nearnic_cli::traffic::analysis::{PortTraffic, Traffic};
 use nearnic_cli::watch::analysis::{
-    self, Allotment, Fault, GpuUse, Host, Job, Load, QueuePairs, Rank,
+    self, Allotment, GpuUse, Host, Job, Load, QueuePairs, Rank, Time,
 };
 use nearnic_core::node::CpuSet;
 use nearnic_core::rails::Rails;
@@ -40,6 +40,7 @@ fn pairs<'a>(words: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, u6
 }
 
 /// `cpus=0-1 threads=2 waited=50 gpu=0 mig=1 memory=NODE/MIB connected=a open=b tcp=MIB`, and its variables.
+/// Also `given=CPUS processes=2 throttled=50 paging=50 asleep=90 faults=900 line=PROGRAM,ARGUMENT`.
 fn rank(number: usize, words: &str, all: &CpuSet) -> Rank {
     let count = |name| {
         values(words, name)
@@ -56,8 +57,25 @@ fn rank(number: usize, words: &str, all: &CpuSet) -> Rank {
         gpu: gpu.parse().unwrap(),
         instance: count("mig"),
     });
+    let share = |name| f64::from(count(name).unwrap_or(0)) / 100.0;
+    let time = Time {
+        running: 1.0 - waited - share("throttled") - share("paging") - share("asleep"),
+        waiting: waited,
+        throttled: share("throttled"),
+        paging: share("paging"),
+        asleep: share("asleep"),
+    };
     Rank {
         number,
+        arguments: values(words, "line")
+            .flat_map(|line| line.split(','))
+            .map(String::from)
+            .collect(),
+        given_cpus: cpus(words, "given", &cpus(words, "cpus", all)),
+        time,
+        busy_processes: f64::from(count("processes").unwrap_or(1)),
+        quota: count("throttled").map(|_| 1.0),
+        major_faults: f64::from(count("faults").unwrap_or(0)),
         vars: Vars::from_entries(&words.split_whitespace().collect::<Vec<_>>()),
         cpus: cpus(words, "cpus", all),
         loads: vec![Load {
@@ -65,6 +83,7 @@ fn rank(number: usize, words: &str, all: &CpuSet) -> Rank {
             busy_threads: threads,
             running: threads * (1.0 - waited),
             waiting: threads * waited,
+            lost: waited,
         }],
         memory: pairs(words, "memory")
             .map(|(node, mib)| (node.parse().unwrap(), mib * MIB))
@@ -78,8 +97,8 @@ fn rank(number: usize, words: &str, all: &CpuSet) -> Rank {
 }
 
 /// Ranks are separated by `|`. After `;` comes the node: `busy=CPUS cgroup=CPUS taken=GPU sent=PORT/MIB
-/// symbol_errors=PORT/COUNT shared=PORT down=PORT smt=1 nodes=1`. A CPU is idle unless it is `busy` or a rank's only one.
-fn faults(launcher: Kind, line: &str) -> Vec<Fault> {
+/// symbol_errors=PORT/COUNT lost=PORT/COUNT shared=PORT down=PORT smt=1 nodes=1`. A CPU is idle unless it is `busy` or a rank's only one.
+fn judged<T>(launcher: Kind, line: &str, judge: fn(&Host, &Job) -> T) -> T {
     let (ranks, words) = line.split_once(';').unwrap_or((line, ""));
     let down = values(words, "down").next().unwrap_or("none");
     let model = NODE.replace(&format!("ib:{down} "), &format!("ib:{down},down "));
@@ -92,6 +111,9 @@ fn faults(launcher: Kind, line: &str) -> Vec<Fault> {
     if values(words, "smt").next().is_some() {
         snapshot.node.cores =
             Vec::from_iter((0..4).map(|core| CpuSet::from_iter([2 * core, 2 * core + 1]))).into();
+    }
+    for card in &mut snapshot.node.cards {
+        card.ports[0].rate_mbps = Some(100_000);
     }
     let (node, settings) = (&snapshot.node, Settings::default());
     let rails = Rails::of(&snapshot, &settings);
@@ -116,10 +138,13 @@ fn faults(launcher: Kind, line: &str) -> Vec<Fault> {
             rail: card != "store",
             sent_bytes: Some(own("sent").unwrap_or(0) * MIB),
             received_bytes: Some(0),
-            errors: own("symbol_errors")
-                .map(|count| ("symbol_error".into(), count))
-                .into_iter()
-                .collect(),
+            errors: [
+                ("symbol_errors", "symbol_error"),
+                ("lost", "packet_seq_err"),
+            ]
+            .into_iter()
+            .filter_map(|(word, counter)| Some((counter.into(), own(word)?)))
+            .collect(),
         }
     };
     let host = Host {
@@ -133,6 +158,7 @@ fn faults(launcher: Kind, line: &str) -> Vec<Fault> {
             findings: Vec::new(),
         },
         idle_gpus: &idle_gpus,
+        gpu_link_speeds: &Default::default(),
         shared_ports: &values(words, "shared")
             .map(|card| format!("{card}:1"))
             .collect(),
@@ -142,7 +168,7 @@ fn faults(launcher: Kind, line: &str) -> Vec<Fault> {
         outer_launcher: ranks[0].vars.get("SLURM_STEP_ID").map(|_| Kind::Slurm),
         size: Some(16),
         spans_nodes: values(words, "nodes").next().is_none(),
-        allotment: Allotment::of(cpus(words, "cgroup", &node.cpus), &ranks),
+        allotment: Allotment::new(cpus(words, "cgroup", &node.cpus), &ranks),
         idle_shares: node
             .cpus
             .iter()
@@ -150,7 +176,11 @@ fn faults(launcher: Kind, line: &str) -> Vec<Fault> {
             .collect(),
         ranks,
     };
-    analysis::judge(&host, &job)
+    judge(&host, &job)
+}
+
+fn findings(launcher: Kind, line: &str) -> Vec<Finding> {
+    judged(launcher, line, analysis::judge)
 }
 
 /// Notes are in brackets.
@@ -158,11 +188,11 @@ fn faults(launcher: Kind, line: &str) -> Vec<Fault> {
 fn answers(table: &[(&str, &str)]) {
     for (line, expected) in table {
         let said =
-            faults(Kind::OpenMpi, line)
+            findings(Kind::OpenMpi, line)
                 .into_iter()
-                .map(|fault| match fault.finding.severity {
-                    Severity::Problem => fault.finding.message,
-                    _ => format!("({})", fault.finding.message),
+                .map(|finding| match finding.severity {
+                    Severity::Problem => finding.message,
+                    _ => format!("({})", finding.message),
                 });
         assert_eq!(said.collect::<Vec<_>>().join("\n"), *expected, "{line}");
     }
@@ -183,12 +213,22 @@ fn cores() {
         ("cpus=0-1 threads=2; smt=1", ""),
         ("cpus=0 | cpus=1; smt=1 cgroup=0-1", ""),
         // Part of a node, by a cgroup, by a scheduler's count, or by agreement.
-        ("cpus=0 threads=2 waited=50; cgroup=0", "(2 busy threads of rank 0 share CPU 0 and waited 50% of the time; no other CPU was free)"),
-        ("cpus=0 threads=2 waited=50 PBS_JOBID=7", "(2 busy threads of rank 0 share CPU 0 and waited 50% of the time; no other CPU was free)"),
-        ("cpus=0 threads=2 waited=50; busy=0-7", "(2 busy threads of rank 0 share CPU 0 and waited 50% of the time; no other CPU was free)"),
+        ("cpus=0 threads=2 waited=50; cgroup=0", "2 busy threads of rank 0 share CPU 0 and waited 50% of the time; no other CPU was free"),
+        ("cpus=0 threads=2 waited=50 PBS_JOBID=7", "2 busy threads of rank 0 share CPU 0 and waited 50% of the time; no other CPU was free"),
+        ("cpus=0 threads=2 waited=50; busy=0-7", "2 busy threads of rank 0 share CPU 0 and waited 50% of the time; no other CPU was free"),
         ("cpus=0 threads=2 waited=50 SLURM_JOB_ID=7 SLURM_JOB_CPUS_PER_NODE=4(x2),3", "2 busy threads of rank 0 share CPU 0 and waited 50% of the time, while 2 of the job's CPUs were idle"),
-        ("cpus=0 waited=50; busy=0-7", "(rank 0 waited 50% of the time for CPU 0, which other processes used)"),
-        ("threads=4 waited=50", "(rank 0 waited 50% of the time for CPUs 0-7, though not all were busy)"),
+        ("cpus=0 waited=50; busy=0-7", "rank 0 waited 50% of the time for CPU 0, which other processes used"),
+        ("threads=4 waited=50", "rank 0 waited 50% of the time for CPUs 0-7, though not all were busy"),
+        ("cpus=0 threads=2 waited=50 LSB_JOBID=7 LSB_MCPU_HOSTS=2", "2 busy threads of rank 0 share CPU 0 and waited 50% of the time, while 1 of the job's CPUs was idle"),
+        ("cpus=0 given=0-1 threads=2 waited=50; cgroup=0-1", "2 busy threads of rank 0 share CPU 0 and waited 50% of the time, while CPU 1 was idle; the program narrowed its own CPUs"),
+        ("throttled=60", "a quota of 1.00 CPUs throttled rank 0 for 60% of the time"),
+        ("throttled=10", ""),
+        ("throttled=60 waited=30", "a quota of 1.00 CPUs throttled rank 0 for 60% of the time"),
+        // CPUs that are the job's, by a cgroup or a scheduler, and those that are nobody's.
+        ("cpus=0; cgroup=0-3", "(the job owns 4 cores here, and left 3 idle)"),
+        ("cpus=0 SLURM_JOB_ID=7 SLURM_JOB_CPUS_PER_NODE=2", "(the job owns 2 cores here, and left 1 idle)"),
+        ("cpus=0; cgroup=0-3 busy=0-3", ""),
+        ("cpus=0", ""),
     ]);
 }
 
@@ -210,6 +250,9 @@ fn gpus_and_memory() {
         ("cpus=0 memory=0/450 memory=1/550", ""),
         ("cpus=0 memory=1/8", ""),
         ("memory=1/900", ""),
+        ("faults=4000 paging=70", "rank 0 took 4000 major page faults a second, and waited about 70% of the time for the disk"),
+        ("faults=900 paging=5", "(rank 0 took 900 major page faults a second, and waited about 5% of the time for the disk)"),
+        ("faults=20", ""),
     ]);
 }
 
@@ -234,6 +277,22 @@ fn cards() {
         ("tcp=90; nodes=1", ""),
         ("connected=a; symbol_errors=a/40", "a:1 counted symbol_error=40 in 5 s"),
         ("connected=a; symbol_errors=a/1", "(a:1 counted symbol_error=1 in 5 s)"),
+        ("connected=a; sent=a/40 lost=a/320", "a:1 counted packet_seq_err=320 in 5 s: it lost a packet in every 32"),
+        ("connected=a; sent=a/40000 lost=a/320", "(a:1 counted packet_seq_err=320 in 5 s)"),
+        // Two ranks are connected on both cards, and nearnic placed them; one of them hardly runs; three on two cards.
+        ("gpu=0 connected=a connected=b NEARNIC_PORTS=a:1 | gpu=1 connected=a connected=b; sent=a/90", "a:1 carried 100% of the rails' 90.0 MiB for ranks 0-1, which could also use b:1"),
+        ("gpu=0 connected=a | gpu=1 connected=a asleep=95; sent=a/90", ""),
+        ("cpus=0 connected=a connected=b | cpus=1 connected=a connected=b | cpus=2 connected=a connected=b; sent=a/200 sent=b/100", ""),
+        // On ConnectX no connection shows, and every card is open.
+        ("gpu=0 open=a open=c; sent=c/30000", "rank 0 uses c:1, which carried 29.3 GiB, and not a:1 beside its GPU 0; it was busy 50% of the time"),
+        ("gpu=0 open=a open=c; sent=c/90", "(rank 0 uses c:1, which carried 90.0 MiB, and not a:1 beside its GPU 0)"),
+        ("gpu=0 open=a open=c; sent=c/30000 shared=c", "(rank 0 uses c:1, which carried 29.3 GiB, and not a:1 beside its GPU 0; it was busy 50% of the time; other processes use it too)"),
+        ("gpu=0 open=a open=c | gpu=2 open=a open=c; sent=c/30000", "c:1 carried 100% of the rails' 29.3 GiB for ranks 0-1, which could also use a:1; it was busy 50% of the time"),
+        ("gpu=0 open=a open=c | gpu=2 open=a open=c; sent=a/30000 sent=c/30000", ""),
+        // Bytes outrank a variable, and a job on one node needs no rail.
+        ("UCX_TLS=tcp; sent=a/900", "(UCX_TLS=\"tcp\" takes UCX off the fabric, in rank 0; the bytes went by the rails all the same)"),
+        ("UCX_TLS=tcp; nodes=1", "(UCX_TLS=\"tcp\" takes UCX off the fabric, in rank 0; this job stays on one node)"),
+        ("UCX_NET_DEVICES=a:1,b:1,c:1,d:1", ""),
         ("connected=a; down=d", "d:1 is down, so its ranks share another rail"),
         ("gpu=0; down=d nodes=1", ""),
         ("NCCL_NET=Socket | NCCL_NET=Socket | gpu=1", "NCCL_NET=\"Socket\" takes NCCL off the fabric, in ranks 0-1"),
@@ -242,12 +301,18 @@ fn cards() {
 
 #[test]
 fn the_worst_comes_first() {
-    let faults = faults(
+    let findings = findings(
         Kind::OpenMpi,
-        "cpus=0 threads=2 waited=50 memory=1/900; cgroup=0",
+        "cpus=0 faults=900 memory=1/900 | cpus=1 waited=50",
     );
-    let checks: Vec<_> = faults.iter().map(|fault| fault.finding.check).collect();
-    assert_eq!(checks, ["memory", "cores"]);
+    let checks: Vec<_> = findings
+        .iter()
+        .map(|finding| (finding.check, finding.is_problem()))
+        .collect();
+    assert_eq!(
+        checks,
+        [("cores", true), ("memory", true), ("memory", false)]
+    );
 }
 
 #[test]
@@ -267,9 +332,54 @@ fn a_fix_is_a_line_of_the_jobs_launcher() {
         (Kind::Torchrun, "gpu=0 | gpu=0", "torch.cuda.set_device(int(os.environ[\"LOCAL_RANK\"]))"),
         (Kind::Slurm, "gpu=0 CUDA_VISIBLE_DEVICES=0 | gpu=0", "unset CUDA_VISIBLE_DEVICES; srun -n 16 --cpu-bind=none nearnic exec --assign gpus,cores -- PROGRAM"),
         (Kind::Slurm, "cpus=0 memory=1/900", "srun -n 16 --mem-bind=local PROGRAM"),
+        (Kind::OpenMpi, "cpus=0 threads=4 waited=75; cgroup=0-1", "export OMP_NUM_THREADS=2; mpirun -n 16 --map-by slot:PE=2 --bind-to core PROGRAM"),
     ];
     for (launcher, line, expected) in cases {
-        let fix = faults(launcher, line).remove(0).finding.fix.unwrap();
+        let fix = findings(launcher, line).remove(0).fix.unwrap();
         assert_eq!(fix.lines().next(), Some(expected), "{line}");
+    }
+}
+
+#[test]
+fn a_fix_changes_something_and_does_not_stop_the_program() {
+    let full = "cpus=0 threads=2 waited=50";
+    #[rustfmt::skip]
+    let cases = [
+        (format!("{full}; cgroup=0"), "export OMP_NUM_THREADS=1"),
+        (format!("{full} OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=2; cgroup=0"), "export OPENBLAS_NUM_THREADS=1"),
+        (format!("{full} OMP_NUM_THREADS=1; cgroup=0"), "lower the program's own count of threads to 1, since it ignores OMP_NUM_THREADS"),
+        (format!("{full} processes=2; cgroup=0"), "start at most 1 of its worker processes in each rank, such as PyTorch's num_workers"),
+        (format!("{full} line=gmx,mdrun,-ntomp,2,-s,it's; cgroup=0"), r"mpirun -n 16 gmx mdrun -ntomp 1 -s 'it'\''s'"),
+        (format!("{full} line=gmx,-ntomp,2 OMP_NUM_THREADS=2; cgroup=0"), "export OMP_NUM_THREADS=1; mpirun -n 16 gmx -ntomp 1"),
+        (format!("{full} line=train,--workers=4,--epochs,4; cgroup=0"), "mpirun -n 16 train --workers=1 --epochs 4"),
+        (format!("{full} line=gmx,-pin,on"), "mpirun -n 16 gmx -pin off"),
+        (format!("{full} given=0-1 OMP_PLACES=cores"), "unset OMP_PLACES"),
+        ("tcp=90 OMPI_MCA_pml=ob1".into(), "mpirun -n 16 --mca pml ucx PROGRAM"),
+        ("tcp=90 OMPI_MCA_pml=ucx UCX_MODULES=^ib".into(), "unset UCX_MODULES"),
+        ("gpu=0 connected=c; sent=c/90".into(), "mpirun -n 16 nearnic exec -- PROGRAM"),
+        ("gpu=0 connected=c NEARNIC_PORTS=a:1; sent=c/90".into(), "export NEARNIC_PORTS_PER_RANK=1; mpirun -n 16 nearnic exec -- PROGRAM"),
+        ("gpu=0 NEARNIC_ASSIGN=all | gpu=0".into(), "remove the wrapper or option that changes this after nearnic has placed the ranks"),
+    ];
+    for (line, expected) in cases {
+        let fix = findings(Kind::OpenMpi, &line).remove(0).fix.unwrap();
+        assert_eq!(fix.lines().next(), Some(expected), "{line}");
+    }
+}
+
+#[test]
+fn only_a_job_that_works_can_be_cleared() {
+    for (launcher, line, expected) in [
+        (Kind::OpenMpi, "cpus=0 | cpus=1", true),
+        (Kind::OpenMpi, "asleep=95 | asleep=95", false),
+        (Kind::OpenMpi, "cpus=0 | asleep=100", false),
+        (Kind::Alone, "cpus=0 | asleep=100", true),
+        (Kind::OpenMpi, "asleep=95 connected=a; sent=a/90", true),
+        (Kind::OpenMpi, "asleep=95; sent=a/90", false),
+    ] {
+        assert_eq!(
+            judged(launcher, line, analysis::was_seen_working),
+            expected,
+            "{line}"
+        );
     }
 }

@@ -8,7 +8,7 @@ mod jobs;
 mod model;
 
 use crate::jobs::*;
-use nearnic_cli::verify::analysis::{Facts, JobFindings, RankReport, Running, across_ranks};
+use nearnic_cli::verify::analysis::{Facts, RankReport, Running, across_ranks};
 use nearnic_core::render::Binding;
 use nearnic_core::request::{Environment, Rank, Ranks, Request};
 use nearnic_core::snapshot::Configured;
@@ -41,13 +41,21 @@ fn reports(machine: &Machine, ranks: &str) -> Vec<RankReport> {
             },
         };
         let settings = machine.layers.resolve().unwrap();
-        RankReport::of(&machine.snapshot, &settings, request, &running)
+        RankReport::judge(&machine.snapshot, &settings, request, &running)
     };
     ranks.iter().enumerate().map(report).collect()
 }
 
 fn problems(machine: &Machine, ranks: &str) -> String {
-    reports(machine, ranks)[0].problems.join("; ")
+    reports(machine, ranks)[0].problems().join("; ")
+}
+
+fn all_problems(reports: &[RankReport]) -> Vec<String> {
+    let own = reports.iter().flat_map(|report| report.findings.clone());
+    let problems = own
+        .chain(across_ranks(reports))
+        .filter(|finding| finding.is_problem());
+    problems.map(|problem| problem.message).collect()
 }
 
 #[test]
@@ -59,6 +67,8 @@ fn a_rank_is_judged_by_what_its_libraries_will_do() {
     let cases = [
         ("gpu=0 UCX_NET_DEVICES=a:1", ""),
         ("gpu=0 UCX_NET_DEVICES=b:1,a:1,cuda0-a:1,eth0,lo NCCL_IB_HCA==c,b:1,a", ""),
+        ("gpu=0 UCX_NET_DEVICES=a:1,b:1,c:1", ""),
+        ("gpu=0 UCX_NET_DEVICES=a:1 NCCL_IB_HCA==a,b,c,d", "NCCL_IB_HCA names d:1, which is down"),
         ("gpu=0 UCX_TLS=tcp", "UCX_TLS=\"tcp\" takes UCX off the fabric"),
         ("gpu=0", ""),
         ("gpu= cpus=0", "UCX_NET_DEVICES is not set, so every card is used"),
@@ -78,7 +88,7 @@ fn a_rank_is_judged_by_what_its_libraries_will_do() {
         );
     }
     let far = reports(&machine(GPU_NODE, ""), "gpu=0 cpus=4 UCX_NET_DEVICES=a:1");
-    assert_eq!(far[0].notes, ["its GPU is beside cores 0-1"]);
+    assert_eq!(far[0].notes(), ["its GPU is beside cores 0-1"]);
     let efa = "socket[ cores:1 host[ efa:a ] ] socket[ cores:1 host[ efa:b ] ]";
     assert_eq!(
         problems(&machine(efa, ""), "cpus=0 NEARNIC_PORTS=b:1"),
@@ -113,15 +123,19 @@ fn ranks_that_all_take_the_first_of_two_tied_cards_are_found_out() {
     let job = |ranks| across_ranks(&reports(&machine(GPU_NODE, ""), ranks));
     assert_eq!(
         job("gpu=0 UCX_NET_DEVICES=b:1 | gpu=1 UCX_NET_DEVICES=a:1"),
-        JobFindings::default()
+        []
     );
     assert_eq!(
-        job("gpu=0 UCX_NET_DEVICES=a:1 | gpu=1 UCX_NET_DEVICES=a:1").problems,
-        ["n1: a carries 2.00 ranks where 1.00 is possible"]
+        job("gpu=0 UCX_NET_DEVICES=a:1 | gpu=1 UCX_NET_DEVICES=a:1")[0].message,
+        "n1: a carries 2.00 ranks where 1.00 is possible"
     );
     let split =
         job("gpu=0 UCX_NET_DEVICES=a:1 NCCL_IB_HCA==a | gpu=1 UCX_NET_DEVICES=b:1 NCCL_IB_HCA==b");
-    assert!(split.problems.is_empty() && split.notes[0].contains("NCCL_IB_HCA differs"));
+    assert!(
+        split.len() == 1
+            && !split[0].is_problem()
+            && split[0].message.contains("NCCL_IB_HCA differs")
+    );
 }
 
 #[test]
@@ -144,10 +158,7 @@ fn ranks_on_rails_that_do_not_meet_fail() {
     }
     let job = |machine, first, second| {
         let ranks = format!("gpu=0 UCX_NET_DEVICES={first} | gpu=1 UCX_NET_DEVICES={second}");
-        let reports = reports(machine, &ranks);
-        let own = reports.iter().flat_map(|report| report.problems.clone());
-        own.chain(across_ranks(&reports).problems)
-            .collect::<String>()
+        all_problems(&reports(machine, &ranks)).concat()
     };
     assert_eq!(job(&together, "a:1", "b:1"), "");
     assert_eq!(job(&apart, "a:1,b:1", "a:1,b:1"), "");
@@ -190,9 +201,7 @@ fn whatever_nearnic_gave_passes() {
             for count in 1..=9 {
                 let machine = machine(model, &format!("assign={assign}"));
                 let got = launch(&machine, &vec![""; count].join("|"), Daemon);
-                let reports = reports(&machine, &running(&got, ""));
-                let own = reports.iter().flat_map(|report| report.problems.clone());
-                let all: Vec<_> = own.chain(across_ranks(&reports).problems).collect();
+                let all = all_problems(&reports(&machine, &running(&got, "")));
                 assert!(
                     all.is_empty(),
                     "{count} ranks with {assign} on {model}: {all:?}"
@@ -215,9 +224,9 @@ fn what_changed_after_nearnic_is_named() {
         ("gpu=3", "CUDA_VISIBLE_DEVICES was changed after nearnic set it; remove the wrapper or TaskProlog line that does so"),
     ];
     for (later, expected) in cases {
-        let problems = &reports(&assigning, &running(&got, later))[0].problems;
+        let reports = reports(&assigning, &running(&got, later));
         assert_eq!(
-            problems.last().map(String::as_str),
+            reports[0].problems().last().copied(),
             Some(expected),
             "{later}"
         );
@@ -250,4 +259,31 @@ fn a_rank_that_was_moved_off_a_crowded_rail_is_right() {
     let ranks = ranks.join("|").replace("gpu=0,1", "gpu=0");
     assert_eq!(problems(&broken, &ranks), "");
     assert_ne!(problems(&broken, "gpu=0 UCX_NET_DEVICES=c:1 | gpu=1"), "");
+}
+
+#[test]
+fn where_nearnic_only_observes_a_wrapper_is_judged_by_itself() {
+    let observing = machine(GPU_NODE, "observe=true assign=cores,memory");
+    assert_eq!(problems(&observing, "gpu=0 cpus=0 UCX_NET_DEVICES=a:1"), "");
+    assert_eq!(
+        problems(&observing, "gpu=0 cpus=0 UCX_NET_DEVICES=c:1"),
+        "UCX_NET_DEVICES names c:1, which is not nearest"
+    );
+}
+
+#[test]
+fn a_low_limit_on_locked_memory_is_wrong_only_beside_a_rail() {
+    for (model, rank, expected) in [
+        (
+            GPU_NODE,
+            "gpu=0 UCX_NET_DEVICES=a:1",
+            "locked memory is limited to 64 KiB, too little for RDMA",
+        ),
+        ("socket[ cores:2 ]", "cpus=0", ""),
+    ] {
+        let mut machine = machine(model, "");
+        machine.snapshot.replayed = false;
+        machine.snapshot.locked_memory = Some(64 << 10);
+        assert_eq!(problems(&machine, rank), expected);
+    }
 }

@@ -11,33 +11,38 @@ use nearnic_core::wrote;
 const THREADS: &str = "OMP_NUM_THREADS";
 
 impl RankReport {
-    pub(super) fn check_binding(&mut self, plan: &Plan, share: &Share, it: &Running) {
-        let (facts, vars) = (&it.facts, it.facts.vars);
+    pub(super) fn check_binding(&mut self, plan: &Plan, share: &Share, running: &Running) {
+        let (facts, vars) = (&running.facts, running.facts.vars);
         let recorded = vars.get(wrote::BINDING).or(vars.get(wrote::BOUND));
         let meant = match recorded.map(Binding::from_variable) {
             Some(Ok(binding)) => binding,
             Some(Err(error)) => {
-                self.problems.push(error.to_string());
+                self.add_problem("cores", error.to_string());
                 Binding::default()
             }
             None => Binding {
-                cpus: share.cpus.clone().filter(|_| share.rebinds),
+                cpus: if share.rebinds {
+                    share.cpus.clone()
+                } else {
+                    None
+                },
                 memory: share.memory.clone(),
             },
         };
-        let expected = [&facts.expected_cpus, &meant.cpus, &it.launcher_cpus];
+        let expected = [&facts.expected_cpus, &meant.cpus, &running.launcher_cpus];
         self.check_cores(facts.cpus.as_ref(), expected.into_iter().flatten().next());
 
-        self.memory = it.memory.as_ref().map(describe);
+        self.memory = running.memory.as_ref().map(describe);
         // Before Linux 5.15 only one node can be preferred, and the default stands in for several.
         let stands_in = |meant: &MemoryPolicy| {
-            it.memory.is_none() && !meant.strict && meant.nodes.iter().count() > 1
+            running.memory.is_none() && !meant.strict && meant.nodes.iter().count() > 1
         };
-        let wrong = |meant: &MemoryPolicy| Some(meant) != it.memory.as_ref() && !stands_in(meant);
+        let wrong =
+            |meant: &MemoryPolicy| Some(meant) != running.memory.as_ref() && !stands_in(meant);
         if let Some(meant) = meant.memory.filter(wrong) {
             let real = self.memory.as_deref().unwrap_or("the default");
             let problem = format!("its memory policy is {real}, not {}", describe(&meant));
-            self.problems.push(problem);
+            self.add_problem("memory", problem);
         }
 
         let first_level = vars.get(THREADS).and_then(|list| entries(list).next());
@@ -47,11 +52,11 @@ impl RankReport {
         }
     }
 
-    pub(crate) fn check_cores(&mut self, real: Option<&CpuSet>, expected: Option<&CpuSet>) {
+    fn check_cores(&mut self, real: Option<&CpuSet>, expected: Option<&CpuSet>) {
         self.cores = joined(real, "");
-        if let Some(expected) = expected.filter(|_| expected != real) {
+        if let Some(expected) = expected.filter(|&expected| Some(expected) != real) {
             let problem = format!("its cores are {}, not {expected}", self.cores);
-            self.problems.push(problem);
+            self.add_problem("cores", problem);
         }
     }
 
@@ -66,7 +71,7 @@ impl RankReport {
             }
             _ => return,
         };
-        self.problems.push(format!("{THREADS} {problem}"));
+        self.add_problem("cores", format!("{THREADS} {problem}"));
     }
 }
 

@@ -1,9 +1,11 @@
 //! A rank's device lists, each read as its library would, from the environment or the library's file.
 
 use super::RankReport;
-use nearnic_core::library::{CRAY_MAP, DIALECTS, Dialect, NCCL, PSM3, UCX, lists};
+use crate::distance::{Place, near_rails};
+use crate::variables::{ListFault, has_every_rail, judge_list};
+use nearnic_core::library::{CRAY_MAP, DIALECTS, Dialect, NCCL, PSM3, UCX};
 use nearnic_core::node::PortId;
-use nearnic_core::plan::{Plan, Share};
+use nearnic_core::plan::{Basis, Plan, Share};
 use nearnic_core::text::{entries, quoted};
 use nearnic_core::vars::Vars;
 use nearnic_core::wrote::{self, PORTS};
@@ -18,13 +20,28 @@ struct Standard<'a> {
     near: Vec<PortId>,
 }
 
+/// The ports that would serve a rank as well as those that it would get.
+pub(super) fn near_ports(plan: &Plan, share: &Share) -> Vec<PortId> {
+    let place = match &share.basis {
+        Basis::Gpus(gpus, _) => Place::Gpus(gpus),
+        Basis::Cores(cpus) => Place::Cpus(cpus),
+        // A map or a policy chose, and distance had no say.
+        _ => return plan.equally_near(share),
+    };
+    let mut near = near_rails(plan.node(), &plan.rails, place);
+    near.extend(&share.ports);
+    near.sort_unstable();
+    near.dedup();
+    near
+}
+
 impl RankReport {
     pub(super) fn check_lists(&mut self, plan: &Plan, share: &Share, vars: &Vars) {
         let standard = Standard {
             plan,
             share,
             vars,
-            near: plan.equally_near(share),
+            near: near_ports(plan, share),
         };
         self.expected_ports = standard.names(&share.ports);
         let is_written = |dialect: &&Dialect| {
@@ -35,7 +52,7 @@ impl RankReport {
         // The first library of the fabric stands for the rank; the others count only if they are set.
         let first = dialects
             .iter()
-            .find(|it| !it.node_wide && it.variable != CRAY_MAP);
+            .find(|dialect| !dialect.node_wide && dialect.variable != CRAY_MAP);
         let mut main = None;
         for dialect in &dialects {
             let is_main = first.is_some_and(|first| first.variable == dialect.variable);
@@ -43,16 +60,17 @@ impl RankReport {
             if is_ruled_out || !(is_main || standard.value(dialect.variable).is_some()) {
                 continue;
             }
-            let mut problems = Vec::new();
-            let ports = standard.check(dialect, &mut problems);
+            let (ports, problems) = standard.check(dialect);
             let is_unset = standard.value(dialect.variable).is_none();
             if is_unset && dialect.variable == UCX && !self.gpus.is_empty() && !problems.is_empty()
             {
                 // Most GPU jobs send only through NCCL.
                 let note = "is not set, so UCX would use every card; NCCL chooses its own";
-                self.notes.push(format!("{UCX} {note}"));
+                self.add_note("cards", format!("{UCX} {note}"));
             } else {
-                self.problems.append(&mut problems);
+                for problem in problems {
+                    self.add_problem("cards", problem);
+                }
             }
             if dialect.variable == NCCL {
                 self.nccl_ports = Some(standard.names(&ports));
@@ -77,11 +95,10 @@ impl RankReport {
     fn check_own_list(&mut self, vars: &Vars, near: &[String]) {
         let Some(value) = vars.get(PORTS) else {
             let note = "no device list is set; the library chooses";
-            return self.notes.push(note.into());
+            return self.add_note("cards", note);
         };
         if entries(value).any(|port| !near.iter().any(|near| near == port)) {
-            self.problems
-                .push(format!("{PORTS}={} is not nearest", quoted(value)));
+            self.add_problem("cards", format!("{PORTS}={} is not nearest", quoted(value)));
         }
         let is_listed = |near: &&String| entries(value).any(|port| port == *near);
         self.ports = near.iter().filter(is_listed).cloned().collect();
@@ -99,55 +116,76 @@ impl Standard<'_> {
         self.vars.get(variable).or_else(from_file)
     }
 
-    /// Adds what is wrong with a library's list, and returns the live ports that the library will use.
-    fn check(&self, dialect: &Dialect, problems: &mut Vec<String>) -> Vec<PortId> {
+    /// Returns the live ports that a library will use, and what is wrong with its list.
+    fn check(&self, dialect: &Dialect) -> (Vec<PortId>, Vec<String>) {
         let (node, variable) = (self.plan.node(), dialect.variable);
-        let value = self.value(variable);
-        let listed = match value.map(|value| lists::read(dialect, node, value)) {
-            Some(reading) => {
-                problems.extend(reading.traps.into_iter().map(|trap| trap.0));
-                reading.ports
-            }
-            None => node
-                .port_ids()
-                .filter(|&port| dialect.drives(node, port))
-                .collect(),
+        let Some(value) = self.value(variable) else {
+            return self.check_unset(dialect);
         };
-        let (live, dead): (Vec<_>, Vec<_>) = listed.iter().partition(|&&port| node.is_live(port));
+        // A map may give a rank a port that is no rail.
+        let allowed = [&self.plan.rails.live[..], &self.plan.node_ports, &self.near].concat();
+        let (live, fault) = judge_list(node, &allowed, dialect, value);
+        let far = self.far_ports(dialect, &live, true);
         let has_near = live.iter().any(|port| self.near.contains(port));
-        // Ranks without a list would all send their small messages by one card.
-        let is_alone = self.plan.request.ranks.count() == Some(1);
-        let may_stripe = has_near && (value.is_some() || is_alone || !self.plan.rails_meet());
-        let mut stray = live.clone();
-        stray.retain(|&port| !self.allows(dialect, port, may_stripe));
-        let (dead, stray) = (node.port_list(&dead), node.port_list(&stray));
-        let names_ports = value.is_some_and(|value| !value.starts_with('^') && value != "all");
-        let fault = match value {
-            None if stray.is_empty() => return live,
-            None => " is not set, so every card is used".into(),
-            _ if names_ports && !dead.is_empty() && !dialect.node_wide => {
-                format!(" names {dead}, which is down")
+        let fault = match fault {
+            Some(ListFault::Traps(traps)) => {
+                return (
+                    live,
+                    traps.into_iter().map(|(message, _)| message).collect(),
+                );
             }
-            _ if !stray.is_empty() && dialect.node_wide => {
-                format!(" admits {stray}, which is no rail")
+            Some(ListFault::Dead(ports)) => {
+                format!(" names {}, which is down", node.port_list(&ports))
             }
-            _ if !stray.is_empty() => format!(" names {stray}, which is not nearest"),
-            Some(_) if has_near => return live,
-            Some(value) => format!("={} has none of its nearest cards", quoted(value)),
+            Some(ListFault::NoRail(ports) | ListFault::Strays(ports)) if !ports.is_empty() => {
+                format!(" admits {}, which is no rail", node.port_list(&ports))
+            }
+            None if has_every_rail(node, &self.plan.rails.live, dialect, &live)
+                && variable != CRAY_MAP =>
+            {
+                return (live, Vec::new());
+            }
+            _ if !far.is_empty() => {
+                format!(" names {}, which is not nearest", node.port_list(&far))
+            }
+            _ if has_near => return (live, Vec::new()),
+            _ => format!("={} has none of its nearest cards", quoted(value)),
         };
-        let file = self.plan.snapshot.configured(variable);
-        let file = file.filter(|_| self.vars.get(variable).is_none());
-        let place = file.map(|file| format!(" ({file})")).unwrap_or_default();
-        problems.push(format!("{variable}{fault}{place}"));
-        live
+        let place = match self.plan.snapshot.configured(variable) {
+            Some(file) if self.vars.get(variable).is_none() => format!(" ({file})"),
+            _ => String::new(),
+        };
+        (live, vec![format!("{variable}{fault}{place}")])
     }
 
-    fn allows(&self, dialect: &Dialect, port: PortId, may_stripe: bool) -> bool {
-        if dialect.node_wide || dialect.variable == CRAY_MAP {
-            return self.plan.node_ports.contains(&port);
+    fn check_unset(&self, dialect: &Dialect) -> (Vec<PortId>, Vec<String>) {
+        let node = self.plan.node();
+        let is_used = |&port: &PortId| dialect.drives(node, port) && node.is_live(port);
+        let live: Vec<_> = node.port_ids().filter(is_used).collect();
+        // Ranks without a list would all send their small messages by one card.
+        let may_stripe = self.plan.request.ranks.count() == Some(1) || !self.plan.rails_meet();
+        let mut problems = Vec::new();
+        if !self.far_ports(dialect, &live, may_stripe).is_empty() {
+            problems.push(format!(
+                "{} is not set, so every card is used",
+                dialect.variable
+            ));
         }
-        let may_stripe = may_stripe && [UCX, PSM3].contains(&dialect.variable);
-        self.near.contains(&port) || (may_stripe && self.is_stripe(dialect.variable, port))
+        (live, problems)
+    }
+
+    /// Those of `listed` that the rank should not have. Beside a near port it may stripe over others.
+    fn far_ports(&self, dialect: &Dialect, listed: &[PortId], may_stripe: bool) -> Vec<PortId> {
+        let has_near = listed.iter().any(|port| self.near.contains(port));
+        let may_stripe = may_stripe && has_near && [UCX, PSM3].contains(&dialect.variable);
+        let mut far = listed.to_vec();
+        if dialect.node_wide || dialect.variable == CRAY_MAP {
+            far.retain(|port| !self.plan.node_ports.contains(port));
+        } else {
+            let is_stripe = |port| may_stripe && self.is_stripe(dialect.variable, port);
+            far.retain(|&port| !self.near.contains(&port) && !is_stripe(port));
+        }
+        far
     }
 
     /// Whether nearnic lists `port` only beside the rank's own. At the launch it may have known more

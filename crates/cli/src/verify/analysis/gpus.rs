@@ -1,6 +1,8 @@
 //! The GPUs that a rank sees, and whether they are still those that nearnic placed it by.
 
+use super::cards::near_ports;
 use super::{Facts, RankReport};
+use crate::distance::far_gpu;
 use nearnic_core::node::Node;
 use nearnic_core::plan::{Basis, GpuEvidence, Plan, Share};
 use nearnic_core::request::launcher::GPU_LISTS;
@@ -21,13 +23,15 @@ impl RankReport {
         };
         let (actual, listed) = (seen(facts.vars), facts.expected_gpus.as_ref().map(seen));
         // A check that cannot be made is no pass.
-        self.problems.extend(match (&actual, &listed) {
+        match (&actual, &listed) {
             (Err(why), Some(_)) | (_, Some(Err(why))) => {
-                Some(format!("its GPUs cannot be compared: {why}"))
+                self.add_problem("gpus", format!("its GPUs cannot be compared: {why}"))
             }
-            (Err(why), None) => Some(format!("its GPU cannot be identified: {why}")),
-            _ => None,
-        });
+            (Err(why), None) => {
+                self.add_problem("gpus", format!("its GPU cannot be identified: {why}"))
+            }
+            _ => {}
+        }
         let Ok(actual) = actual else { return false };
         self.gpus = addresses(node, &actual);
         let expected = match (listed, &share.basis) {
@@ -43,20 +47,15 @@ impl RankReport {
         let expected = expected.map(|gpus| addresses(node, &gpus));
         if let Some(expected) = expected.filter(|expected| *expected != self.gpus) {
             let (seen, expected) = (self.gpus.join(" "), expected.join(" "));
-            self.problems
-                .push(format!("it sees GPUs [{seen}], not [{expected}]"));
+            self.add_problem("gpus", format!("it sees GPUs [{seen}], not [{expected}]"));
         }
-        let only = actual.first().filter(|_| self.gpus.len() == 1);
-        let beside = only.and_then(|&gpu| node.gpus[gpu].location.cpus());
-        let is_far = |beside: &_| {
-            facts
-                .cpus
-                .as_ref()
-                .is_some_and(|cpus| !cpus.intersects(beside))
+        let far = match (actual.first(), &facts.cpus) {
+            (Some(&gpu), Some(cpus)) if self.gpus.len() == 1 => far_gpu(node, gpu, cpus),
+            _ => None,
         };
-        let far = beside.filter(|beside| is_far(beside));
-        self.notes
-            .extend(far.map(|cpus| format!("its GPU is beside cores {cpus}")));
+        if let Some(far) = &far {
+            self.add_note("cores", format!("its GPU is beside cores {}", far.beside));
+        }
         far.is_some()
     }
 
@@ -68,23 +67,24 @@ impl RankReport {
         vars: &Vars,
         is_far: bool,
     ) {
-        let near = plan.equally_near(share);
+        let near = near_ports(plan, share);
         let is_near = |name| near.iter().any(|&port| plan.node().port_name(port) == name);
-        let given = vars
-            .get(wrote::PORTS)
-            .filter(|_| wrote::is_unchanged(vars, wrote::PORTS));
-        let has_far_card =
-            plan.no_cards.is_none() && given.is_some_and(|list| !entries(list).all(is_near));
+        let has_far_card = plan.no_cards.is_none()
+            && wrote::is_unchanged(vars, wrote::PORTS)
+            && vars
+                .get(wrote::PORTS)
+                .is_some_and(|list| !entries(list).all(is_near));
         if let Some(list) = wrote::changed(vars).find(|name| GPU_LISTS.contains(name)) {
-            let finding = format!("{list} was changed after nearnic set it; {ADVICE}");
-            match has_far_card || is_far {
-                true => self.problems.push(finding),
-                false => self.notes.push(finding),
+            let message = format!("{list} was changed after nearnic set it; {ADVICE}");
+            if has_far_card || is_far {
+                self.add_problem("gpus", message);
+            } else {
+                self.add_note("gpus", message);
             }
         } else if has_far_card && matches!(share.basis, Basis::Gpus(_, GpuEvidence::OnlyVisible)) {
-            self.problems.push(format!(
-                "something may have picked its GPU after nearnic chose its card; {ADVICE}"
-            ));
+            let message =
+                format!("something may have picked its GPU after nearnic chose its card; {ADVICE}");
+            self.add_problem("gpus", message);
         }
     }
 }

@@ -2,21 +2,15 @@
 //! that differ.
 
 use super::RankReport;
+use crate::finding::{Finding, Severity};
+use crate::traffic::analysis::{RailLoad, carries_too_much};
 use nearnic_core::inventory::{Archive, hostlist};
 use nearnic_core::plan::card_loads;
 use nearnic_core::text::joined;
-use serde::Serialize;
 use std::collections::BTreeMap;
 
-/// What is found of a whole job.
-#[derive(Debug, Default, PartialEq, Serialize)]
-pub struct JobFindings {
-    pub problems: Vec<String>,
-    pub notes: Vec<String>,
-}
-
 /// Judges a job by its ranks' reports.
-pub fn across_ranks(reports: &[RankReport]) -> JobFindings {
+pub fn across_ranks(reports: &[RankReport]) -> Vec<Finding> {
     let mut hosts: BTreeMap<&str, Vec<&RankReport>> = BTreeMap::new();
     let mut archive = Archive::default();
     for report in reports {
@@ -30,23 +24,27 @@ pub fn across_ranks(reports: &[RankReport]) -> JobFindings {
         if let Some(text) = crowding(&ranks) {
             crowded.entry(text).or_default().push(host);
         }
-        if ranks.iter().any(|it| it.nccl_ports != ranks[0].nccl_ports) {
+        if ranks
+            .iter()
+            .any(|rank| rank.nccl_ports != ranks[0].nccl_ports)
+        {
             split_nccl.push(host);
         }
     }
-    let mut findings = JobFindings::default();
+    let mut problems = Vec::new();
     for (text, hosts) in crowded {
-        findings
-            .problems
-            .push(format!("{}: {text}", hostlist(hosts)));
+        problems.push(format!("{}: {text}", hostlist(hosts)));
     }
-    findings.problems.extend(cut_off(reports));
-    findings.problems.extend(archive.disagreements());
+    problems.extend(cut_off(reports));
+    problems.extend(archive.disagreements());
+    let problem = |message| Finding::without_fix(Severity::Problem, "cards", message);
+    let mut findings: Vec<_> = problems.into_iter().map(problem).collect();
     if !split_nccl.is_empty() {
-        findings.notes.push(format!(
+        let message = format!(
             "{}: NCCL_IB_HCA differs between the ranks of a node, which can break NCCL's rings",
             hostlist(split_nccl)
-        ));
+        );
+        findings.push(Finding::without_fix(Severity::Note, "cards", message));
     }
     findings
 }
@@ -58,21 +56,25 @@ fn crowding(ranks: &[&RankReport]) -> Option<String> {
     };
     let (card, load) = busiest(|report| &report.ports)?;
     let (_, possible) = busiest(|report| &report.expected_ports)?;
+    let count = ranks.len() as f64;
+    let is_crowded = carries_too_much(RailLoad::Planned(load / count), possible / count);
     // Ranks that are wrong by themselves have been named already.
-    let is_news = load > possible + 1e-6 && ranks.iter().all(|report| report.problems.is_empty());
-    is_news.then(|| format!("{card} carries {load:.2} ranks where {possible:.2} is possible"))
+    let is_news = ranks.iter().all(|report| report.problems().is_empty());
+    (is_crowded && is_news)
+        .then(|| format!("{card} carries {load:.2} ranks where {possible:.2} is possible"))
 }
 
 /// Names two ranks that have no subnet in common, where rails do not reach each other.
 fn cut_off(reports: &[RankReport]) -> Option<String> {
     let mut first_with = BTreeMap::new();
-    for report in reports.iter().filter(|it| !it.subnets.is_empty()) {
+    for report in reports.iter().filter(|report| !report.subnets.is_empty()) {
         first_with.entry(&report.subnets).or_insert(report.rank);
     }
     let mut pairs = first_with
         .iter()
         .flat_map(|a| first_with.iter().map(move |b| (a, b)));
-    let ((a, one), (b, other)) = pairs.find(|(a, b)| !a.0.iter().any(|it| b.0.contains(it)))?;
+    let ((a, one), (b, other)) =
+        pairs.find(|(a, b)| !a.0.iter().any(|subnet| b.0.contains(subnet)))?;
     Some(format!(
         "ranks {one} and {other} are pinned to rails that do not reach each other ({} and {}); give them every rail",
         a.join(","),

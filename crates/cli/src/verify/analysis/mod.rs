@@ -9,14 +9,16 @@ mod binding;
 mod cards;
 mod gpus;
 mod job;
+mod together;
 
-pub use job::{JobFindings, across_ranks, rank_list};
+pub use job::{across_ranks, rank_list};
+pub use together::{Start, judge_together};
 
-use crate::finding::Severity;
+use crate::finding::{Check, Finding, Severity, messages};
 use crate::variables;
 use nearnic_core::inventory::Record;
 use nearnic_core::node::CpuSet;
-use nearnic_core::plan::{MemoryPolicy, NoCards, Plan, Share, plan};
+use nearnic_core::plan::{MemoryPolicy, NoCards, Plan, plan};
 use nearnic_core::rails::Refusal;
 use nearnic_core::request::launcher::GPU_LISTS;
 use nearnic_core::request::{Environment, Request};
@@ -40,8 +42,7 @@ pub struct RankReport {
     pub ports: Vec<String>,
     /// nearnic would give it these.
     pub expected_ports: Vec<String>,
-    pub problems: Vec<String>,
-    pub notes: Vec<String>,
+    pub findings: Vec<Finding>,
     /// NCCL will use these ports, where it was told.
     pub nccl_ports: Option<Vec<String>>,
     /// Its memory policy, such as `prefer 0`, unless it has the default.
@@ -84,42 +85,76 @@ pub struct Running<'a> {
 
 impl RankReport {
     /// Judges a rank of the job that `request` describes.
-    pub fn of(snapshot: &Snapshot, settings: &Settings, request: Request, it: &Running) -> Self {
-        let plan = plan_as_it_is(snapshot, settings, request, it.facts.vars);
+    pub fn judge(
+        snapshot: &Snapshot,
+        settings: &Settings,
+        request: Request,
+        running: &Running,
+    ) -> Self {
+        let facts = &running.facts;
+        let plan = plan_as_it_is(snapshot, settings, request, facts.vars);
         let mut report = Self {
-            rank: it.rank,
+            rank: running.rank,
             host: snapshot.host.clone(),
             ..Self::default()
         };
-        let Some(share) = plan.rank(it.local_rank) else {
-            let problem = "the launcher does not count this rank";
-            report.problems.push(problem.into());
+        let Some(share) = plan.rank(running.local_rank) else {
+            report.add_problem("job", "the launcher does not count this rank");
             return report;
         };
-        report.check_binding(&plan, &share, it);
+        report.check_binding(&plan, &share, running);
         match &plan.no_cards {
-            None => report.notes.extend_from_slice(&plan.complaints),
-            Some(NoCards::Refused(why)) if *why != Refusal::NoFabric => {
-                report.problems.push(why.to_string());
+            None => {
+                for complaint in &plan.complaints {
+                    report.add_note("cards", complaint);
+                }
             }
-            Some(why) => report.notes.push(format!("cards not checked: {why}")),
+            Some(NoCards::Refused(why)) if *why != Refusal::NoFabric => {
+                report.add_problem("cards", why.to_string())
+            }
+            Some(why) => report.add_note("cards", format!("cards not checked: {why}")),
         }
-        report.check_devices(&plan, &share, &it.facts);
-        let detours = variables::detours(&plan.snapshot, &plan.rails, it.facts.vars).into_iter();
-        let detours = detours.filter(|finding| finding.severity == Severity::Problem);
-        report.problems.extend(detours.map(|it| it.message));
-        if it.local_rank == 0 {
+        let is_far_from_gpu = report.check_gpus(&plan, &share, facts);
+        if plan.no_cards.is_none() {
+            report.check_lists(&plan, &share, facts.vars);
+        }
+        report.check_later_changes(&plan, &share, facts.vars, is_far_from_gpu);
+        report.check_surroundings(&plan, facts.vars);
+        if running.local_rank == 0 {
             report.node = Some(Record::of(&plan.snapshot, &plan.rails));
         }
         report
     }
 
-    pub(crate) fn check_devices(&mut self, plan: &Plan, share: &Share, facts: &Facts) {
-        let is_misplaced = self.check_gpus(plan, share, facts);
-        if plan.no_cards.is_none() {
-            self.check_lists(plan, share, facts.vars);
+    /// What `doctor` would say, if it ran with the job's variables and limits.
+    fn check_surroundings(&mut self, plan: &Plan, vars: &Vars) {
+        let (snapshot, rails) = (&plan.snapshot, &plan.rails);
+        self.findings
+            .extend(variables::off_the_fabric(snapshot, rails, vars));
+        self.findings
+            .extend(variables::other_harms(snapshot, rails, vars));
+        let locked_memory = variables::locked_memory(snapshot);
+        if !rails.live.is_empty() && locked_memory.severity != Severity::Ok {
+            self.findings.push(locked_memory);
         }
-        self.check_later_changes(plan, share, facts.vars, is_misplaced);
+    }
+
+    pub fn add_problem(&mut self, check: Check, message: impl Into<String>) {
+        self.findings
+            .push(Finding::without_fix(Severity::Problem, check, message));
+    }
+
+    fn add_note(&mut self, check: Check, message: impl Into<String>) {
+        self.findings
+            .push(Finding::without_fix(Severity::Note, check, message));
+    }
+
+    pub fn problems(&self) -> Vec<&str> {
+        messages(&self.findings, Severity::Problem)
+    }
+
+    pub fn notes(&self) -> Vec<&str> {
+        messages(&self.findings, Severity::Note)
     }
 }
 
@@ -135,6 +170,10 @@ fn plan_as_it_is(
     let mut written = wrote::unchanged(vars).chain(wrote::changed(vars));
     let was_given_gpus = written.any(|name| GPU_LISTS.contains(&name));
     settings.assign.gpus &= !was_given_gpus;
+    // Where nearnic only observes, it binds nothing, so the rank is judged by what others gave it.
+    if settings.observe {
+        settings.assign = Default::default();
+    }
     // That policy picks one GPU of a list, but all of this list were handed to the rank.
     if was_given_gpus && settings.policy == Policy::Gpu {
         settings.policy = Policy::Auto;

@@ -1,11 +1,13 @@
 //! Fixes as command lines of the job's own launcher. PROGRAM stands for the program, and other options stay.
 
-use super::Job;
+use super::{Job, cpus_per_core};
+use nearnic_core::library::{NCCL, UCX};
 use nearnic_core::node::Node;
 use nearnic_core::request::launcher::Kind;
+use nearnic_core::wrote;
 
 impl Job {
-    fn command(&self, options: &str, wrapper: &str) -> String {
+    pub(super) fn command(&self, options: &str, wrapper: &str) -> String {
         let name = match self.launcher {
             Kind::OpenMpi => "mpirun",
             Kind::Hydra | Kind::Pals => "mpiexec",
@@ -28,7 +30,7 @@ impl Job {
 
     /// Gives each rank so many cores of its own.
     pub(super) fn with_cores(&self, node: &Node, cores: usize) -> String {
-        let cpus = cores * node.cores.first().map_or(1, |core| core.iter().count());
+        let cpus = cores * cpus_per_core(node);
         let options = match self.launcher {
             Kind::OpenMpi | Kind::Pmix => format!("--map-by slot:PE={cores} --bind-to core"),
             Kind::Hydra => format!("-bind-to core:{cores}"),
@@ -70,17 +72,54 @@ impl Job {
         }
     }
 
-    /// Has nearnic choose the cards, and the parts that `assign` names.
-    pub(super) fn placed(&self, assign: &str) -> String {
-        match (self.launcher, assign) {
-            (Kind::Torchrun, "") => format!("PYTHON_EXEC=nearnic {}", self.command("", "")),
-            (Kind::Torchrun, _) => format!("NEARNIC_ASSIGN={assign} {}", self.placed("")),
-            (_, "") => self.command("", "nearnic exec --"),
+    fn through_nearnic(&self) -> String {
+        match self.launcher {
+            Kind::Torchrun => format!("PYTHON_EXEC=nearnic {}", self.command("", "")),
+            _ => self.command("", "nearnic exec --"),
+        }
+    }
+
+    /// Has nearnic give each rank the parts that `assign` names.
+    pub(super) fn assigning(&self, assign: &str) -> String {
+        let assigned = self.variable("NEARNIC_ASSIGN").unwrap_or_default();
+        if assign
+            .split(',')
+            .all(|part| assigned.contains(part) || assigned.contains("all"))
+        {
+            return self.looking_for_override();
+        }
+        match self.launcher {
+            Kind::Torchrun => format!("NEARNIC_ASSIGN={assign} {}", self.through_nearnic()),
             _ => self.command(
                 self.no_binding(),
                 &format!("nearnic exec --assign {assign} --"),
             ),
         }
+    }
+
+    /// Has nearnic choose the cards. Where it has, and the library went its own way, each rank is held to its card.
+    pub(super) fn with_near_cards(&self) -> String {
+        let is_users = |name: &&str| {
+            let mut vars = self.ranks.iter().map(|rank| &rank.vars);
+            vars.any(|vars| vars.get(name).is_some() && !wrote::is_unchanged(vars, name))
+        };
+        let own_lists: Vec<_> = [UCX, NCCL].into_iter().filter(is_users).collect();
+        if !own_lists.is_empty() || self.variable(wrote::PORTS).is_none() {
+            self.unsetting(&own_lists) + &self.through_nearnic()
+        } else if self.variable("NEARNIC_PORTS_PER_RANK") != Some("1") {
+            format!(
+                "export NEARNIC_PORTS_PER_RANK=1; {}",
+                self.through_nearnic()
+            )
+        } else {
+            self.looking_for_override()
+        }
+    }
+
+    fn looking_for_override(&self) -> String {
+        "remove the wrapper or option that changes this after nearnic has placed the ranks\n\
+         `nearnic verify` in place of the program shows what they get"
+            .into()
     }
 
     pub(super) fn with_local_memory(&self) -> String {
@@ -92,28 +131,34 @@ impl Job {
     }
 
     pub(super) fn over_rdma(&self) -> String {
-        match self.launcher {
-            Kind::OpenMpi => {
-                self.command("--mca pml ucx", "") + "\nto fail rather than use Open MPI's own TCP"
-            }
-            Kind::Torchrun => format!(
-                "NCCL_DEBUG=INFO {}\nsays why NCCL uses sockets; Gloo always does",
-                self.command("", "")
-            ),
-            _ => format!(
-                "NCCL_DEBUG=INFO UCX_LOG_LEVEL=info FI_LOG_LEVEL=info {}\nsays why the library uses sockets",
-                self.command("", "")
-            ),
+        let launch = self.command("", "");
+        let uses_ucx = self.variable("OMPI_MCA_pml") == Some("ucx");
+        let chose_own_tcp = self
+            .variable("OMPI_MCA_pml")
+            .or(self.variable("OMPI_MCA_btl"))
+            .is_some()
+            && !uses_ucx;
+        if self.launcher == Kind::OpenMpi && chose_own_tcp {
+            self.command("--mca pml ucx", "") + "\nin place of the present choice of pml and btl"
+        } else if self.variable("UCX_MODULES").is_some() {
+            "unset UCX_MODULES".into()
+        } else if self.launcher == Kind::Torchrun {
+            format!("NCCL_DEBUG=INFO {launch}\nsays why NCCL uses sockets; Gloo always does")
+        } else {
+            format!(
+                "NCCL_DEBUG=INFO UCX_LOG_LEVEL=info FI_LOG_LEVEL=info {launch}\n\
+                 says why the library uses sockets; `ucx_info -d` lists no rc or dc if UCX was built without verbs"
+            )
         }
     }
 
     /// `unset A B; `, for those of `names` that a rank has.
     pub(super) fn unsetting(&self, names: &[&str]) -> String {
-        let is_set = |name: &&str| self.ranks.iter().any(|rank| rank.vars.get(name).is_some());
-        let set: Vec<_> = names.iter().copied().filter(is_set).collect();
-        match set.is_empty() {
-            true => String::new(),
-            false => format!("unset {}; ", set.join(" ")),
+        let mut set = names.to_vec();
+        set.retain(|name| self.variable(name).is_some());
+        if set.is_empty() {
+            return String::new();
         }
+        format!("unset {}; ", set.join(" "))
     }
 }

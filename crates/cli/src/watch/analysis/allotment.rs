@@ -8,11 +8,17 @@ use nearnic_core::vars::Vars;
 use std::collections::BTreeSet;
 
 const JOB_IDS: [&str; 4] = ["SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"];
-const CPU_COUNTS: [&str; 3] = ["SLURM_JOB_CPUS_PER_NODE", "SLURM_CPUS_ON_NODE", "NCPUS"];
+const CPU_COUNTS: [&str; 5] = [
+    "SLURM_JOB_CPUS_PER_NODE",
+    "SLURM_CPUS_ON_NODE",
+    "NCPUS",
+    "PBS_NUM_PPN",
+    "LSB_MCPU_HOSTS",
+];
 const GPU_COUNT: &str = "SLURM_GPUS_ON_NODE";
 const SLURM_GPU_LISTS: [&str; 2] = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
 
-/// All that [`Allotment::of`] reads.
+/// All that [`Allotment::new`] reads.
 pub(super) fn variables() -> impl Iterator<Item = &'static str> {
     let gpus = GPU_LISTS
         .into_iter()
@@ -31,7 +37,7 @@ pub struct Allotment {
 }
 
 impl Allotment {
-    pub fn of(cpus: CpuSet, ranks: &[Rank]) -> Self {
+    pub fn new(cpus: CpuSet, ranks: &[Rank]) -> Self {
         let is_scheduled = |vars: &&Vars| JOB_IDS.iter().any(|name| vars.get(name).is_some());
         let scheduled = ranks.first().map(|rank| &rank.vars).filter(is_scheduled);
         Self {
@@ -48,6 +54,11 @@ impl Allotment {
         most.saturating_sub(used)
     }
 
+    /// Whether a scheduler or a cgroup has set these CPUs aside for the job.
+    pub(super) fn is_reserved(&self, online: &CpuSet) -> bool {
+        self.cpu_count.is_some() || !self.cpus.includes(online)
+    }
+
     pub(super) fn has_all_cpus(&self) -> bool {
         self.cpus_beyond(0) == self.cpus.iter().count()
     }
@@ -58,10 +69,10 @@ impl Allotment {
     }
 }
 
-/// Slurm writes `8(x2),4` for the job's three nodes. The step may have been given fewer by mistake.
+/// Slurm writes `8(x2),4` for the job's three nodes, and LSF `n1 8 n2 8 n3 4`. The step may have been given fewer by mistake.
 fn cpu_count(vars: &Vars) -> Option<usize> {
     let least = |name: &str| {
-        let runs = entries(vars.get(name)?);
+        let runs = vars.get(name)?.split([',', ' ']);
         runs.filter_map(|run| run.split('(').next()?.parse().ok())
             .min()
     };

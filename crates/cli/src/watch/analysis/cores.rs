@@ -1,17 +1,21 @@
-//! Threads that fight for CPUs.
+//! Threads that fight for CPUs, and CPUs that the job leaves idle.
 //!
-//! Each CPU mask is judged with the threads that cannot leave it. Where they waited, the cause is the job's own
-//! crowding or other processes. Either is a problem only if the job may use other CPUs that it leaves alone.
+//! Each CPU mask is judged with the threads that cannot leave it. Where they lost a quarter of the time to waiting, the
+//! cause is the job's own crowding if they outnumber the CPUs, and else other processes. The fix depends on whether
+//! the job has other CPUs to go to.
 
-use super::{Fault, Job, Load, Rank, cpu_list, finding, named, numbers, percent, union};
+use super::words::{cpu_list, named, percent};
+use super::{COSTLY, Host, Job, Load, Rank, cpus_per_core, numbers, union};
+use crate::finding::Finding;
 use nearnic_core::node::{CpuSet, Node};
+use nearnic_core::request::launcher::Kind;
 use nearnic_core::text::counted;
+use std::collections::BTreeMap;
 
-/// Threads are held up if they wait for this share of the time that they want a CPU, and this many on average.
-const WAITING_SHARE: f64 = 0.25;
-const WAITING_THREADS: f64 = 0.25;
 /// A CPU is idle if it is for this share of the time.
 const IDLE_SHARE: f64 = 0.7;
+/// Other processes always take a little of a CPU.
+const OTHERS_SHARE: f64 = 0.1;
 
 /// An OpenMP runtime binds the first thread by these, and every later thread and child inherits that core.
 pub(super) const PINNING: [&str; 4] = [
@@ -22,7 +26,6 @@ pub(super) const PINNING: [&str; 4] = [
 ];
 
 /// The threads that cannot leave `cpus`.
-#[derive(Default)]
 struct Crowd<'a> {
     cpus: CpuSet,
     members: Vec<(&'a Rank, &'a Load)>,
@@ -32,20 +35,11 @@ impl<'a> Crowd<'a> {
     fn within(cpus: &CpuSet, job: &'a Job) -> Self {
         Self {
             cpus: cpus.clone(),
-            members: loads(job).filter(|it| cpus.includes(&it.1.cpus)).collect(),
+            members: job
+                .loads()
+                .filter(|(_, load)| cpus.includes(&load.cpus))
+                .collect(),
         }
-    }
-
-    fn merged(crowds: impl IntoIterator<Item = Self>) -> Option<Self> {
-        crowds.into_iter().reduce(|mut all, crowd| {
-            all.cpus.add(&crowd.cpus);
-            all.members.extend(crowd.members);
-            all
-        })
-    }
-
-    fn sum(&self, part: fn(&Load) -> f64) -> f64 {
-        self.members.iter().map(|member| part(member.1)).sum()
     }
 
     fn width(&self) -> usize {
@@ -53,72 +47,127 @@ impl<'a> Crowd<'a> {
     }
 
     fn threads(&self) -> usize {
-        self.sum(|load| load.busy_threads).round() as usize
+        let threads: f64 = self.members.iter().map(|(_, load)| load.busy_threads).sum();
+        threads.round() as usize
     }
 
     fn ranks(&self) -> Vec<usize> {
-        let busy = self.members.iter().filter(|it| it.1.busy_threads >= 0.5);
-        numbers(busy.map(|member| member.0))
-    }
-
-    fn is_held_up(&self) -> bool {
-        let waiting = self.sum(|load| load.waiting);
-        waiting >= WAITING_THREADS
-            && waiting >= WAITING_SHARE * self.sum(|load| load.running + load.waiting)
-    }
-
-    fn waited(&self) -> String {
-        let wanted = self.sum(|load| load.running + load.waiting);
-        percent(self.sum(|load| load.waiting), wanted)
-    }
-
-    fn fault(&self, is_problem: bool, message: String, fix: String) -> Fault {
-        Fault {
-            finding: finding(is_problem, "cores", message, fix),
-            ranks: self.ranks(),
+        let mut threads = BTreeMap::<usize, f64>::new();
+        for (rank, load) in &self.members {
+            *threads.entry(rank.number).or_default() += load.busy_threads;
         }
+        // Workers that take turns may each be busy for a small part of the time.
+        let least = threads.values().copied().fold(0.0, f64::max).min(1.0) / 2.0;
+        threads.retain(|_, threads| *threads >= least);
+        threads.into_keys().collect()
+    }
+
+    /// The share of the time that its threads lost, on average.
+    fn lost(&self) -> f64 {
+        let weighted: f64 = self
+            .members
+            .iter()
+            .map(|(_, load)| load.lost * load.busy_threads)
+            .sum();
+        let threads: f64 = self.members.iter().map(|(_, load)| load.busy_threads).sum();
+        weighted / threads
+    }
+
+    /// Whether its waiting is its own doing. Where other processes took a part of its CPUs, that needs more than a
+    /// count of threads: two ranks with a helper thread each, which want 2.1 of 2 CPUs, would hardly wait alone.
+    fn is_too_large(&self, job: &Job) -> bool {
+        let width = self.width() as f64;
+        let running: f64 = self.members.iter().map(|(_, load)| load.running).sum();
+        let waiting: f64 = self.members.iter().map(|(_, load)| load.waiting).sum();
+        let busy: f64 = self
+            .cpus
+            .iter()
+            .filter_map(|cpu| Some(1.0 - job.idle_shares.get(&cpu)?))
+            .sum();
+        let was_alone = busy - running < OTHERS_SHARE * width;
+        let would_wait_alone = 1.0 - width / (running + waiting) >= COSTLY;
+        self.threads() > self.width() && (was_alone || would_wait_alone)
+    }
+
+    /// A quota makes threads wait too, and has a finding of its own.
+    fn is_throttled(&self) -> bool {
+        self.members
+            .iter()
+            .any(|(rank, _)| rank.time.throttled >= COSTLY)
+    }
+
+    fn problem(&self, message: String, fix: String) -> Finding {
+        Finding::problem("cores", message, fix).about(self.ranks())
     }
 }
 
-fn loads(job: &Job) -> impl Iterator<Item = (&Rank, &Load)> {
-    let ranks = job.ranks.iter();
-    let all = ranks.flat_map(|rank| rank.loads.iter().map(move |load| (rank, load)));
-    all.filter(|(_, load)| load.busy_threads > 0.0 && !load.cpus.is_empty())
-}
-
-pub(super) fn judge(node: &Node, job: &Job) -> Vec<Fault> {
+pub(super) fn judge(node: &Node, job: &Job) -> Vec<Finding> {
     let mut masks: Vec<&CpuSet> = Vec::new();
-    for (_, load) in loads(job) {
+    for (_, load) in job.loads() {
         if !masks.contains(&&load.cpus) {
             masks.push(&load.cpus);
         }
     }
     masks.sort_by_cached_key(|mask| mask.iter().count());
-    // The narrowest mask is the cause, and one around it would only count the same threads again.
-    let mut taken = CpuSet::default();
-    let (mut own, mut disturbed) = (Vec::new(), Vec::new());
+    let (mut crowded, mut disturbed) = (CpuSet::default(), CpuSet::default());
     for mask in masks {
+        // The narrowest mask is the cause, and one around it would only count the same threads again.
+        if crowded.intersects(mask) {
+            continue;
+        }
         let crowd = Crowd::within(mask, job);
-        let is_own = crowd.threads() > crowd.width();
-        let is_held_up = crowd.is_held_up() || (is_own && job.is_assumed());
-        if is_held_up && !taken.intersects(mask) {
-            if is_own { &mut own } else { &mut disturbed }.push(crowd);
-            if is_own {
-                taken.add(mask);
-            }
+        let is_held_up = crowd.lost() >= COSTLY;
+        if crowd.is_too_large(job) && (is_held_up || job.is_assumed()) {
+            crowded.add(mask);
+        } else if is_held_up && !crowd.is_throttled() {
+            disturbed.add(mask);
         }
     }
-    let own = Crowd::merged(own).map(|crowd| crowding(node, job, &crowd));
-    let disturbed = union(disturbed.iter().map(|crowd| &crowd.cpus));
-    let disturbed = (!disturbed.is_empty() && !disturbed.intersects(&taken))
-        .then(|| disturbance(job, &Crowd::within(&disturbed, job)));
-    own.or_else(|| siblings(node, job))
-        .into_iter()
-        .chain(disturbed)
-        .collect()
+    let mut findings = Vec::new();
+    if crowded.is_empty() {
+        findings.extend(shared_cores(node, job));
+    } else {
+        findings.extend(crowding(node, job, &Crowd::within(&crowded, job)));
+    }
+    if !disturbed.is_empty() && !disturbed.intersects(&crowded) {
+        findings.push(disturbance(job, &Crowd::within(&disturbed, job)));
+    }
+    findings
+}
+
+/// CPUs that the job could move to.
+struct Spare {
+    cpus: CpuSet,
+    /// A scheduler may allow the job only some of them.
+    count: usize,
+}
+
+impl Spare {
+    /// `CPU 1 was`, `3 of the job's CPUs were`
+    fn subject(&self, singular: &str, plural: &str) -> String {
+        let verb = if self.count == 1 { singular } else { plural };
+        if self.count == self.cpus.iter().count() {
+            format!("{} {verb}", cpu_list(&self.cpus))
+        } else {
+            format!("{} of the job's CPUs {verb}", self.count)
+        }
+    }
 }
 
 impl Job {
+    fn loads(&self) -> impl Iterator<Item = (&Rank, &Load)> {
+        let all = self
+            .ranks
+            .iter()
+            .flat_map(|rank| rank.loads.iter().map(move |load| (rank, load)));
+        all.filter(|(_, load)| load.busy_threads > 0.0 && !load.cpus.is_empty())
+    }
+
+    /// The CPUs that its busy threads may use.
+    fn busy_cpus(&self) -> CpuSet {
+        union(self.loads().map(|(_, load)| &load.cpus))
+    }
+
     fn is_assumed(&self) -> bool {
         self.idle_shares.is_empty()
     }
@@ -129,13 +178,14 @@ impl Job {
             .is_some_and(|&idle| idle >= IDLE_SHARE)
     }
 
-    /// The CPUs that no busy thread may use, or that were idle, beyond `crowded`; as many as the job may take.
-    fn spare_cpus(&self, crowded: &CpuSet, is_spare: impl Fn(usize) -> bool) -> Spare {
-        let cpus = self.allotment.cpus.iter();
-        let cpus: CpuSet = cpus
-            .filter(|&cpu| !crowded.contains(cpu) && is_spare(cpu))
+    fn spare_cpus(&self, is_spare: impl Fn(usize) -> bool) -> Spare {
+        let cpus: CpuSet = self
+            .allotment
+            .cpus
+            .iter()
+            .filter(|&cpu| is_spare(cpu))
             .collect();
-        let own = union(loads(self).map(|(_, load)| &load.cpus));
+        let own = self.busy_cpus();
         let (inside, outside): (Vec<_>, Vec<_>) = cpus.iter().partition(|&cpu| own.contains(cpu));
         let more = self.allotment.cpus_beyond(own.iter().count());
         Spare {
@@ -144,120 +194,176 @@ impl Job {
         }
     }
 
-    fn idle_cpus(&self, crowded: &CpuSet) -> Spare {
-        self.spare_cpus(crowded, |cpu| self.is_idle(cpu))
-    }
-
-    fn unused_cpus(&self) -> Spare {
-        self.spare_cpus(&union(loads(self).map(|it| &it.1.cpus)), |_| true)
+    fn idle_cpus_outside(&self, crowd: &Crowd) -> Spare {
+        self.spare_cpus(|cpu| !crowd.cpus.contains(cpu) && self.is_idle(cpu))
     }
 
     /// The cores that each rank could have to itself.
     fn cores_per_rank(&self, node: &Node) -> usize {
         let own = union(self.ranks.iter().map(|rank| &rank.cpus));
         let cpus = self.allotment.cpus_beyond(0).max(own.iter().count());
-        let per_core = node.cores.first().map_or(1, |core| core.iter().count());
-        cpus / per_core.max(1) / self.ranks.len().max(1)
+        cpus / cpus_per_core(node) / self.ranks.len().max(1)
     }
 }
 
-struct Spare {
-    cpus: CpuSet,
-    count: usize,
-}
-
-impl Spare {
-    /// `CPU 1 was`, `3 of the job's CPUs were`
-    fn subject(&self, [one, many]: [&str; 2]) -> String {
-        let verb = if self.count == 1 { one } else { many };
-        match self.count == self.cpus.iter().count() {
-            true => format!("{} {verb}", cpu_list(&self.cpus)),
-            false => format!("{} of the job's CPUs {verb}", self.count),
-        }
-    }
-}
-
-const WAS: [&str; 2] = ["was", "were"];
-
-fn crowding(node: &Node, job: &Job, crowd: &Crowd) -> Fault {
+fn crowding(node: &Node, job: &Job, crowd: &Crowd) -> Option<Finding> {
     let (ranks, cpus) = (crowd.ranks(), cpu_list(&crowd.cpus));
-    let mut message = match crowd.threads() == ranks.len() {
-        true => format!("{} share {cpus}", named(&ranks)),
-        false => format!(
-            "{} busy threads of {} share {cpus}",
-            crowd.threads(),
-            named(&ranks)
-        ),
-    };
-    if !job.is_assumed() {
-        message += &format!(" and waited {} of the time", crowd.waited());
+    let mut message = format!("{} share {cpus}", named(&ranks));
+    if crowd.threads() != ranks.len() {
+        message = format!("{} busy threads of {message}", crowd.threads());
     }
-    let (idle, unused) = (job.idle_cpus(&crowd.cpus), job.unused_cpus());
-    // More threads than CPUs may be meant, on a node whose other CPUs are busy. More ranks hardly are.
-    let spare = match ranks.len() > crowd.width() {
-        _ if idle.count > 0 => Some(format!("{} idle", idle.subject(WAS))),
-        true if unused.count > 0 => Some(format!("{} left unused", unused.subject(["is", "are"]))),
-        _ => None,
+    if !job.is_assumed() {
+        message += &format!(" and waited {} of the time", percent(crowd.lost(), 1.0));
+    }
+    let busy_cpus = job.busy_cpus();
+    let (idle, unused) = (
+        job.idle_cpus_outside(crowd),
+        job.spare_cpus(|cpu| !busy_cpus.contains(cpu)),
+    );
+    let is_narrowed = |(rank, load): &(&Rank, &Load)| {
+        rank.given_cpus.includes(&load.cpus) && !crowd.cpus.includes(&rank.given_cpus)
     };
-    let share = job.cores_per_rank(node);
-    let Some(spare) = spare else {
-        let fix = match crowd.width() / ranks.len().max(1) {
-            0 => "start fewer ranks on this node, or ask for more CPUs".into(),
-            threads => format!(
-                "export OMP_NUM_THREADS={threads}\nor start fewer workers, or ask for more CPUs"
-            ),
-        };
-        return crowd.fault(false, message + "; no other CPU was free", fix);
+    let pins_itself = crowd.members.iter().all(is_narrowed);
+    if idle.count > 0 {
+        message += &format!(", while {} idle", idle.subject("was", "were"));
+    } else if unused.count > 0 && (ranks.len() > crowd.width() || pins_itself) {
+        message += &format!(", while {} left unused", unused.subject("is", "are"));
+    } else if job.is_assumed() {
+        // More ranks than CPUs may be meant, and nothing shows yet what it costs.
+        return None;
+    } else if !pins_itself {
+        return Some(crowd.problem(message + "; no other CPU was free", less_work(job, crowd)));
+    }
+    let fix = match job.without_own_pinning() {
+        Some(line) => line,
+        None if pins_itself => unpinning(job),
+        None => more_cores(node, job, crowd),
     };
-    let most_threads = job
-        .ranks
-        .iter()
-        .map(|rank| rank.busy_threads().round() as usize)
-        .max();
-    let command = match share.min(most_threads.unwrap_or(1).max(1)) {
-        0 => job.unbound(),
-        cores => job.with_cores(node, cores),
-    };
-    let fix =
-        job.unsetting(&PINNING) + &command + "\nin place of the present binding options or taskset";
-    crowd.fault(true, format!("{message}, while {spare}"), fix)
+    if pins_itself {
+        message += "; the program narrowed its own CPUs";
+    }
+    Some(crowd.problem(message, fix))
 }
 
-fn disturbance(job: &Job, crowd: &Crowd) -> Fault {
-    let (ranks, cpus) = (named(&crowd.ranks()), cpu_list(&crowd.cpus));
-    let message = format!("{ranks} waited {} of the time for {cpus}", crowd.waited());
-    let idle = job.idle_cpus(&crowd.cpus);
-    if crowd.cpus.iter().any(|cpu| job.is_idle(cpu)) {
-        let fix = "look for a CPU quota (cpu.max) or isolated CPUs (isolcpus)";
-        crowd.fault(false, message + ", though not all were busy", fix.into())
-    } else if idle.count > 0 {
-        let message = format!(
-            "{message}, which other processes used, while {} idle",
-            idle.subject(WAS)
-        );
-        crowd.fault(true, message, job.unbound())
+/// The fix where the job has no other CPU to go to.
+fn less_work(job: &Job, crowd: &Crowd) -> String {
+    let fewer = match crowd.width() / crowd.ranks().len().max(1) {
+        0 if job.launcher == Kind::Alone => {
+            format!("start at most {} at once", counted(crowd.width(), "worker"))
+        }
+        0 => format!(
+            "start at most {} on this node",
+            counted(crowd.width(), "rank")
+        ),
+        threads => job.with_threads(threads),
+    };
+    fewer + "\nor ask for more CPUs"
+}
+
+/// The fix where a rank has the CPUs, and its threads or workers do not use them.
+fn unpinning(job: &Job) -> String {
+    let unset = job.unsetting(&PINNING);
+    if unset.is_empty() {
+        return "os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))\n\
+            at the start of each worker, as PyTorch's worker_init_fn; or switch off the program's own pinning"
+            .into();
+    }
+    unset.trim_end_matches("; ").into()
+}
+
+/// The fix where the job has CPUs that its ranks were not given.
+fn more_cores(node: &Node, job: &Job, crowd: &Crowd) -> String {
+    let (threads, unset) = (job.most_threads(), job.unsetting(&PINNING));
+    let cores = job.cores_per_rank(node).min(threads);
+    let cpus_each = cores * cpus_per_core(node);
+    let has_them_already = cores > 0 && crowd.width() >= cpus_each * crowd.ranks().len();
+    if has_them_already && unset.is_empty() {
+        return less_work(job, crowd);
+    }
+    let mut launch = if cores == 0 {
+        job.unbound()
     } else {
-        let fix = "`top` shows which; no placement of this job avoids them";
-        crowd.fault(false, message + ", which other processes used", fix.into())
+        job.with_cores(node, cores)
+    };
+    if threads > cpus_each.max(1) {
+        launch = job.launch_with_threads(cores.max(1), Some(&launch));
+    }
+    unset + &launch + "\nin place of the present binding options or taskset"
+}
+
+fn disturbance(job: &Job, crowd: &Crowd) -> Finding {
+    let (ranks, cpus) = (named(&crowd.ranks()), cpu_list(&crowd.cpus));
+    let message = format!(
+        "{ranks} waited {} of the time for {cpus}",
+        percent(crowd.lost(), 1.0)
+    );
+    let idle = job.idle_cpus_outside(crowd);
+    if crowd.cpus.iter().any(|cpu| job.is_idle(cpu)) {
+        let fix = "bind each thread to a CPU (OMP_PROC_BIND=true), since the kernel does not balance isolated ones\n\
+            or look for a CPU quota outside this container";
+        crowd.problem(message + ", though not all were busy", fix.into())
+    } else if idle.count > 0 {
+        let idle = idle.subject("was", "were");
+        crowd.problem(
+            format!("{message}, which other processes used, while {idle} idle"),
+            job.unbound(),
+        )
+    } else {
+        let fix = "ask for CPUs that no other job shares, or stop those processes; `top` shows which they are";
+        crowd.problem(message + ", which other processes used", fix.into())
     }
 }
 
 /// Ranks on the hardware threads of one core never wait, but share its units.
-fn siblings(node: &Node, job: &Job) -> Option<Fault> {
-    let shared = node.cores.iter().map(|core| Crowd::within(core, job));
-    let crowd = Crowd::merged(shared.filter(|crowd| crowd.ranks().len() > 1 && crowd.width() > 1))?;
-    let used = union(loads(job).map(|(_, load)| &load.cpus));
+fn shared_cores(node: &Node, job: &Job) -> Option<Finding> {
+    let is_shared =
+        |core: &&CpuSet| core.iter().count() > 1 && Crowd::within(core, job).ranks().len() > 1;
+    let shared = union(node.cores.iter().filter(is_shared));
+    let used = job.busy_cpus();
     let is_free = |cpu: usize| !used.contains(cpu) && (job.is_assumed() || job.is_idle(cpu));
-    let cores = node.cores.iter().filter(|core| core.iter().all(is_free));
-    let free = union(cores);
-    let spare = job.spare_cpus(&used, |cpu| free.contains(cpu));
-    let cores = spare.count / node.cores.first()?.iter().count().max(1);
+    let free = union(node.cores.iter().filter(|core| core.iter().all(is_free)));
+    let free_cores = job.spare_cpus(|cpu| free.contains(cpu)).count / cpus_per_core(node);
+    if shared.is_empty() || free_cores == 0 || job.cores_per_rank(node) == 0 {
+        return None;
+    }
+    let crowd = Crowd::within(&shared, job);
     let message = format!(
         "{} share cores, each on one hardware thread of {}, while the job leaves {} unused",
         named(&crowd.ranks()),
         cpu_list(&crowd.cpus),
-        counted(cores, "whole core")
+        counted(free_cores, "whole core")
     );
-    let is_avoidable = cores > 0 && job.cores_per_rank(node) > 0;
-    is_avoidable.then(|| crowd.fault(true, message, job.with_cores(node, 1)))
+    Some(crowd.problem(message, job.with_cores(node, 1)))
+}
+
+/// A job on GPUs needs few cores, so its idle ones are no waste.
+pub(super) fn left_idle(host: &Host, job: &Job) -> Option<Finding> {
+    if !job.allotment.is_reserved(host.online) || job.ranks.iter().any(|rank| !rank.gpus.is_empty())
+    {
+        return None;
+    }
+    let per_core = cpus_per_core(&host.snapshot.node);
+    let owned = job.allotment.cpus_beyond(0) / per_core;
+    let threads: f64 = job.ranks.iter().map(Rank::busy_threads).sum();
+    let used = (threads.round() as usize).max(1);
+    // Another step of the job may be using them.
+    let idle_cpus = job
+        .allotment
+        .cpus
+        .iter()
+        .filter(|&cpu| job.is_idle(cpu))
+        .count();
+    let idle = owned.saturating_sub(used).min(idle_cpus / per_core);
+    if idle == 0 || (idle as f64) < COSTLY * owned as f64 {
+        return None;
+    }
+    let message = format!(
+        "the job owns {} here, and left {idle} idle",
+        counted(owned, "core")
+    );
+    let fix = format!(
+        "start more ranks or threads, or ask for only {}",
+        counted(used, "core")
+    );
+    Some(Finding::note("cores", message, fix).about(numbers(&job.ranks)))
 }

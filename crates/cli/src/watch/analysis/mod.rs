@@ -1,23 +1,27 @@
 //! What a job does with one node's cores, memory, GPUs and cards, and what is wrong with that.
 //!
-//! `watch` measures a [`Job`], and `verify` assumes one whose ranks are all busy ([`before_start`]). A problem needs
-//! both a harm that was seen and something better that the job may use. Anything less is a note, or nothing.
+//! `watch` measures a [`Job`], and `verify` assumes one whose ranks are all busy ([`judge_before_start`]). What was
+//! measured outranks what a variable says. A cause that costs a quarter of the time is a problem.
 
 mod advice;
 mod allotment;
 mod cards;
 mod cores;
 mod gpus;
+mod links;
 mod memory;
-mod start;
+mod thread_advice;
+mod time;
+mod words;
 
 pub use allotment::Allotment;
-pub use start::{Start, before_start};
+pub use time::Time;
+pub use words::{percent, size};
 
 use crate::finding::{Finding, Severity};
 use crate::traffic::analysis::Traffic;
 use crate::variables;
-use crate::verify::analysis::rank_list;
+use cards::Cards;
 use nearnic_core::node::{CpuSet, Node};
 use nearnic_core::rails::Rails;
 use nearnic_core::request::launcher::Kind;
@@ -27,8 +31,10 @@ use nearnic_core::vars::Vars;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use words::named;
 
-pub const CHECKS: [&str; 5] = ["cores", "memory", "gpus", "cards", "variables"];
+/// The share of the time from which a loss is a problem.
+const COSTLY: f64 = 0.25;
 
 /// One job's ranks on one node.
 #[derive(Clone, Debug)]
@@ -49,9 +55,20 @@ pub struct Job {
 pub struct Rank {
     pub number: usize,
     pub vars: Vars,
+    /// Its program's command line, where that is known.
+    pub arguments: Vec<String>,
     /// The CPUs that any of its threads may use.
     pub cpus: CpuSet,
+    /// Those of its first process, which its workers may have narrowed.
+    pub given_cpus: CpuSet,
     pub loads: Vec<Load>,
+    /// In shares.
+    pub time: Time,
+    pub busy_processes: f64,
+    /// How many CPUs' time its cgroup may use.
+    pub quota: Option<f64>,
+    /// In a second.
+    pub major_faults: f64,
     /// Resident bytes by NUMA node.
     pub memory: BTreeMap<usize, u64>,
     pub gpus: Vec<GpuUse>,
@@ -69,6 +86,8 @@ pub struct Load {
     pub running: f64,
     /// Ready to run, and without a CPU.
     pub waiting: f64,
+    /// The share of the clock's time that this waiting cost them.
+    pub lost: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,7 +101,8 @@ pub struct GpuUse {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct QueuePairs {
     pub all: usize,
-    /// Libraries make these only on the cards that they send by, and datagram ones on every card.
+    /// Libraries make these only on the cards that they send by, and datagram ones on every card. On ConnectX, UCX
+    /// makes them through DevX, and the kernel lists none.
     pub connected: usize,
 }
 
@@ -97,51 +117,101 @@ pub struct Host<'a> {
     pub traffic: &'a Traffic,
     /// The GPUs on which no process had work.
     pub idle_gpus: &'a [usize],
-    /// The ports on which other processes than the job's have connected queue pairs.
+    /// The highest speed of each GPU's link while a rank had work on it, in millions of transfers a second.
+    pub gpu_link_speeds: &'a BTreeMap<usize, u32>,
+    /// The ports by which other processes than the job's may be sending.
     pub shared_ports: &'a BTreeSet<String>,
 }
 
-/// A finding, and the ranks that it is about.
-#[derive(Clone, Debug)]
-pub struct Fault {
-    pub finding: Finding,
-    pub ranks: Vec<usize>,
-}
-
 /// Judges a running job. The worst comes first.
-pub fn judge(host: &Host, job: &Job) -> Vec<Fault> {
-    let mut faults = harmful_variables(host, job);
-    faults.extend(gpus::shared(&host.snapshot.node, job, host.idle_gpus));
-    faults.extend(cores::judge(&host.snapshot.node, job));
-    faults.extend(cards::judge(host, job));
-    faults.extend(gpus::far_cores(host, job));
-    faults.extend(memory::judge(host, job));
-    faults.sort_by_key(|fault| Reverse(fault.finding.severity));
-    faults
+pub fn judge(host: &Host, job: &Job) -> Vec<Finding> {
+    let (node, cards) = (&host.snapshot.node, Cards { host, job });
+    let mut findings = harmful_variables(host, job, &cards);
+    findings.extend(gpus::shared(node, job, host.idle_gpus));
+    findings.extend(time::throttled(job));
+    findings.extend(time::paging(job));
+    findings.extend(cores::judge(node, job));
+    if cards.matter() {
+        findings.extend(cards.judge());
+        findings.extend(links::judge(host, job));
+    }
+    findings.extend(gpus::far_cores(host, job));
+    findings.extend(gpus::slow_links(host, job));
+    findings.extend(memory::judge(host, job));
+    if was_seen_working(host, job) && !findings.iter().any(|finding| finding.check == "cores") {
+        findings.extend(cores::left_idle(host, job));
+    }
+    findings.sort_by_key(|finding| Reverse(finding.severity));
+    findings
 }
 
-fn harmful_variables(host: &Host, job: &Job) -> Vec<Fault> {
-    let mut faults: Vec<Fault> = Vec::new();
+/// Whether the lack of a finding means anything. While most of a launcher's ranks sleep, one may be reading the
+/// input. Workers without a launcher come and go, so one is enough.
+pub fn was_seen_working(host: &Host, job: &Job) -> bool {
+    let working = job.ranks.iter().filter(|rank| rank.works()).count();
+    let computes = if job.launcher == Kind::Alone {
+        working > 0
+    } else {
+        2 * working > job.ranks.len()
+    };
+    computes || Cards { host, job }.job_sends()
+}
+
+/// Judges the CPUs and the GPUs of a job whose program has not started.
+pub fn judge_before_start(node: &Node, job: &Job) -> Vec<Finding> {
+    let used: BTreeSet<_> = job.ranks.iter().flat_map(Rank::gpu_indices).collect();
+    let unused: Vec<_> = (0..node.gpus.len())
+        .filter(|gpu| !used.contains(gpu))
+        .collect();
+    let mut findings = cores::judge(node, job);
+    findings.extend(gpus::shared(node, job, &unused));
+    findings
+}
+
+/// The variables that [`judge_before_start`] reads.
+pub fn variables_before_start() -> impl Iterator<Item = &'static str> {
+    allotment::variables().chain(cores::PINNING)
+}
+
+fn harmful_variables(host: &Host, job: &Job, cards: &Cards) -> Vec<Finding> {
+    // A vendor's recipe may keep MPI on TCP, where MPI only starts NCCL.
+    let excuse = if !cards.matter() {
+        Some("this job stays on one node")
+    } else if cards.bytes_go_by_rails() {
+        Some("the bytes went by the rails all the same")
+    } else {
+        None
+    };
+    let mut found: Vec<(Finding, Vec<usize>)> = Vec::new();
     for rank in &job.ranks {
-        let findings = variables::check(host.snapshot, host.rails, &rank.vars).into_iter();
-        for finding in findings.filter(|finding| finding.severity == Severity::Problem) {
-            match faults.iter_mut().find(|fault| fault.finding == finding) {
-                Some(fault) => fault.ranks.push(rank.number),
-                None => faults.push(Fault::new(finding, [rank])),
+        let mut findings = variables::off_the_rails(host.snapshot, host.rails, &rank.vars);
+        findings.retain(Finding::is_problem);
+        if excuse.is_some() {
+            for finding in &mut findings {
+                finding.severity = Severity::Note;
+            }
+        }
+        findings.extend(variables::other_harms(
+            host.snapshot,
+            host.rails,
+            &rank.vars,
+        ));
+        for finding in findings {
+            match found.iter_mut().find(|(known, _)| *known == finding) {
+                Some((_, ranks)) => ranks.push(rank.number),
+                None => found.push((finding, vec![rank.number])),
             }
         }
     }
-    for fault in &mut faults {
-        fault.finding.message += &format!(", in {}", named(&fault.ranks));
+    let mut findings = Vec::new();
+    for (mut finding, ranks) in found {
+        finding.message += &format!(", in {}", named(&ranks));
+        if let (Some(excuse), false) = (excuse, finding.is_problem()) {
+            finding.message += &format!("; {excuse}");
+        }
+        findings.push(finding.about(ranks));
     }
-    faults
-}
-
-impl Fault {
-    fn new<'a>(finding: Finding, ranks: impl IntoIterator<Item = &'a Rank>) -> Self {
-        let ranks = numbers(ranks);
-        Self { finding, ranks }
-    }
+    findings
 }
 
 impl Host<'_> {
@@ -152,33 +222,45 @@ impl Host<'_> {
     }
 }
 
+impl Job {
+    /// The busy threads of the rank that has most.
+    fn most_threads(&self) -> usize {
+        let threads = self
+            .ranks
+            .iter()
+            .map(|rank| rank.busy_threads().round() as usize);
+        threads.max().unwrap_or(1).max(1)
+    }
+
+    /// The variable's value in the first rank that has it.
+    fn variable(&self, name: &str) -> Option<&str> {
+        self.ranks.iter().find_map(|rank| rank.vars.get(name))
+    }
+}
+
 impl Rank {
     pub fn busy_threads(&self) -> f64 {
         self.loads.iter().map(|load| load.busy_threads).sum()
     }
 
-    fn only_gpu(&self) -> Option<GpuUse> {
-        self.gpus.first().copied().filter(|_| self.gpus.len() == 1)
+    pub fn gpu_indices(&self) -> Vec<usize> {
+        self.gpus.iter().map(|used| used.gpu).collect()
     }
-}
 
-/// The CPUs of the sockets that have any of `cpus`.
-fn sockets_of(node: &Node, cpus: &CpuSet) -> CpuSet {
-    let sockets = node.packages.iter().map(|socket| &socket.cpus);
-    union(sockets.filter(|socket| socket.intersects(cpus)))
+    fn only_gpu(&self) -> Option<GpuUse> {
+        match self.gpus[..] {
+            [only] => Some(only),
+            _ => None,
+        }
+    }
 }
 
 fn union<'a>(sets: impl IntoIterator<Item = &'a CpuSet>) -> CpuSet {
     let mut all = CpuSet::default();
-    sets.into_iter().for_each(|set| all.add(set));
-    all
-}
-
-fn finding(is_problem: bool, check: &'static str, message: String, fix: String) -> Finding {
-    match is_problem {
-        true => Finding::problem(check, message, fix),
-        false => Finding::note(check, message, fix),
+    for set in sets {
+        all.add(set);
     }
+    all
 }
 
 fn numbers<'a>(ranks: impl IntoIterator<Item = &'a Rank>) -> Vec<usize> {
@@ -186,40 +268,9 @@ fn numbers<'a>(ranks: impl IntoIterator<Item = &'a Rank>) -> Vec<usize> {
     numbers.into_iter().collect()
 }
 
-/// `rank 3`, `ranks 0-2`
-fn named(ranks: &[usize]) -> String {
-    listed("rank", ranks)
-}
-
-/// What follows an example of the first of `ranks`.
-fn likewise(ranks: &[usize]) -> String {
-    match ranks {
-        [_, others @ ..] if !others.is_empty() => format!("; likewise {}", named(others)),
-        _ => String::new(),
-    }
-}
-
-fn listed(noun: &str, numbers: &[usize]) -> String {
-    let plural = if numbers.len() == 1 { "" } else { "s" };
-    format!("{noun}{plural} {}", rank_list(numbers))
-}
-
-/// `CPU 3`, `CPUs 0-2`
-fn cpu_list(cpus: &CpuSet) -> String {
-    listed("CPU", &cpus.iter().collect::<Vec<_>>())
-}
-
-pub fn percent(part: f64, whole: f64) -> String {
-    format!("{:.0}%", 100.0 * part / whole)
-}
-
-/// `512 B`, `1.5 GiB`
-pub fn size(bytes: u64) -> String {
-    match bytes.checked_ilog(1024).unwrap_or(0) {
-        0 => format!("{bytes} B"),
-        power => {
-            let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize - 1];
-            format!("{:.1} {unit}", bytes as f64 / 1024f64.powi(power as i32))
-        }
-    }
+fn cpus_per_core(node: &Node) -> usize {
+    node.cores
+        .first()
+        .map_or(1, |core| core.iter().count())
+        .max(1)
 }

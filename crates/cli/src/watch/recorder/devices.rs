@@ -2,63 +2,91 @@
 
 use super::{Recorder, Running};
 use crate::watch::analysis::QueuePairs;
-use crate::watch::gpus::{self, Drivers};
+use crate::watch::gpus::{self, Client, Drivers};
+use crate::watch::processes::Member;
 use crate::watch::{memory, netlink, procfs};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 impl Recorder<'_> {
     pub(super) fn read_memory(&mut self, running: &Running) {
         let nodes = memory::numa_nodes();
-        for (_, record) in self
-            .ranks
-            .iter_mut()
-            .filter(|it| running.contains_key(it.0))
-        {
+        for (id, record) in &mut self.ranks {
+            if !running.contains_key(id) {
+                continue;
+            }
+            let bytes = procfs::anonymous_bytes(record.pid).unwrap_or(0);
             // A rank that is ending has given its memory back.
-            let least = record.memory_bytes.unwrap_or(0) / 2;
-            if let Some(bytes) = procfs::anonymous_bytes(record.pid).filter(|&bytes| bytes > least)
-            {
+            if bytes > record.memory_bytes.unwrap_or(0) / 2 {
                 record.memory_bytes = Some(bytes);
                 record.rank.memory = memory::by_node(record.pid, bytes, &nodes);
             }
         }
     }
 
-    pub(super) fn read_gpus(&mut self, running: &Running) {
+    pub(super) fn read_gpus(&mut self, running: &Running, members: &[(u32, Member)]) {
         let (node, sysfs) = (&self.state.snapshot.node, &self.state.settings.sysfs_root);
+        if node.gpus.is_empty() {
+            return;
+        }
         let drivers = self
             .drivers
             .get_or_insert_with(|| Drivers::open(node, sysfs));
-        let pids: Vec<_> = running.values().flatten().copied().collect();
-        let clients = drivers.clients(&pids);
+        let pids: Vec<_> = members.iter().map(|(pid, _)| *pid).collect();
+        let mut clients = drivers.clients(&pids);
         for &gpu in &clients.known {
             *self.gpus_in_use.entry(gpu).or_default() |=
-                clients.all.iter().any(|it| it.gpu.gpu == gpu);
+                clients.all.iter().any(|client| client.gpu.gpu == gpu);
         }
-        for (rank, record) in &mut self.ranks {
-            let is_own = |pid| running.get(rank).is_some_and(|pids| pids.contains(pid));
-            let own = gpus::working_on(clients.all.iter().filter(|client| is_own(&client.pid)));
+        let has_foreign_client = clients
+            .all
+            .iter()
+            .any(|client| procfs::owner(client.pid).is_none());
+        drop_idle_contexts(&mut clients.all, members);
+        self.workers.on_gpus = clients.all.iter().map(|client| client.pid).collect();
+
+        for (id, record) in &mut self.ranks {
+            let pids = running.get(id).map_or(&[][..], Vec::as_slice);
+            let own = gpus::working_on(
+                clients
+                    .all
+                    .iter()
+                    .filter(|client| pids.contains(&client.pid)),
+            );
+            for used in &own {
+                if let Some(speed) = drivers.link_speed(used.gpu) {
+                    let highest = self.gpu_link_speeds.entry(used.gpu).or_default();
+                    *highest = speed.max(*highest);
+                }
+            }
             if !own.is_empty() {
                 record.rank.gpus = own;
             }
         }
-        let has_gpus = self
+
+        self.unreadable.remove("GPUs");
+        if self
             .ranks
             .values()
-            .any(|record| !record.rank.gpus.is_empty());
-        let is_foreign = |client: &gpus::Client| procfs::stat(client.pid).is_none();
-        let why = match &drivers.trouble {
-            _ if has_gpus || node.gpus.is_empty() => None,
-            Some(trouble) => Some(trouble.clone()),
-            None if self.gpus_in_use.is_empty() => Some("no driver lists their processes".into()),
-            None if clients.all.iter().any(is_foreign) => Some(
-                "the driver lists processes that cannot be seen from here, as in a container"
-                    .into(),
-            ),
-            None => None,
+            .any(|record| !record.rank.gpus.is_empty())
+        {
+            return;
+        }
+        let why = if let Some(trouble) = &drivers.trouble {
+            trouble
+        } else if self.gpus_in_use.is_empty() {
+            "no driver lists their processes"
+        } else if has_foreign_client {
+            "the driver lists processes that cannot be seen from here, as in a container"
+        } else {
+            return;
         };
-        self.unknown.remove("GPUs");
-        self.unknown.extend(why.map(|why| ("GPUs", why)));
+        self.unreadable.insert("GPUs", why.into());
+        for (name, job) in &mut self.jobs {
+            // One rank stands for its job, since listing descriptors is slow.
+            let first = running.iter().find(|(id, _)| id.job == *name);
+            job.has_unseen_gpus |=
+                first.is_some_and(|(_, pids)| pids.iter().copied().any(gpus::has_gpu_open));
+        }
     }
 
     pub(super) fn read_queue_pairs(&mut self, running: &Running) {
@@ -67,70 +95,100 @@ impl Recorder<'_> {
         }
         let by_thread = match netlink::queue_pairs() {
             Ok(by_thread) => by_thread,
-            Err(error) => return drop(self.unknown.insert("queue pairs", error.to_string())),
+            Err(error) => {
+                self.unreadable.insert("queue pairs", error.to_string());
+                return;
+            }
         };
-        let mut owners = BTreeMap::<_, Vec<_>>::new();
+        let mut by_process = BTreeMap::<_, Vec<_>>::new();
         for (thread, ports) in by_thread {
-            owners
+            by_process
                 .entry(procfs::process_of(thread))
                 .or_default()
                 .extend(ports);
         }
-        for (rank, record) in &mut self.ranks {
-            let pids = running.get(rank).into_iter().flatten();
+        for (id, record) in &mut self.ranks {
             let mut now = BTreeMap::<String, QueuePairs>::new();
-            for (port, pairs) in pids.filter_map(|&pid| owners.remove(&Some(pid))).flatten() {
-                let sum = now.entry(port).or_default();
-                (sum.all, sum.connected) = (sum.all + pairs.all, sum.connected + pairs.connected);
+            for &pid in running.get(id).into_iter().flatten() {
+                for (port, pairs) in by_process.remove(&Some(pid)).unwrap_or_default() {
+                    let sum = now.entry(port).or_default();
+                    sum.all += pairs.all;
+                    sum.connected += pairs.connected;
+                }
             }
             for (port, pairs) in now {
-                self.port_users
-                    .extend((pairs.connected > 0).then(|| (port.clone(), Some(rank.job.clone()))));
+                if let Some(job) = self.jobs.get_mut(&id.job) {
+                    *job.ports.entry(port.clone()).or_default() |= pairs.connected > 0;
+                }
                 let most = record.rank.queue_pairs.entry(port).or_default();
-                (most.all, most.connected) =
-                    (most.all.max(pairs.all), most.connected.max(pairs.connected));
+                most.all = most.all.max(pairs.all);
+                most.connected = most.connected.max(pairs.connected);
             }
         }
-        let others = owners
-            .into_values()
-            .flatten()
-            .filter(|it| it.1.connected > 0);
-        self.port_users.extend(others.map(|(port, _)| (port, None)));
+        for (port, pairs) in by_process.into_values().flatten() {
+            *self.others_ports.entry(port).or_default() |= pairs.connected > 0;
+        }
     }
 
     pub(super) fn read_tcp(&mut self, running: &Running, has_baseline: bool) {
-        if self.state.rails.live.is_empty() {
+        if self.state.rails.all().is_empty() {
             return;
         }
-        let networks = self
-            .state
-            .snapshot
-            .interfaces
-            .iter()
-            .flat_map(|it| &it.addresses);
-        let now = match netlink::tcp_bytes(&networks.map(|it| it.address).collect::<Vec<_>>()) {
+        let interfaces = self.state.snapshot.interfaces.iter();
+        let networks = interfaces.flat_map(|interface| &interface.addresses);
+        let own_addresses: Vec<_> = networks.map(|network| network.address).collect();
+        let now = match netlink::tcp_bytes(&own_addresses) {
             Ok(now) => now,
-            Err(error) => return drop(self.unknown.insert("TCP", error.to_string())),
+            Err(error) => {
+                self.unreadable.insert("TCP", error.to_string());
+                return;
+            }
         };
-        let before = std::mem::replace(&mut self.sockets, now.clone());
-        let mut moved = now;
-        moved.retain(|inode, bytes| {
-            *bytes = bytes.saturating_sub(before.get(inode).copied().unwrap_or(0));
-            has_baseline && *bytes > 0
-        });
-        for (rank, record) in self
-            .ranks
-            .iter_mut()
-            .filter(|_| !moved.is_empty())
-            .collect::<Vec<_>>()
-        {
-            let pids = running.get(rank).into_iter().flatten();
+        let mut moved = HashMap::new();
+        for (&inode, &bytes) in &now {
+            let before = self.sockets.get(&inode).copied().unwrap_or(0);
+            if bytes > before {
+                moved.insert(inode, bytes - before);
+            }
+        }
+        self.sockets = now;
+        if !has_baseline || moved.is_empty() {
+            return;
+        }
+        for (id, record) in &mut self.ranks {
+            let pids = running.get(id).into_iter().flatten();
             for (_, target) in pids.flat_map(|&pid| procfs::descriptors(pid)) {
-                let inode = target
-                    .strip_prefix("socket:[")
-                    .and_then(|it| it.trim_end_matches(']').parse().ok());
-                record.rank.tcp_bytes += inode.and_then(|inode| moved.remove(&inode)).unwrap_or(0);
+                let bytes = socket_inode(&target).and_then(|inode| moved.remove(&inode));
+                record.rank.tcp_bytes += bytes.unwrap_or(0);
             }
         }
     }
+}
+
+/// A program that spawns workers often keeps a small context of its own, which makes it no worker.
+fn drop_idle_contexts(clients: &mut Vec<Client>, members: &[(u32, Member)]) {
+    let unlaunched = members.iter().filter(|(_, member)| member.rank.is_none());
+    let jobs: HashMap<u32, &str> = unlaunched
+        .map(|(pid, member)| (*pid, &*member.job))
+        .collect();
+    let mut largest = HashMap::<&str, u64>::new();
+    for client in clients.iter() {
+        if let Some(job) = jobs.get(&client.pid) {
+            let bytes = largest.entry(job).or_default();
+            *bytes = client.bytes.max(*bytes);
+        }
+    }
+    clients.retain(|client| {
+        jobs.get(&client.pid)
+            .is_none_or(|job| client.bytes >= largest[job] / 4)
+    });
+}
+
+/// Reads `socket:[1234]`.
+fn socket_inode(target: &str) -> Option<u32> {
+    target
+        .strip_prefix("socket:[")?
+        .strip_suffix(']')?
+        .parse()
+        .ok()
 }

@@ -1,8 +1,8 @@
-//! The same judgements before a program starts, for `verify`: each rank is taken to keep one CPU and its GPU busy.
+//! The judgements of `watch` on the ranks of each node together. Each rank is taken to keep one CPU and its GPU busy.
 
-use super::{Allotment, GpuUse, Job, Load, Rank, allotment, cores, gpus};
-use crate::finding::Severity;
-use crate::verify::analysis::RankReport;
+use super::RankReport;
+use crate::finding::{Finding, Severity};
+use crate::watch::analysis::{self, Allotment, GpuUse, Job, Load, Rank};
 use nearnic_core::node::{CpuSet, Node};
 use nearnic_core::render::Binding;
 use nearnic_core::request::launcher::{GPU_LISTS, Kind};
@@ -24,16 +24,14 @@ pub struct Start {
 }
 
 impl Start {
-    pub fn of(vars: &Vars, report: &RankReport) -> Self {
+    pub fn new(vars: &Vars, report: &RankReport) -> Self {
         let bound = vars
             .get(wrote::BOUND)
-            .and_then(|it| Binding::from_variable(it).ok());
-        let names = allotment::variables().chain(cores::PINNING);
+            .and_then(|text| Binding::from_variable(text).ok()?.cpus);
+        let names = analysis::variables_before_start();
         let entries = names.filter_map(|name| Some(format!("{name}={}", vars.get(name)?)));
         Self {
-            has_meant_cpus: bound
-                .and_then(|it| it.cpus)
-                .is_some_and(|cpus| cpus.to_string() == report.cores),
+            has_meant_cpus: bound.is_some_and(|cpus| cpus.to_string() == report.cores),
             has_meant_gpus: wrote::unchanged(vars).any(|name| GPU_LISTS.contains(&name)),
             node: None,
             variables: entries.collect(),
@@ -41,52 +39,64 @@ impl Start {
     }
 }
 
-/// Adds to the reports what is wrong with the ranks of each node together, and returns the fixes.
-pub fn before_start(
+/// Adds to the reports what is wrong with the ranks of each node together. Returns a note for each fix.
+pub fn judge_together(
     reports: &mut [RankReport],
     starts: &[Start],
     launcher: Kind,
-) -> BTreeSet<String> {
+) -> Vec<Finding> {
     let mut hosts = BTreeMap::<String, Vec<usize>>::new();
     for (index, report) in reports.iter().enumerate() {
         hosts.entry(report.host.clone()).or_default().push(index);
     }
     let mut fixes = BTreeSet::new();
     for members in hosts.values() {
-        let Some((node, cpus)) = members.iter().find_map(|&it| starts[it].node.as_ref()) else {
+        let Some((node, cpus)) = members
+            .iter()
+            .find_map(|&member| starts[member].node.as_ref())
+        else {
             continue;
         };
         let ranks: Vec<_> = members
             .iter()
-            .map(|&it| assumed(node, &reports[it], &starts[it]))
+            .map(|&member| assumed(node, &reports[member], &starts[member]))
             .collect();
         let job = Job {
             launcher,
             outer_launcher: None,
             size: Some(reports.len()),
             spans_nodes: hosts.len() > 1,
-            allotment: Allotment::of(cpus.clone(), &ranks),
+            allotment: Allotment::new(cpus.clone(), &ranks),
             ranks,
             idle_shares: BTreeMap::new(),
         };
-        let mut faults = Vec::new();
-        if !members.iter().all(|&it| starts[it].has_meant_cpus) {
-            faults.extend(cores::judge(node, &job));
-        }
-        if !members.iter().all(|&it| starts[it].has_meant_gpus) {
-            faults.extend(gpus::shared(node, &job, &unseen_gpus(node, &job)));
-        }
-        faults.retain(|fault| fault.finding.severity == Severity::Problem);
-        for fault in faults {
+        let is_meant = |finding: &Finding| {
+            let mut starts = members.iter().map(|&member| &starts[member]);
+            starts.all(|start| {
+                if finding.check == "gpus" {
+                    start.has_meant_gpus
+                } else {
+                    start.has_meant_cpus
+                }
+            })
+        };
+        for finding in analysis::judge_before_start(node, &job) {
+            if is_meant(&finding) {
+                continue;
+            }
             for &member in members {
-                if fault.ranks.contains(&reports[member].rank) {
-                    reports[member].problems.push(fault.finding.message.clone());
+                if finding.ranks().contains(&reports[member].rank) {
+                    reports[member].findings.push(finding.clone());
                 }
             }
-            fixes.extend(fault.finding.fix);
+            fixes.extend(finding.fix);
         }
     }
-    fixes
+    let note = |fix: String| {
+        let advice = format!("try `{}`", fix.lines().next().unwrap_or_default());
+        Finding::without_fix(Severity::Note, "job", advice)
+    };
+    fixes.into_iter().map(note).collect()
 }
 
 fn assumed(node: &Node, report: &RankReport, start: &Start) -> Rank {
@@ -109,18 +119,10 @@ fn assumed(node: &Node, report: &RankReport, start: &Start) -> Rank {
             cpus: cpus.clone(),
             busy_threads: 1.0,
             running: 1.0,
-            waiting: 0.0,
+            ..Load::default()
         }],
         cpus,
         gpus: visible.map(|gpu| GpuUse { gpu, instance }).collect(),
         ..Rank::default()
     }
-}
-
-fn unseen_gpus(node: &Node, job: &Job) -> Vec<usize> {
-    let seen = job.ranks.iter().flat_map(|rank| &rank.gpus);
-    let seen: BTreeSet<_> = seen.map(|it| it.gpu).collect();
-    (0..node.gpus.len())
-        .filter(|gpu| !seen.contains(gpu))
-        .collect()
 }

@@ -5,7 +5,6 @@ use crate::node_state::NodeState;
 use crate::output::{Table, or_empty};
 use crate::traffic::analysis::{PortTraffic, Traffic};
 use crate::watch::analysis::size;
-use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::joined;
 use nearnic_os::probe::Depth;
 use std::time::Duration;
@@ -14,11 +13,10 @@ use std::time::Duration;
 const COUNTER_CACHE: Duration = Duration::from_millis(25);
 
 /// Looks at the node again, and subtracts the counters of `before`.
-pub fn since(before: &NodeState) -> Result<(Snapshot, Traffic), Failure> {
+pub fn since(before: &NodeState) -> Result<Traffic, Failure> {
     std::thread::sleep(COUNTER_CACHE);
     let (after, _) = before.inputs.look(Depth::Full)?;
-    let traffic = Traffic::between(&before.snapshot, &after, &before.rails);
-    Ok((after, traffic))
+    Ok(Traffic::between(&before.snapshot, &after, &before.rails))
 }
 
 pub fn cells(port: &PortTraffic, bytes: fn(u64) -> String) -> [String; 5] {

@@ -6,16 +6,22 @@
 
 use crate::child::forgo_core_dumps;
 use crate::exec::inherited;
-use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGTSTP, SIGTTIN, SIGTTOU, c_int, signalfd_siginfo};
+use libc::{
+    SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH,
+};
+use libc::{c_int, signalfd_siginfo};
 use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{self, Pid, WaitId, WaitIdOptions};
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
-use std::time::{Duration, Instant};
+
+const TERMINAL_SIGNALS: [c_int; 8] = [
+    SIGHUP, SIGINT, SIGQUIT, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH,
+];
 
 pub struct Relay {
     child: Child,
@@ -40,7 +46,9 @@ impl Relay {
         unsafe {
             command.pre_exec(move || {
                 signal::signal(Signal::SIGCHLD, on_child)?;
-                pending.iter().for_each(|it| send(process::getpid(), it));
+                for received in &pending {
+                    send(process::getpid(), received);
+                }
                 // SIGKILL cannot be passed on in any other way.
                 process::set_parent_process_death_signal(Some(process::Signal::KILL))?;
                 Ok(mask.thread_set_mask()?)
@@ -53,24 +61,27 @@ impl Relay {
         })
     }
 
-    /// Passes signals on until the command ends, or gives `None` after `timeout`.
-    pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<Option<ExitStatus>> {
-        let deadline = timeout.map(|timeout| Instant::now() + timeout);
+    /// Passes signals on until the command ends.
+    pub fn wait(&mut self) -> io::Result<ExitStatus> {
         loop {
             if let Some(status) = self.child.try_wait()? {
-                return Ok(Some(status));
+                return Ok(status);
             }
             self.stop_with_command();
-            let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
-            let left = left.and_then(|left| Timespec::try_from(left).ok());
-            let signals = &mut [PollFd::new(&self.signals, PollFlags::IN)];
-            if poll(signals, left.as_ref()) == Ok(0) {
-                return Ok(None);
-            }
+            let _ = poll(&mut [PollFd::new(&self.signals, PollFlags::IN)], None);
             while let Some(received) = self.signals.read_signal()? {
                 self.pass_on(&received);
             }
         }
+    }
+
+    /// Discards the signals that came after the command's end, and tells whether one asked this process to end.
+    pub fn take_termination(&mut self) -> bool {
+        let mut is_asked = false;
+        while let Ok(Some(received)) = self.signals.read_signal() {
+            is_asked |= [SIGHUP, SIGINT, SIGQUIT, SIGTERM].contains(&(received.ssi_signo as c_int));
+        }
+        is_asked
     }
 
     fn pass_on(&mut self, received: &signalfd_siginfo) {
@@ -82,15 +93,13 @@ impl Relay {
         }
         // A terminal signals its whole foreground group, and a second Ctrl-C makes mpirun abort without cleaning up.
         // Only its hangup goes to the session's leader alone.
-        let is_leaders = signal == SIGHUP && unistd::getsid(None) == Ok(unistd::getpid());
-        let is_terminals = [SIGHUP, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU]
-            .iter()
-            .chain(&[libc::SIGINT, libc::SIGQUIT, libc::SIGWINCH])
-            .any(|&it| it == signal);
-        let has_it = received.ssi_code == libc::SI_KERNEL && is_terminals && !is_leaders;
+        let is_for_leader = signal == SIGHUP && unistd::getsid(None) == Ok(unistd::getpid());
+        let is_from_terminal =
+            received.ssi_code == libc::SI_KERNEL && TERMINAL_SIGNALS.contains(&signal);
+        let command_has_it = is_from_terminal && !is_for_leader;
         let is_news_of_child = signal == SIGCHLD && received.ssi_code > 0;
         let is_our_own = received.ssi_pid == std::process::id();
-        if !has_it && !is_news_of_child && !is_our_own {
+        if !command_has_it && !is_news_of_child && !is_our_own {
             send(Pid::from_child(&self.child), received);
         }
     }
@@ -100,7 +109,10 @@ impl Relay {
         let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let child = WaitId::Pid(Pid::from_child(&self.child));
         let has_stopped = matches!(process::waitid(child, options), Ok(Some(_)));
-        if let Some(signal) = self.stop.take_if(|_| has_stopped) {
+        if !has_stopped {
+            return;
+        }
+        if let Some(signal) = self.stop.take() {
             act_by_default(signal);
         }
     }
