@@ -13,7 +13,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
-    model: torch.nn.Module = torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(4)))
+    model: torch.nn.Module = torch.nn.Sequential(
+        *(torch.nn.Linear(512, 512) for _ in range(4))
+    )
     if "TORCHELASTIC_RUN_ID" in os.environ:
         dist.init_process_group("gloo")
         model = torch.nn.parallel.DistributedDataParallel(model)
