@@ -43,11 +43,7 @@ fn a_bad_capture_is_named_with_its_cause() {
         ),
         ("true", "No such file"),
     ] {
-        for command in [
-            "topo --snapshot f",
-            "doctor --sample --baseline f",
-            "traffic --snapshot f -- echo ran",
-        ] {
+        for command in ["topo --snapshot f", "doctor --sample --baseline f"] {
             refused(
                 &format!("{make}; nearnic {command}"),
                 1,

@@ -61,10 +61,12 @@ fn a_picture_joins_each_rank_to_its_gpu_and_each_gpu_to_its_card() {
             picture.matches("class=\"far\"").count() - 1,
         )
     };
-    assert_eq!(lines("--sample -n 8"), (16, 0));
+    assert_eq!(lines("--sample -n 8 --assign cores"), (16, 0));
+    // Cores 0-7 are on one socket, and four of the GPUs on the other.
+    assert_eq!(lines("--sample -n 8"), (12, 4));
     assert_eq!(lines("--sample -n 800 --assign gpus --bind none"), (16, 0));
     assert_eq!(
-        lines("--topology tests/machines/dgx-two-rails-down.xml -n 8"),
+        lines("--topology tests/machines/dgx-two-rails-down.xml -n 8 --assign cores"),
         (14, 2)
     );
 }
