@@ -60,13 +60,9 @@ fn write_threads(changes: &mut Changes, app: &App, threads: Threads) {
 }
 
 fn write_templates(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Share) {
-    let rails = match plan.no_cards {
-        None => plan.node().port_list(&plan.rails.live),
-        Some(_) => String::new(),
-    };
     let field = |field| field_value(plan, local_rank, share, field);
     let mut room = MAX_FILLED_BYTES;
-    for (name, value) in plan.settings.env.filled_with_rails(rails, field) {
+    for (name, value) in plan.settings.env.filled(field) {
         let name = name.to_owned();
         match value {
             None => changes.leave(name, "its template asks for what the rank has not"),
@@ -106,5 +102,7 @@ fn field_value(plan: &Plan, local_rank: usize, share: &Share, field: Field) -> S
         }
         Field::Cards => crate::library::card_names(node, &share.ports).join(","),
         Field::Ports => node.port_list(&share.ports),
+        Field::Rails if plan.no_cards.is_some() => String::new(),
+        Field::Rails => node.port_list(&plan.rails.live),
     }
 }

@@ -17,16 +17,18 @@ pub enum Field {
     Memory,
     Cards,
     Ports,
+    /// All live rails of its node.
+    Rails,
 }
 
-const FIELDS: [(&str, Option<Field>); 7] = [
-    ("local_rank", Some(Field::LocalRank)),
-    ("gpus", Some(Field::Gpus)),
-    ("cores", Some(Field::Cores)),
-    ("memory", Some(Field::Memory)),
-    ("cards", Some(Field::Cards)),
-    ("ports", Some(Field::Ports)),
-    ("rails", None),
+const FIELDS: [(&str, Field); 7] = [
+    ("local_rank", Field::LocalRank),
+    ("gpus", Field::Gpus),
+    ("cores", Field::Cores),
+    ("memory", Field::Memory),
+    ("cards", Field::Cards),
+    ("ports", Field::Ports),
+    ("rails", Field::Rails),
 ];
 /// A rank's record of what was written must hold them all.
 const MAX_VARIABLES: usize = 500;
@@ -35,7 +37,6 @@ const MAX_VARIABLES: usize = 500;
 enum Piece {
     Text(String),
     Field(Field),
-    Rails,
 }
 
 /// The variables of the `env` setting.
@@ -52,24 +53,15 @@ impl Templates {
     }
 
     /// Fills in each template. One that asks for an empty field has no value, since an empty list
-    /// means "nothing" or "abort" to many libraries. `{rails}` counts as empty.
+    /// means "nothing" or "abort" to many libraries.
     pub fn filled(
         &self,
-        value: impl Fn(Field) -> String,
-    ) -> impl Iterator<Item = (&str, Option<String>)> {
-        self.filled_with_rails(String::new(), value)
-    }
-
-    pub(crate) fn filled_with_rails(
-        &self,
-        rails: String,
         value: impl Fn(Field) -> String,
     ) -> impl Iterator<Item = (&str, Option<String>)> {
         self.0.iter().map(move |(name, pieces)| {
             let filled = pieces.iter().map(|piece| match piece {
                 Piece::Text(text) => Some(text.clone()),
                 Piece::Field(field) => Some(value(*field)).filter(|value| !value.is_empty()),
-                Piece::Rails => Some(rails.clone()).filter(|rails| !rails.is_empty()),
             });
             (name.as_str(), filled.collect())
         })
@@ -161,7 +153,7 @@ fn pieces(template: &str) -> Result<Vec<Piece>, Invalid> {
         let (name, after) = field.ok_or(Invalid::LoneBrace)?;
         let field = choice(name, &FIELDS);
         let field = field.map_err(|valid| Invalid::part(name, "field").with_advice(valid))?;
-        pieces.push(field.map_or(Piece::Rails, Piece::Field));
+        pieces.push(Piece::Field(field));
         rest = after;
     }
     pieces.push(Piece::Text(rest.into()));
