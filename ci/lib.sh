@@ -107,10 +107,11 @@ isolate() {
     exit "$status"
 }
 
-# stage_component LIBRARY FOLDER: the component under the two names that PMIx loads.
+# stage_component LIBRARY FOLDER: the component under the three names that PMIx loads.
 stage_component() {
     install -D -m 755 "$1" "$2/pmix_mca_pnet_nearnic.so"
     ln -sf pmix_mca_pnet_nearnic.so "$2/pmix_mca_pmdl_nearnic.so"
+    ln -sf pmix_mca_pnet_nearnic.so "$2/pmix_mca_preg_nearnic.so"
 }
 
 # Gives launchers the built component and command, and nothing of the caller's own configuration.

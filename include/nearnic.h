@@ -76,6 +76,10 @@ typedef struct {
     void (*deregister_nspace)(const char *nspace);
     /* `value` is NULL when the store has none. */
     void (*answer)(const nearnic_query_t *query, const pmix_value_t *value);
+
+    /* For a rank, not a server: corrects this process's own variables, if they hold a NEARNIC_NODE that is meant for
+     * it. Works while closed. */
+    void (*correct_rank)(void);
 } nearnic_module_t;
 
 extern const nearnic_module_t nearnic_module;

@@ -1,6 +1,7 @@
-/* Registers the Rust module with PMIx, as two MCA components in one library. The pnet half is the component proper.
+/* Registers the Rust module with PMIx, as three MCA components in one library. The pnet half is the component proper.
  * The pmdl half supplies register_nspace, which pnet lacks, and setup_fork. PMIx 7 has that in pnet too, but calls it
- * before pgpu's, which puts the launch shell's CUDA_* and NCCL_* back over whatever was set. */
+ * before pgpu's, which puts the launch shell's CUDA_* and NCCL_* back over whatever was set.
+ * The preg component is there because ranks open that framework too, in PMIx_Init. */
 #include "library.h"
 
 #include <dlfcn.h>
@@ -11,7 +12,7 @@
 #include <unistd.h>
 
 /* Rust defines and exports these, zeroed; the constructor fills them in. */
-extern component_t pmix_mca_pnet_nearnic_component, pmix_mca_pmdl_nearnic_component;
+extern component_t pmix_mca_pnet_nearnic_component, pmix_mca_pmdl_nearnic_component, pmix_mca_preg_nearnic_component;
 
 enum { MAX_PARAMETERS = 64 };
 static struct {
@@ -165,7 +166,14 @@ static int pmdl_query(void **module, int *module_priority)
     return PMIX_SUCCESS;
 }
 
-/* Where the link has become a copy, PMIx loads the library twice, and the halves would not share their state. So the
+/* It has no regular expressions to offer, and always declines. */
+static int preg_open(void)
+{
+    nearnic_module.correct_rank();
+    return PMIX_ERR_NOT_AVAILABLE;
+}
+
+/* Where a link has become a copy, PMIx loads the library twice, and the halves would not share their state. So the
  * later copy hands out the components of the earlier one, and none of its own code runs. */
 static void defer_to_earlier_copy(void)
 {
@@ -196,6 +204,12 @@ __attribute__((constructor)) static void describe_components(void)
     };
     pmix_mca_pmdl_nearnic_component = (component_t) {
         COMMON, .framework = "pmdl", .framework_version = {1, 0, 0}, .open = pmdl_open, .query = pmdl_query,
+    };
+    pmix_mca_preg_nearnic_component = (component_t) {
+        COMMON,
+        .framework = "preg",
+        .framework_version = library_preg_interface(),
+        .open = preg_open,
     };
     defer_to_earlier_copy();
 }

@@ -26,7 +26,7 @@ static struct {
     int (*pmix_mca_base_var_get_value)(int, void *, void *, void *);
     void (*pmix_output)(int, const char *, ...);
     void *pmix_globals;
-    framework_7_t *pmix_pnet_base_framework;
+    framework_7_t *pmix_pnet_base_framework, *pmix_preg_base_framework;
     class_t *pmix_object_t_class, *pmix_list_item_t_class, *pmix_list_t_class, *pmix_kval_t_class;
     class_t *pmix_infolist_t_class, *pmix_nspace_env_cache_t_class;
     /* The subclass of a list that PMIx_Info_list_start makes from 7.0 on. */
@@ -67,6 +67,7 @@ void library_find(void)
     FIND(pmix_output);
     FIND(pmix_globals);
     FIND(pmix_pnet_base_framework);
+    FIND(pmix_preg_base_framework);
     FIND(pmix_object_t_class);
     FIND(pmix_list_item_t_class);
     FIND(pmix_list_t_class);
@@ -95,6 +96,12 @@ int library_pnet_interface(void)
     if (!library_is_at_least(7, 0, 0)) return 1;
     /* Its early snapshots have 2, which differs from 3 only in name. PMIx itself refuses us if it wants any other. */
     return !library_unknown() && pmix.pmix_pnet_base_framework->major == 2 ? 2 : NEWEST_PNET_INTERFACE;
+}
+
+version_t library_preg_interface(void)
+{
+    if (!library_is_at_least(7, 0, 0) || library_unknown()) return (version_t) {1, 0, 0};
+    return (version_t) {pmix.pmix_preg_base_framework->major, pmix.pmix_preg_base_framework->minor, 0};
 }
 
 const char *library_version(void) { return version_text; }

@@ -10,6 +10,8 @@ void library_find(void);
 bool library_is_at_least(int major, int minor, int release);
 /* The major version that its loader demands of a pnet component. */
 int library_pnet_interface(void);
+/* The version that it demands of a preg component. One that only declines suits any. */
+version_t library_preg_interface(void);
 const char *library_version(void);
 
 /* NULL if all is as the shim assumes, or else what is not. The first needs only library_find; the second tries the

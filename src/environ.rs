@@ -9,9 +9,10 @@ use nearnic_pmix::c_str;
 use std::ffi::c_char;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicPtr, Ordering};
 
 unsafe extern "C" {
-    static environ: *mut *mut c_char;
+    static mut environ: *mut *mut c_char;
 }
 
 pub struct Environ<'a>(&'a mut *mut *mut c_char);
@@ -90,12 +91,42 @@ impl Environ<'_> {
                 }
             }
             for string in edit.added {
-                push(ManuallyDrop::new(string).0.as_ptr().cast());
+                push(string.hand_over());
             }
             push(std::ptr::null_mut());
         }
         true
     }
+}
+
+/// Applies `changes` to this process's own environment, all at once. `None` means that memory ran out.
+///
+/// `setenv` may free the array while another thread of the program is in `getenv`. So this makes a new
+/// array, and leaves the old one and its strings as they are.
+pub fn replace_own(changes: &Changes) -> Option<()> {
+    if changes.set.is_empty() && changes.unset.is_empty() {
+        return Some(());
+    }
+    // SAFETY: the variable is an aligned pointer that lives as long as the process.
+    let own = unsafe { AtomicPtr::from_ptr(&raw mut environ) };
+    let mut old_array = own.load(Ordering::Acquire);
+    // It is only read, so it need not come from malloc.
+    let old = Environ(&mut old_array);
+    let entries = old.entries();
+    let edit = Edit::new(&entries, &entries, changes, None)?;
+    let mut strings = Vec::new();
+    strings
+        .try_reserve(entries.len() + edit.added.len() + 1)
+        .ok()?;
+    for (index, entry) in entries.iter().enumerate() {
+        if !edit.removed.contains(&index) {
+            strings.push(entry.as_ptr().cast::<c_char>().cast_mut());
+        }
+    }
+    strings.extend(edit.added.into_iter().map(HostString::hand_over));
+    strings.push(std::ptr::null_mut());
+    own.store(strings.leak().as_mut_ptr(), Ordering::Release);
+    Some(())
 }
 
 impl Edit {
@@ -139,6 +170,10 @@ impl Edit {
 }
 
 impl HostString {
+    fn hand_over(self) -> *mut c_char {
+        ManuallyDrop::new(self).0.as_ptr().cast()
+    }
+
     fn new(parts: &[&[u8]]) -> Option<Self> {
         let length: usize = parts.iter().map(|part| part.len()).sum();
         // SAFETY: the allocation has room for the parts and a terminator, and overlaps none of them.

@@ -8,7 +8,7 @@
 use super::environ::{Edit, Environ};
 use super::planner::Planner;
 use nearnic_core::forward::{Forwarded, carrier};
-use nearnic_core::render::{Changes, observation, render, render_share, summary};
+use nearnic_core::render::{Changes, PackedNode, observation, render, render_share, summary};
 use nearnic_core::wrote::PLACED;
 use nearnic_os::probe::process;
 use nearnic_pmix::sys::pmix_rank_t;
@@ -25,6 +25,7 @@ pub struct Launch {
     is_carried: Option<bool>,
     said: Vec<String>,
     is_logged: bool,
+    packed_node: PackedNode,
 }
 
 /// What is left to do after a fork, with no lock held.
@@ -45,6 +46,7 @@ impl Launch {
             is_carried: None,
             said: Vec::new(),
             is_logged: false,
+            packed_node: PackedNode::default(),
         }
     }
 
@@ -122,6 +124,14 @@ impl Launch {
             changes = render(plan, local_rank);
             changes.defer_binding();
         }
+        let settings = std::mem::take(&mut self.planner.settings);
+        let visible_vars = if in_task { None } else { Some(&vars) };
+        changes.hand_over(
+            format!("{name}:{rank}"),
+            settings,
+            visible_vars,
+            &mut self.packed_node,
+        );
         if let Some(note) = self.planner.note_for_agent(&vars) {
             changes.put(PLACED, note);
         }

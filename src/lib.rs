@@ -14,6 +14,7 @@ mod jobs;
 mod lock;
 mod peers;
 mod planner;
+mod rank;
 mod reader;
 mod snapshots;
 
@@ -45,13 +46,16 @@ pub static nearnic_module: nearnic_module_t = nearnic_module_t {
     register_nspace: Some(register_nspace),
     deregister_nspace: Some(deregister_nspace),
     answer: Some(answer),
+    correct_rank: Some(correct_rank),
 };
 
-// A cdylib exports only what Rust defines, so the shim's two components live here.
+// A cdylib exports only what Rust defines, so the shim's three components live here.
 #[unsafe(no_mangle)]
 static mut pmix_mca_pnet_nearnic_component: [u64; 64] = [0; 64];
 #[unsafe(no_mangle)]
 static mut pmix_mca_pmdl_nearnic_component: [u64; 64] = [0; 64];
+#[unsafe(no_mangle)]
+static mut pmix_mca_preg_nearnic_component: [u64; 64] = [0; 64];
 
 /// Runs a hook; `fallback` is its result if it panics or has none.
 fn guard<R>(hook: &str, fallback: R, body: impl FnOnce() -> Option<R>) -> R {
@@ -205,4 +209,8 @@ unsafe extern "C" fn answer(query: *const nearnic_query_t, value: *const pmix_va
         };
         component::answer(&query, &value)
     })
+}
+
+extern "C" fn correct_rank() {
+    guard("correct_rank", (), rank::correct)
 }

@@ -44,6 +44,8 @@ pub struct Planner {
     pub failed_to_read: bool,
     /// For the user, once for the job.
     pub complaints: Vec<String>,
+    /// Those of the last plan, folded.
+    pub settings: Layer,
 }
 
 /// Why an app's settings are not known. One of them may be `observe`, so nothing at all is changed.
@@ -76,6 +78,7 @@ impl Planner {
             failure,
             failed_to_read: false,
             complaints: Vec::new(),
+            settings: Layer::default(),
         }
     }
 
@@ -99,6 +102,7 @@ impl Planner {
             .settings(vars)
             .inspect_err(|error| self.decline(error))
             .ok()?;
+        self.settings = layers.folded();
         let app_node = self.read_node(&mut settings, vars);
         let mut request = self.request(&app_node, &layers, vars);
         if !settings.is_off() {

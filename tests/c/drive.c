@@ -4,6 +4,7 @@
  *   NAME=VALUE                                           gives their ranks a variable; for rank R only, R:NAME=VALUE
  *   clear                                                takes those variables away
  *   between:COMMAND                                      runs that after the first fork of each
+ *   run:COMMAND                                          runs that as each rank, and prints no variables
  *   job:NAME, end:NAME                                   launch a job and fork its ranks; deregister it
  *   inventory                                            collects this node's record and delivers it
  *   sh:COMMAND                                           runs that now */
@@ -12,6 +13,8 @@
 #include "server.h"
 
 #include <ctype.h>
+#include <spawn.h>
+#include <sys/wait.h>
 
 enum { MAX_VARIABLES = 64, EVERY_RANK = -1 };
 static struct {
@@ -19,7 +22,7 @@ static struct {
     const char *entry;
 } variables[MAX_VARIABLES];
 static int variable_count;
-static const char *between;
+static const char *between, *rank_command;
 
 static const char *after(const char *word, const char *prefix)
 {
@@ -30,6 +33,15 @@ static void shell(const char *command)
 {
     fflush(stdout);
     CHECK(system(command) == 0);
+}
+
+static void run_rank(char **env)
+{
+    pid_t rank;
+    int status = -1;
+    fflush(stdout);
+    CHECK(posix_spawn(&rank, "/bin/sh", NULL, NULL, (char *[]) {"sh", "-c", (char *) rank_command, NULL}, env) == 0);
+    CHECK(waitpid(rank, &status, 0) == rank && status == 0);
 }
 
 static void add_variable(const char *word)
@@ -47,8 +59,10 @@ static void launch(job_t job)
         for (int i = 0; i < variable_count; i++)
             if (variables[i].rank == EVERY_RANK || variables[i].rank == rank) *next++ = variables[i].entry;
         char **env = env_new(entries);
+        if (rank_command) CHECK(server_admit(job.name, rank) == PMIX_SUCCESS);
         CHECK(server_fork(job.name, rank, &env) == PMIX_SUCCESS);
-        for (char **entry = env; *entry; entry++)
+        if (rank_command) run_rank(env);
+        for (char **entry = env; *entry && !rank_command; entry++)
             if (!after(*entry, "PMIX_")) printf("%s %d %s\n", job.name, rank, *entry);
         env_free(env);
         if (between && rank == 0) shell(between);
@@ -81,6 +95,8 @@ int main(int argc, char **argv)
             job.local_ranks = rest;
         else if ((rest = after(word, "between:")))
             between = rest;
+        else if ((rest = after(word, "run:")))
+            rank_command = rest;
         else if ((rest = after(word, "job:")))
             job.name = rest, launch(job);
         else if ((rest = after(word, "end:")))

@@ -188,6 +188,13 @@ pmix_status_t server_fork(const char *job, uint32_t rank, char ***env)
     return PMIx_server_setup_fork(&proc, env);
 }
 
+pmix_status_t server_admit(const char *job, uint32_t rank)
+{
+    pmix_proc_t proc = proc_of(job, rank);
+    call_t *call = call_new();
+    return call_wait(call, PMIx_server_register_client(&proc, getuid(), getgid(), NULL, on_done, call)).status;
+}
+
 void server_deregister(const char *job)
 {
     pmix_proc_t proc = proc_of(job, 0);

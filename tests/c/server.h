@@ -34,6 +34,8 @@ pmix_status_t server_register(job_t job);
 void server_await_answers(void);
 pmix_status_t server_give(const char *job, pmix_info_t *info, size_t count);
 pmix_status_t server_fork(const char *job, uint32_t rank, char ***env);
+/* Lets a process of this user connect as that rank. */
+pmix_status_t server_admit(const char *job, uint32_t rank);
 void server_deregister(const char *job);
 reply_t server_collect(void);
 pmix_status_t server_deliver(pmix_info_t *info, size_t count);

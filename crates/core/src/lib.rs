@@ -34,5 +34,7 @@ pub mod plan;
 
 pub mod render;
 
+pub mod correction;
+
 pub mod forward;
 pub mod inventory;

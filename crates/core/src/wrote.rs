@@ -22,19 +22,21 @@ pub const PLACED: &str = "NEARNIC_PLACED";
 pub const FORWARD: &str = "NEARNIC_FORWARD";
 /// `1;hash`: the rank for which the GPU lists were narrowed.
 pub(crate) const OWNER: &str = "NEARNIC_OWNER";
+/// What a rank needs to correct its plan.
+pub const NODE: &str = "NEARNIC_NODE";
 
 const DEFAULT_BINDING: &str = ";default";
 
 /// Tells whether a variable is one of those above.
 pub fn is_bookkeeping(name: &str) -> bool {
     let all = [
-        PORTS, WROTE, GPUS_WERE, BINDING, BOUND, PLACED, FORWARD, OWNER,
+        PORTS, WROTE, GPUS_WERE, BINDING, BOUND, PLACED, FORWARD, OWNER, NODE,
     ];
     all.contains(&name)
 }
 
 /// 32-bit FNV-1a, which is the same in every release.
-fn hash(value: &str) -> u32 {
+pub(crate) fn hash(value: &str) -> u32 {
     value.bytes().fold(0x811c_9dc5, |hash, byte| {
         (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
     })
@@ -44,6 +46,17 @@ fn hash(value: &str) -> u32 {
 pub(crate) fn note(record: &mut String, name: &str, value: &str) {
     let comma = if record.is_empty() { "" } else { "," };
     *record += &format!("{comma}{name}:{:08x}", hash(value));
+}
+
+/// The value of [`WROTE`] without the variables that `is_dropped` accepts.
+pub(crate) fn without(vars: &Vars, is_dropped: impl Fn(&str) -> bool) -> String {
+    let entries = vars.get(WROTE).unwrap_or_default().split(',');
+    let is_kept = |entry: &&str| {
+        entry
+            .split_once(':')
+            .is_some_and(|(name, _)| !is_dropped(name))
+    };
+    joined(entries.filter(is_kept), ",")
 }
 
 /// Each variable in the record, and whether it still holds what was written.
@@ -119,7 +132,7 @@ pub(crate) fn is_for_this_rank(vars: &Vars, identity: Option<&str>) -> bool {
 /// `keep` accepts stay as they are.
 pub fn take_back(vars: &Vars, keep: impl Fn(&str) -> bool) -> (Vars, Vec<String>) {
     let earlier = vars.get(WROTE).and(Some(GPUS_WERE));
-    let own = earlier.into_iter().chain([WROTE, BOUND, OWNER]);
+    let own = earlier.into_iter().chain([WROTE, BOUND, OWNER, NODE]);
     let own = own.filter(|name| vars.get(name).is_some() && !is_unchanged(vars, name));
     let names = unchanged(vars).chain(own).filter(|name| !keep(name));
     let names: Vec<_> = names.map(String::from).collect();

@@ -2,9 +2,12 @@
 
 use super::files::Configured;
 use super::{DIALECTS, Dialect, psm, ucx};
+use crate::text::entries;
 use crate::vars::Vars;
 use std::collections::BTreeMap;
 use std::fmt;
+
+const VLLM_SELECTION: &str = "VLLM_NIC_SELECTION_VARS";
 
 /// Where a library finds its variables.
 #[derive(Clone, Copy)]
@@ -19,6 +22,11 @@ impl<'a> Sources<'a> {
     pub fn value(&self, name: &str) -> Option<&'a str> {
         let from_vars = self.vars.and_then(|vars| vars.get(name));
         from_vars.or_else(|| self.files.get(name)?.value.as_deref())
+    }
+
+    /// The names in the environment.
+    pub fn names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.vars.into_iter().flat_map(Vars::names)
     }
 }
 
@@ -71,6 +79,8 @@ impl ListChoice {
         let mut alternatives = dialect.alternatives.iter();
         if vars.get(dialect.variable).is_some() {
             Self::InEnvironment
+        } else if is_left_to_vllm(dialect.variable, vars) {
+            Self::Alternative(VLLM_SELECTION)
         } else if let Some(name) = alternatives.find(|name| sources.value(name).is_some()) {
             Self::Alternative(name)
         } else if let Some(configured) = sources.files.get(dialect.variable) {
@@ -87,6 +97,13 @@ impl ListChoice {
             _ => overwrite,
         }
     }
+}
+
+/// vLLM puts each worker's card in front of whatever these variables hold, so a list of nearnic's would
+/// undo that map. An entry is a variable and a suffix for the card, as in `UCX_NET_DEVICES:1`.
+fn is_left_to_vllm(variable: &str, vars: &Vars) -> bool {
+    let mut named = entries(vars.get(VLLM_SELECTION).unwrap_or_default());
+    named.any(|entry| entry.split(':').next() == Some(variable))
 }
 
 impl fmt::Display for ListChoice {
@@ -117,7 +134,7 @@ mod tests {
 
     #[test]
     fn ranks_that_differ_only_in_their_lists_chose_alike() {
-        let first = choices(&["UCX_NET_DEVICES=mlx5_0:1", "UCX_TLS=rc,sm", "NCCL_NET=IB"]);
+        let first = choices(&["UCX_NET_DEVICES=mlx5_0:1", "NCCL_NET=IB"]);
         assert_eq!(first, choices(&["UCX_NET_DEVICES=mlx5_1:1"]));
         assert_ne!(first, choices(&[]));
         assert_ne!(first, choices(&["UCX_NET_DEVICES=mlx5_0:1", "UCX_TLS=tcp"]));

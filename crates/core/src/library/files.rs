@@ -16,6 +16,8 @@ pub struct Files {
     pub own: &'static [Place],
     /// A file's last line for a variable counts, and not its first.
     pub last_line_counts: bool,
+    /// A section may hold only for some machines, as in [`super::ucx::Filter`].
+    pub has_sections: bool,
 }
 
 #[derive(PartialEq)]

@@ -14,6 +14,7 @@ const PROVIDER: Dialect = Dialect {
         system: &["/etc/libfabric.conf", "/opt/amazon/efa/etc/libfabric.conf"],
         own: &[Place::Beside("libfabric.so.1", "../etc/libfabric.conf")],
         last_line_counts: false,
+        has_sections: false,
     }),
     detours: &[
         Detour {

@@ -12,7 +12,7 @@ mod mpich;
 mod nccl;
 mod nvshmem;
 mod psm;
-pub(crate) mod ucx;
+pub mod ucx;
 
 pub(crate) use choices::{Choices, Sources};
 pub use libfabric::cxi_number;

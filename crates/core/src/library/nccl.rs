@@ -32,6 +32,7 @@ pub const FILES: Files = Files {
         &[Place::Dotfile(".rccl.conf"), Place::Dotfile(".nccl.conf")],
     )],
     last_line_counts: false,
+    has_sections: false,
 };
 
 const DETOURS: &[Detour] = &[

@@ -18,6 +18,7 @@ pub(super) const PSM3_DIALECT: Dialect = Dialect {
         system: &["/etc/psm3.conf"],
         own: &[],
         last_line_counts: false,
+        has_sections: false,
     }),
     conflicts: CONFLICTS,
     reads: &[MULTIRAIL],

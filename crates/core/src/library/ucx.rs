@@ -1,28 +1,51 @@
 //! UCX, under Open MPI, MPICH, NIXL and others.
 
+mod distances;
 mod rating;
+mod sections;
+mod transports;
+mod warnings;
 
+pub use distances::{DISTANCE_OPTIONS, distances};
 pub use rating::ratings;
+pub use sections::{Filter, Processor};
+pub use warnings::{INVALID_CONFIG, UNUSED_VARIABLES, Warning};
 
 use super::files::{Files, HOME, Place};
 use super::lists::{Mistake, Syntax};
 use super::{Conflict, Detour, Dialect, Effect, Sources, UCX, VERBS, VERBS_LINKS, is_no};
-use crate::text::entries;
+use transports::{CMA, GPU_INITIATED, admits, admits_no_rdma, names_rdma};
 
 const TRANSPORTS: &str = "UCX_TLS";
 /// With this on, UCX connects two RoCE ports only if they are on one IP subnet.
 const LOCAL_SUBNET: &str = "UCX_IB_ROCE_LOCAL_SUBNET";
 /// From UCX 1.19 on, `local_subnet` here does the same.
 const REACHABILITY: &str = "UCX_IB_ROCE_REACHABILITY_MODE";
-const RNDV_RAILS: &str = "UCX_MAX_RNDV_RAILS";
-/// The older name of [`RNDV_RAILS`].
-const RNDV_LANES: &str = "UCX_MAX_RNDV_LANES";
+/// The plugins that UCX loads. Without `ib` it has no use for a card.
+const MODULES: &str = "UCX_MODULES";
+/// With this on, UCX aborts unless all ranks have the same devices, and rate them alike. A rank on a node
+/// without nearnic, or with a dead rail, would not.
+const UNIFIED_MODE: &str = "UCX_UNIFIED_MODE";
 pub const RATINGS: &str = "UCX_IB_PCI_BW";
 /// UCX takes this where [`RATINGS`] is not set.
 const SHORT_RATINGS: &str = "UCX_PCI_BW";
-/// UCX warns in every rank of a listed device that it lacks. Most builds lack the GPU-initiated
-/// ones, and later releases pass over bridges.
-pub const WARNINGS: &str = "UCX_WARN_INVALID_CONFIG";
+
+/// All that nearnic may write for UCX besides its list.
+pub(crate) const BESIDES_LIST: [&str; 6] = [
+    RATINGS,
+    distances::REFERENCE_CARD,
+    DISTANCE_OPTIONS[0],
+    DISTANCE_OPTIONS[1],
+    INVALID_CONFIG,
+    UNUSED_VARIABLES,
+];
+
+/// Options that UCX reads as it is loaded, and not as it starts, each with its default.
+pub const LOAD_TIME_OPTIONS: [(&str, &str); 3] = [
+    (DISTANCE_OPTIONS[0], "phb:300ns,node:300ns,sys:500ns"),
+    (DISTANCE_OPTIONS[1], "auto"),
+    (UNUSED_VARIABLES, "y"),
+];
 
 pub(super) const DIALECT: Dialect = Dialect {
     library: "ucx",
@@ -46,6 +69,7 @@ pub(super) const DIALECT: Dialect = Dialect {
             Place::Here("./ucx.conf"),
         ],
         last_line_counts: true,
+        has_sections: true,
     }),
     conflicts: CONFLICTS,
     detours: &[
@@ -65,93 +89,120 @@ pub(super) const DIALECT: Dialect = Dialect {
     reads: &[
         LOCAL_SUBNET,
         REACHABILITY,
-        RNDV_RAILS,
-        RNDV_LANES,
         RATINGS,
         SHORT_RATINGS,
-        WARNINGS,
+        distances::REFERENCE_CARD,
+        INVALID_CONFIG,
+        UNUSED_VARIABLES,
     ],
     ..VERBS
 };
 
-const CONFLICTS: &[Conflict] = &[Conflict {
-    variable: TRANSPORTS,
-    with: admits_no_rdma,
-    why: "UCX_TLS admits no RDMA transport",
-}];
+const CONFLICTS: &[Conflict] = &[
+    Conflict {
+        variable: TRANSPORTS,
+        with: admits_no_rdma,
+        why: "UCX_TLS admits no RDMA transport",
+    },
+    Conflict {
+        variable: UNIFIED_MODE,
+        with: is_yes,
+        why: "UCX_UNIFIED_MODE needs the same devices in all ranks",
+    },
+    Conflict {
+        variable: MODULES,
+        with: |modules| !admits(modules, &["ib"]),
+        why: "UCX_MODULES leaves out ib",
+    },
+];
 
 /// What the user chose for UCX, besides its list.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Choices {
     pub stays_on_subnet: bool,
-    pub sets_warnings: bool,
-    /// The most cards that one message may use.
-    pub stripes: usize,
-    pub rating: Rating,
+    pub steering: Steering,
+    /// The job is known to have a UCX that opens RDMA cards, or is warned already if it has not.
+    pub expects_verbs: bool,
+    pub may_use_gpu_initiated: bool,
+    /// The job's UCX is known to take [`distances`], and the user has set none of them.
+    pub takes_distances: bool,
+    pub invalid_config: Warning,
+    pub unused_variables: Warning,
+    sets_distances: bool,
 }
 
-/// Whether the cards are nearnic's to rate. Not even `overwrite` replaces the user's rating.
+/// Whether nearnic may tell UCX which cards to prefer. Not even `overwrite` replaces the user's rating.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rating {
-    Free,
-    Users,
+pub enum Steering {
+    Allowed,
+    /// The user rated the cards.
+    ByUser,
     /// Without CMA a node's ranks reach each other through the cards, and through the switch if they prefer
     /// different ones.
     Harmful,
-    /// The environment is hidden, and may hold one.
+    /// The environment is hidden, and may hold a rating.
     Unknown,
+}
+
+/// What only the running rank can find out about its UCX.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Observed {
+    /// The kernel refuses to let one process copy from another.
+    pub cma_is_forbidden: bool,
+    /// Its UCX has the module for RDMA cards, and the rank can see their device files.
+    pub has_verbs: bool,
+    /// Its UCX is 1.18 or later.
+    pub knows_distances: bool,
 }
 
 impl Choices {
     pub fn read(sources: &Sources) -> Self {
         let mode = sources.value(REACHABILITY).unwrap_or_default().trim();
-        let rails = sources.value(RNDV_RAILS).or(sources.value(RNDV_LANES));
-        let lacks_cma = sources.value(TRANSPORTS).is_some_and(|it| !admits(it, CMA));
+        let transports = sources.value(TRANSPORTS).unwrap_or("all");
+        let modules = sources.value(MODULES).unwrap_or("all");
+        let is_set = |name| sources.value(name).is_some();
+        let steering = if is_set(RATINGS) || is_set(SHORT_RATINGS) {
+            Steering::ByUser
+        } else if !admits(transports, CMA) || !admits(modules, &["cma"]) {
+            Steering::Harmful
+        } else if sources.vars.is_none() {
+            Steering::Unknown
+        } else {
+            Steering::Allowed
+        };
+        // UCX's own `ucx.conf` sets a distance on AMD's processors. Without a GPU, that one has no effect.
+        let exports_distance = sources.names().any(|name| DISTANCE_OPTIONS.contains(&name));
         Self {
             stays_on_subnet: sources.value(LOCAL_SUBNET).is_some_and(is_yes)
                 || mode.eq_ignore_ascii_case("local_subnet"),
-            sets_warnings: sources.value(WARNINGS).is_some(),
-            // `inf` is valid too, and whatever else UCX makes of a value, every rail is enough.
-            stripes: rails.map_or(2, |rails| rails.trim().parse().unwrap_or(usize::MAX)),
-            rating: match sources.value(RATINGS).or(sources.value(SHORT_RATINGS)) {
-                Some(_) => Rating::Users,
-                None if lacks_cma => Rating::Harmful,
-                None if sources.vars.is_none() => Rating::Unknown,
-                None => Rating::Free,
-            },
+            steering,
+            expects_verbs: names_rdma(transports) || sources.names().any(is_read_by_verbs),
+            may_use_gpu_initiated: admits(transports, GPU_INITIATED),
+            takes_distances: false,
+            invalid_config: Warning::of_invalid_config(sources),
+            unused_variables: Warning::of_unused_variables(sources),
+            sets_distances: exports_distance || is_set(distances::REFERENCE_CARD),
         }
     }
+
+    pub(crate) fn add(&mut self, observed: Observed) {
+        if observed.cma_is_forbidden && self.steering == Steering::Allowed {
+            self.steering = Steering::Harmful;
+        }
+        self.expects_verbs |= observed.has_verbs;
+        self.takes_distances = observed.knows_distances && !self.sets_distances;
+    }
+}
+
+/// Tells whether only UCX's RDMA transports read this variable.
+fn is_read_by_verbs(name: &str) -> bool {
+    let prefixes = ["UCX_IB_", "UCX_RC_", "UCX_DC_", "UCX_UD_"];
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
 fn is_yes(value: &str) -> bool {
     let value = value.trim().to_ascii_lowercase();
     matches!(&*value, "1" | "y" | "yes" | "on" | "true")
-}
-
-/// Each RDMA transport, and the aliases that stand for it.
-const RDMA_TRANSPORTS: &[&[&str]] = &[
-    &["rc_verbs", "rc_v", "rc", "ib"],
-    &["rc_mlx5", "rc_x", "rc", "ib"],
-    &["ud_verbs", "ud_v", "ud", "ib"],
-    &["ud_mlx5", "ud_x", "ud", "ib"],
-    &["dc_mlx5", "dc_x", "dc", "ib"],
-];
-
-/// The transport for large messages within a node, and its aliases.
-const CMA: &[&str] = &["cma", "sm", "shm"];
-
-/// Whether this value of `UCX_TLS` leaves UCX no use for a card.
-fn admits_no_rdma(transports: &str) -> bool {
-    !RDMA_TRANSPORTS
-        .iter()
-        .any(|names| admits(transports, names))
-}
-
-fn admits(transports: &str, names: &[&str]) -> bool {
-    let transports = transports.trim().to_ascii_lowercase();
-    let denied = transports.strip_prefix('^');
-    let is_named = |entry: &str| entry == "all" || names.contains(&entry.trim_start_matches('\\'));
-    entries(denied.unwrap_or(&transports)).any(is_named) != denied.is_some()
 }
 
 /// UCX also takes TCP interfaces, which have no port, and GPU-initiated devices.

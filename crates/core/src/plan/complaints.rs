@@ -3,7 +3,8 @@
 use super::{NoCards, Plan};
 use crate::node::{Node, PortId};
 use crate::rails::{Rails, Refusal};
-use crate::settings::Settings;
+use crate::request::launcher::Launcher;
+use crate::settings::{Settings, unknown_variables};
 use crate::snapshot::Snapshot;
 use crate::text::{joined, quoted};
 
@@ -12,6 +13,7 @@ pub fn of(snapshot: &Snapshot, settings: &Settings, no_cards: Option<&NoCards>) 
         format!("{name} is ignored, since a process running as root takes no path from a job")
     };
     let mut complaints: Vec<_> = snapshot.ignored_paths.iter().map(ignored).collect();
+    complaints.extend(settings.notices.iter().cloned());
     match no_cards {
         Some(NoCards::Off | NoCards::Nvd) => return Vec::new(),
         Some(NoCards::Refused(Refusal::NoFabric)) => {}
@@ -29,7 +31,23 @@ impl Plan {
     pub fn complaints_at_launch(&self) -> Vec<String> {
         let dead = dead_rails(self.node(), &self.rails).filter(|_| self.no_cards.is_none());
         let dead = dead.map(|dead| format!("{}: {dead}", self.snapshot.host));
-        self.complaints.iter().cloned().chain(dead).collect()
+        let mut complaints = self.complaints.clone();
+        complaints.extend(dead);
+        complaints.extend(self.unknown_variables());
+        complaints
+    }
+
+    /// Every node may have them, so only the node of the job's first ranks names them.
+    fn unknown_variables(&self) -> Vec<String> {
+        let Some(vars) = self.vars(0) else {
+            return Vec::new();
+        };
+        let rank = Launcher(|name: &str| vars.get(name).map(String::from)).rank();
+        let is_first_node = rank.unwrap_or(0) < self.request.ranks.count().unwrap_or(1);
+        if !is_first_node || self.settings.is_off() {
+            return Vec::new();
+        }
+        unknown_variables(vars)
     }
 }
 

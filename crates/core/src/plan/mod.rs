@@ -13,8 +13,8 @@ mod locate;
 mod named;
 mod ordered;
 mod plans;
+mod preference;
 mod reason;
-mod spare;
 pub mod spread;
 
 pub use assign::{MemoryPolicy, Threads};
@@ -23,9 +23,8 @@ pub use plans::Plans;
 pub use reason::{Basis, GpuEvidence};
 
 pub(crate) use reason::reason;
-pub(crate) use spare::rails_meet;
 
-use crate::library::Sources;
+use crate::library::{Sources, ucx};
 use crate::node::{CpuSet, Node, PortId};
 use crate::rails::{Rails, Refusal};
 use crate::request::app::{App, distinct, without_stale};
@@ -37,7 +36,7 @@ use crate::vars::Vars;
 use assign::{Division, Part, Slot};
 use cards::Cards;
 use named::Named;
-use spare::Chooser;
+use preference::Chooser;
 use std::sync::Arc;
 
 /// One job's plan on one node.
@@ -79,7 +78,7 @@ pub enum NoCards {
 pub struct Share {
     /// Its nearest live ports, sorted. There are none only if the plan has no cards.
     pub ports: Vec<PortId>,
-    /// UCX gets these: its ports and the rails that it stripes over besides, best first.
+    /// UCX gets these: its ports and the other rails that it may use, best first.
     pub wide_ports: Vec<PortId>,
     pub basis: Basis,
     /// It was given or placed by these GPUs, as indices into the node's.
@@ -212,7 +211,27 @@ impl Plan {
 
     /// Tells whether ranks on different rails can reach each other.
     pub fn rails_meet(&self) -> bool {
-        rails_meet(self.node(), &self.rails, &self.app(0).libraries.ucx)
+        preference::rails_meet(self.node(), &self.rails, &self.app(0).libraries.ucx)
+    }
+
+    /// Returns `share` with other ports of its own.
+    pub(crate) fn with_ports(&self, local_rank: usize, share: Share, ports: Vec<PortId>) -> Share {
+        Share {
+            wide_ports: self.wide_ports(local_rank, &share.basis, &ports),
+            ports,
+            ..share
+        }
+    }
+
+    pub(crate) fn add_observation(&mut self, observed: ucx::Observed) {
+        for app in &mut self.job.apps {
+            app.libraries.ucx.add(observed);
+        }
+    }
+
+    /// The live cards that tie for nearest to a rank on `cpus`.
+    pub(crate) fn cards_near(&self, cpus: Option<&CpuSet>) -> Vec<usize> {
+        by_cores::near_cards(self.node(), &self.rails, self.node().binding(cpus))
     }
 
     fn wide_ports(&self, local_rank: usize, basis: &Basis, own: &[PortId]) -> Vec<PortId> {
@@ -221,7 +240,7 @@ impl Plan {
             &self.app(local_rank).libraries.ucx,
             self.binding(local_rank),
         );
-        spare::wide_ports(self.node(), &self.rails, ucx, chooser, own, cpus)
+        preference::wide_ports(self.node(), &self.rails, ucx, chooser, own, cpus)
     }
 
     pub(crate) fn app(&self, local_rank: usize) -> &App {
@@ -237,7 +256,7 @@ impl Plan {
         Some(self.division.as_ref()?.slot(local_rank))
     }
 
-    fn binding(&self, local_rank: usize) -> Option<&CpuSet> {
+    pub(crate) fn binding(&self, local_rank: usize) -> Option<&CpuSet> {
         binding(self.node(), &self.job, self.division.as_ref(), local_rank)
     }
 }

@@ -1,11 +1,12 @@
 //! The changes to one rank, and what a front end may do to them before it applies them.
 
-use super::Binding;
+use super::handover::{hash_gpu_variables, rank_names};
+use super::{Binding, Handover, PackedNode};
 use crate::node::CpuSet;
 use crate::plan::MemoryPolicy;
 use crate::request::app::App;
 use crate::request::launcher::{GPU_LISTS, identity};
-use crate::settings::{Layers, TABLE};
+use crate::settings::{Layer, Layers, TABLE};
 use crate::text::joined;
 use crate::vars::Vars;
 use crate::wrote;
@@ -32,6 +33,9 @@ pub struct Changes {
     pub report: Option<String>,
     /// The job must run exactly as it would without nearnic.
     pub only_observes: bool,
+    /// Waits for [`Self::hand_over`].
+    #[serde(skip)]
+    pub handover: Option<Handover>,
 }
 
 impl Changes {
@@ -95,6 +99,34 @@ impl Changes {
         }
     }
 
+    /// Tells the rank what it needs to correct its plan. `owner` is `NAMESPACE:RANK`, or Slurm's name for a
+    /// task, and `vars` is the rank's environment unless that is hidden.
+    pub fn hand_over(
+        &mut self,
+        owner: String,
+        settings: Layer,
+        vars: Option<&Vars>,
+        packed: &mut PackedNode,
+    ) {
+        let Some(mut handover) = self.handover.take() else {
+            return;
+        };
+        (handover.owner, handover.settings) = (owner, settings);
+        handover.gpu_variables =
+            vars.map(|vars| hash_gpu_variables(|name| self.value_after(name, vars)));
+        if let Some(value) = handover.to_variable(packed) {
+            self.put(wrote::NODE, value);
+        }
+    }
+
+    /// What a variable of `vars` holds once these changes are applied.
+    pub fn value_after<'a>(&'a self, name: &str, vars: &'a Vars) -> Option<&'a str> {
+        if self.unset.iter().any(|unset| unset == name) {
+            return None;
+        }
+        self.get(name).or(vars.get(name))
+    }
+
     /// Tells a task whose environment is `vars` the settings that it cannot see, so that `verify`
     /// and `exec` inside it agree. It may be in a container, so that includes the site file's.
     /// A narrowed GPU list is also marked as this rank's.
@@ -107,6 +139,15 @@ impl Changes {
             self.put(wrote::OWNER, wrote::owner(&identity));
         }
         let folded = layers.folded();
+        // Hydra's ranks have no identity, and do not start PMIx.
+        if let (Some(owner), Some(_)) = (rank_names(vars).pop(), identity(vars)) {
+            self.hand_over(
+                owner,
+                folded.clone(),
+                Some(vars),
+                &mut PackedNode::default(),
+            );
+        }
         let mut record = self.get(wrote::WROTE).unwrap_or_default().to_owned();
         for setting in TABLE
             .iter()

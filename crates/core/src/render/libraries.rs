@@ -28,12 +28,7 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
         }
         let ports = match dialect.variable {
             UCX => {
-                let gpus = match share.handed_out.as_slice() {
-                    [] => plan.app(local_rank).gpus(),
-                    narrowed => narrowed,
-                };
-                let (snapshot, rails) = (&plan.snapshot, &plan.rails);
-                ucx::write(changes, snapshot, rails, &choices.ucx, share, gpus, dialect);
+                ucx::write(changes, plan, local_rank, share, dialect);
                 continue;
             }
             CRAY_MAP => {

@@ -6,16 +6,18 @@
 
 mod binding;
 mod changes;
-mod libraries;
+pub(crate) mod handover;
+pub(crate) mod libraries;
 mod observe;
 mod ucx;
 mod wrapper;
 
 pub use binding::{Binding, BindingError};
 pub use changes::{Changes, Name};
+pub use handover::{Handover, PackedNode};
 pub use observe::observation;
 
-pub(crate) use libraries::nvd;
+use libraries::nvd;
 
 use crate::plan::{NoCards, Plan, Share};
 use crate::text::joined;
@@ -48,6 +50,9 @@ fn render_rank(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
         let warnings = share.warnings.iter().chain(&changes.notes);
         changes.notes = warnings.map(|note| format!("{host}: {note}")).collect();
         changes.take_back(plan.app(local_rank));
+        if plan.no_cards.is_none() {
+            changes.handover = Some(Handover::new(plan, local_rank, share));
+        }
     }
     changes.report = report;
     changes
@@ -66,7 +71,7 @@ pub fn render_share(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
     if !is_hidden {
         wrapper::write(&mut changes, plan, local_rank, share);
     }
-    // Unseen, an outer launch's record may be there, and is worth more than one that lists no library.
+    // Slurm hides the task's environment here, so keep any NEARNIC_WROTE that it has, unless a library's list is written.
     if changes.set.len() > usize::from(is_hidden) {
         changes.record();
     }

@@ -144,6 +144,10 @@ impl App {
         }
     }
 
+    pub fn sees_no_gpu(&self) -> bool {
+        matches!(&self.visibility, Visibility::Known { gpus, .. } if gpus.is_empty())
+    }
+
     /// The devices that the rank is known to see, in its runtime's order.
     pub fn gpus(&self) -> &[VisibleGpu] {
         match &self.visibility {

@@ -3,6 +3,7 @@
 
 mod assign;
 mod assign_properties;
+mod correction;
 mod forks;
 mod gpus;
 mod jobs;

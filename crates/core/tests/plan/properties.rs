@@ -197,7 +197,8 @@ fn under_any_setting_no_dead_port_no_empty_value_and_no_dependence_on_order() {
             .iter()
             .zip(again)
         {
-            prop_assert_eq!(&got.changes, &again.changes);
+            prop_assert_eq!(&got.changes.set, &again.changes.set);
+            prop_assert_eq!(&got.summary, &again.summary);
             for name in ["NEARNIC_PORTS", "UCX_NET_DEVICES", "NCCL_IB_HCA"] {
                 let list = got.changes.get(name).unwrap().trim_start_matches('=');
                 let mut ports = list

@@ -57,21 +57,38 @@ const TWO_SWITCHES: &str = "socket[ numa[ cores:2 host[ switch[ amd amd ib:a ib:
                                     numa[ cores:2 host[ switch[ amd amd ib:c ib:d ] ] ] ]";
 
 #[test]
-fn a_rank_keeps_a_second_card_and_prefers_its_own() {
-    rails(&four(), Daemon, &[("", "|||", "a,b | a,b | c,d | c,d")]);
+fn a_rank_keeps_every_rail_and_prefers_its_own() {
+    let lists = "a,b,c,d | b,a,c,d | c,a,b,d | d,a,b,c";
+    rails(&four(), Daemon, &[("", "|||", lists)]);
     answers(&four(), Daemon, &[("", "|||", "a | b | c | d")]);
     let table = [
-        ("|||", "a,b | b,a | c,d | d,c"),
-        ("gpu=3 cpus=2", "d,c"),
-        ("gpu= cpus=0 | gpu= cpus=1", "a,b | b,a"),
-        // Its own cards are enough, and it has no favourite among them.
-        ("gpu=0,1", "-"),
-        // Each of its GPUs keeps a second card.
-        ("gpu=1,2", "b,c,a,d"),
+        ("|||", "a,b,d,c | b,a,d,c | c,d,b,a | d,c,b,a"),
+        ("gpu=3 cpus=2", "d,c,b,a"),
+        ("gpu= cpus=0 | gpu= cpus=1", "a,b,d,c | b,a,d,c"),
+        ("gpu=1,2 | gpu=1,2 | gpu=1,2", "b,c,a,d | b,c,a,d | b,c,a,d"),
     ];
     steered(&four(), &table);
-    steered(ONE_SOCKET, &[("|||", "a,c | b,d | c,a | d,b")]);
-    steered(TWO_SWITCHES, &[("|||", "a,b | b,a | c,d | d,c")]);
+    steered(
+        ONE_SOCKET,
+        &[("|||", "a,c,d,b | b,d,a,c | c,a,b,d | d,b,c,a")],
+    );
+    steered(
+        TWO_SWITCHES,
+        &[("|||", "a,b,d,c | b,a,d,c | c,d,b,a | d,c,b,a")],
+    );
+}
+
+#[test]
+fn a_lone_rank_on_several_sockets_is_not_rated() {
+    steered(
+        &four(),
+        &[
+            ("gpu=0", "-"),
+            ("gpu=0 cpus=1-2", "-"),
+            ("gpu=0 cpus=0-1", "a,b,d,c"),
+        ],
+    );
+    steered(ONE_SOCKET, &[("gpu=0", "a,c,d,b")]);
 }
 
 #[test]
@@ -97,41 +114,105 @@ fn whoever_chooses_gets_only_their_choice() {
 }
 
 #[test]
-fn a_rank_whose_socket_has_one_rail_keeps_a_second_from_the_other() {
+fn a_rank_whose_socket_has_one_rail_stripes_to_the_other() {
     let broken = four().replace("ib:a", "ib:a,down");
-    steered(&broken, &[("|||", "b,d | b,d | c,d | d,c")]);
+    steered(&broken, &[("|||", "b,d,c | b,d,c | c,d,b | d,c,b")]);
 }
 
 /// The rank's list and its rated cards, with the variable in its environment and in `ucx.conf` alike.
 #[track_caller]
 fn with_variable(machine: &Machine, name: &str, value: &str) -> [String; 2] {
     let outcome = |got: Vec<Got>| [values(&got, UCX).replace(":1", ""), preferred(&got)];
-    let in_environment = outcome(launch(machine, &format!("gpu=1 {name}={value}"), Daemon));
+    let in_environment = outcome(launch(
+        machine,
+        &format!("gpu=1 cpus=0 {name}={value}"),
+        Daemon,
+    ));
     let mut machine = machine.clone();
     let (value, file) = (Some(value.into()), "ucx.conf".into());
     let variables = &mut machine.snapshot.library_variables;
     variables.insert(name.into(), Configured { value, file });
-    assert_eq!(outcome(launch(&machine, "gpu=1", Daemon)), in_environment);
+    assert_eq!(
+        outcome(launch(&machine, "gpu=1 cpus=0", Daemon)),
+        in_environment
+    );
     in_environment
 }
 
 #[test]
-fn a_rank_has_as_many_cards_as_ucx_is_told_to_stripe_over() {
-    for (name, value, expected) in [
-        ("UCX_MAX_RNDV_RAILS", "1", ["b", "-"]),
-        ("UCX_MAX_RNDV_RAILS", "3", ["a,b,d", "b,a,d"]),
-        ("UCX_MAX_RNDV_RAILS", "inf", ["a,b,c,d", "b,a,d,c"]),
-        ("UCX_MAX_RNDV_LANES", "4", ["a,b,c,d", "b,a,d,c"]),
-    ] {
-        assert_eq!(with_variable(&machine(&four(), ""), name, value), expected);
+fn unified_mode_and_a_ucx_without_verbs_are_told_nothing() {
+    for settings in ["", "policy=gpu", "card_order=0 overwrite=1"] {
+        let machine = machine(&four(), settings);
+        for (name, value) in [
+            ("UCX_UNIFIED_MODE", "y"),
+            ("UCX_MODULES", "^ib"),
+            ("UCX_MODULES", "cuda"),
+        ] {
+            assert_eq!(
+                with_variable(&machine, name, value),
+                ["-", "-"],
+                "{settings}: {name}"
+            );
+        }
     }
+    let got = with_variable(&machine(&four(), ""), "UCX_UNIFIED_MODE", "n");
+    assert_eq!(got, ["b,a,c,d", "b,a,d,c"]);
+}
+
+#[test]
+fn a_warning_is_silenced_only_if_it_cannot_be_about_the_users_settings() {
+    for (own, invalid, unused, is_rated) in [
+        ("", "n", "n", true),
+        ("UCX_TLS=^tcp UCX_LOG_LEVEL=warn", "n", "n", true),
+        ("UCX_TLS=rc,sm,smm", "-", "n", true),
+        ("UCX_SHM_DEVICES=memmory", "-", "-", false),
+        ("UCX_WARN_INVALID_CONFIG=y", "-", "n", true),
+        // A UCX that opens no card would add the rating to this warning.
+        ("UCX_TYPO=1", "n", "-", false),
+        ("UCX_WARN_UNUSED_ENV_VARS=y", "n", "-", false),
+        ("UCX_TYPO=1 UCX_WARN_UNUSED_ENV_VARS=n", "n", "-", true),
+        ("UCX_IB_GID_INDEX=3", "n", "-", true),
+        ("UCX_TYPO=1 UCX_TLS=rc,sm", "-", "-", true),
+    ] {
+        let got = launch(
+            &machine(&four(), ""),
+            &format!("gpu=0 cpus=0 {own}"),
+            Daemon,
+        );
+        assert_eq!(values(&got, "UCX_WARN_INVALID_CONFIG"), invalid, "{own}");
+        assert_eq!(values(&got, "UCX_WARN_UNUSED_ENV_VARS"), unused, "{own}");
+        assert_eq!(ratings(&got[0]).is_some(), is_rated, "{own}");
+    }
+}
+
+#[test]
+fn a_bridge_is_listed_only_where_that_brings_no_warning_or_it_is_the_only_way_out() {
+    let listed = |names: &[&str], rank: &str| {
+        let mut machine = machine(CPU_NODE, "");
+        let interface = |name: &&str| {
+            let bridge = name.starts_with("br");
+            let address = if *name == "lo" {
+                "127.0.0.1/8"
+            } else {
+                "10.0.0.1/24"
+            };
+            let json =
+                format!(r#"{{"name": "{name}", "addresses": ["{address}"], "bridge": {bridge}}}"#);
+            serde_json::from_str(&json).unwrap()
+        };
+        machine.snapshot.interfaces = names.iter().map(interface).collect();
+        values(&launch(&machine, rank, Daemon), UCX).replace("a:1,b:1,c:1,d:1,", "")
+    };
+    assert_eq!(listed(&["lo", "br0", "eth0"], ""), "eth0,br0,lo");
+    assert_eq!(listed(&["lo", "br0", "eth0"], "UCX_TLS=rc,tcp"), "eth0,lo");
+    assert_eq!(listed(&["lo", "br0"], "UCX_TLS=rc,tcp"), "br0,lo");
 }
 
 #[test]
 fn the_users_rating_stays_and_chooses_among_all_rails() {
     let machine = machine(&four(), "overwrite=1");
     for name in [RATINGS, "UCX_PCI_BW"] {
-        assert_eq!(with_variable(&machine, name, "a:1Gbps"), ["a,b,c,d", "-"]);
+        assert_eq!(with_variable(&machine, name, "a:1Gbps"), ["b,a,c,d", "-"]);
     }
     let hidden = launch(&machine, "cpus=0 | cpus=1", HiddenTask);
     assert_eq!(preferred(&hidden), "- | -");
@@ -155,14 +236,19 @@ fn where_ucx_stays_on_its_subnet_every_rail_is_listed_and_none_is_rated() {
         }
     }
     for (name, value, ports, rated) in [
-        ("UCX_IB_ROCE_REACHABILITY_MODE", "route", "a,b,eth", "b,a"),
+        (
+            "UCX_IB_ROCE_REACHABILITY_MODE",
+            "route",
+            "b,a,c,d,eth",
+            "b,a,d,c",
+        ),
         (
             "UCX_IB_ROCE_REACHABILITY_MODE",
             "local_subnet",
-            "a,b,c,d,eth",
+            "b,a,c,d,eth",
             "-",
         ),
-        ("UCX_IB_ROCE_LOCAL_SUBNET", "y", "a,b,c,d,eth", "-"),
+        ("UCX_IB_ROCE_LOCAL_SUBNET", "y", "b,a,c,d,eth", "-"),
     ] {
         let [list, preferred] = with_variable(&machine, name, value);
         assert!(
@@ -175,10 +261,15 @@ fn where_ucx_stays_on_its_subnet_every_rail_is_listed_and_none_is_rated() {
 #[test]
 fn a_nested_launch_rates_afresh() {
     let machine = machine(&four(), "");
-    let outer = inherited(&launch(&machine, "gpu=0", Task)[0].changes);
+    let outer = inherited(&launch(&machine, "gpu=0 cpus=0", Task)[0].changes);
     let inner = |rank| launch(&machine, &format!("{rank} {outer}"), Daemon);
-    assert_eq!(preferred(&inner("gpu=3")), "d,c");
-    assert!(inner("gpu=2,3")[0].changes.unset.contains(&RATINGS.into()));
+    assert_eq!(preferred(&inner("gpu=3 cpus=3")), "d,c,b,a");
+    assert!(
+        inner("gpu=0,1,2,3")[0]
+            .changes
+            .unset
+            .contains(&RATINGS.into())
+    );
 }
 
 /// UCX's own figures follow from `uct_ib_iface_query` and `ucs_topo_get_pci_bw`, in its Mbps of 2^20 bits.
@@ -285,23 +376,20 @@ fn no_card_carries_more_than_the_busiest_would_without_nearnic() {
 fn gpu_initiated_devices_stay_under_the_ranks_own_ordinals() {
     let model = pairs(["gpu"; 4]);
     let table = [
-        ("", "gpu=2", "c,d,cuda0-c"),
+        ("", "gpu=2", "c,a,b,d,cuda0-c"),
         // A worker that is narrowed to one of its GPUs later calls that one cuda0.
-        ("", "gpu=0,3", "a,b,c,d,cuda0-a,cuda1-d,cuda0-d"),
+        ("", "gpu=0,3", "a,d,b,c,cuda0-a,cuda1-d,cuda0-d"),
         (
             "assign=gpus",
             "|",
-            "a,b,cuda0-a,cuda1-b,cuda0-b | c,d,cuda0-c,cuda1-d,cuda0-d",
+            "a,b,c,d,cuda0-a,cuda1-b,cuda0-b | c,d,a,b,cuda0-c,cuda1-d,cuda0-d",
         ),
-        ("", "gpu= cpus=0", "a,b"),
+        ("", "gpu= cpus=0", "a,b,c,d"),
+        // They could not be used, and most builds would warn of them.
+        ("", "gpu=2 UCX_TLS=rc,sm", "c,a,b,d"),
+        ("", "gpu=2 UCX_TLS=rc,rc_gda", "c,a,b,d,cuda0-c"),
     ];
     rails(&model, Daemon, &table);
-    let quiet = |rank| {
-        let got = launch(&machine(&model, ""), rank, Daemon);
-        values(&got, "UCX_WARN_INVALID_CONFIG")
-    };
-    let ranks = ["gpu=0", "gpu=0 UCX_WARN_INVALID_CONFIG=y", "gpu="];
-    assert_eq!(ranks.map(quiet), ["n", "-", "-"]);
 }
 
 #[test]
@@ -332,10 +420,10 @@ fn ucx_is_left_alone_without_an_rdma_transport() {
         ("^ib", "-"),
         ("^rc,ud,dc", "-"),
         ("", "-"),
-        ("sm,RC_X", "a:1,b:1"),
-        ("^tcp", "a:1,b:1"),
-        ("^rc", "a:1,b:1"),
-        ("all", "a:1,b:1"),
+        ("sm,RC_X", "a:1,b:1,c:1,d:1"),
+        ("^tcp", "a:1,b:1,c:1,d:1"),
+        ("^rc", "a:1,b:1,c:1,d:1"),
+        ("all", "a:1,b:1,c:1,d:1"),
     ] {
         let mut machine = machine(&four(), "overwrite=1");
         let got = launch(&machine, &format!("gpu=0 UCX_TLS={transports}"), Daemon);
@@ -349,7 +437,7 @@ fn ucx_is_left_alone_without_an_rdma_transport() {
 
 #[test]
 fn ranks_that_reach_each_other_through_the_cards_are_not_steered() {
-    let (steered, left_alone) = (["a,b", "b,a"], ["a,b,c,d", "-"]);
+    let (steered, left_alone) = (["b,a,c,d", "b,a,d,c"], ["b,a,c,d", "-"]);
     for (transports, expected) in [
         ("rc", left_alone),
         ("rc,mm,self", left_alone),

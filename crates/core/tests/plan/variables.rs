@@ -8,7 +8,7 @@ use nearnic_os::probe::{self, Whose};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-/// What the first rank gets, without nearnic's own variables or UCX's rating, and on AMD's GPUs.
+/// What the first rank gets, without nearnic's own variables or UCX's besides its list, and on AMD's GPUs.
 fn written(model: &str, settings: &str, ranks: &str, planner: Planner) -> String {
     let got = launch(
         &machine(&model.replace("gpu", "amd"), settings),
@@ -19,7 +19,8 @@ fn written(model: &str, settings: &str, ranks: &str, planner: Planner) -> String
         .changes
         .set
         .iter()
-        .filter(|(name, _)| !name.starts_with("NEARNIC_") && name != "UCX_IB_PCI_BW");
+        .filter(|(name, _)| !name.starts_with("NEARNIC_") && !name.starts_with("UCX_WARN_"))
+        .filter(|(name, _)| name != "UCX_IB_PCI_BW");
     theirs
         .map(|(name, value)| format!("{name}={value}"))
         .collect::<Vec<_>>()
@@ -153,7 +154,7 @@ fn the_users_values_stay_unless_overruled() {
     assert_eq!(written(GPU_NODE, "", mine, Daemon), "");
     assert_eq!(
         written(GPU_NODE, "overwrite=1 libraries=auto,nvshmem", mine, Daemon),
-        "UCX_NET_DEVICES=a:1,b:1 NCCL_IB_HCA==a:1,b:1,c:1,d:1"
+        "UCX_NET_DEVICES=a:1,b:1,c:1,d:1 NCCL_IB_HCA==a:1,b:1,c:1,d:1"
     );
     assert_eq!(
         written(
@@ -167,7 +168,7 @@ fn the_users_values_stay_unless_overruled() {
     assert_eq!(written(GPU_NODE, "", "gpu=0", HiddenTask), "");
     assert_eq!(
         written(GPU_NODE, "overwrite=1 libraries=ucx", "|||", HiddenTask),
-        "UCX_NET_DEVICES=a:1,b:1"
+        "UCX_NET_DEVICES=a:1,b:1,c:1,d:1"
     );
 }
 
@@ -290,14 +291,19 @@ fn a_nested_launch_places_afresh() {
     let outer =
         |settings, ranks| inherited(&launch(&machine(&model, settings), ranks, Task)[0].changes);
     let inner = |rank: String| written(GPU_NODE, "libraries=ucx", &rank, Daemon);
-    let placed = outer("", "gpu=0");
-    assert_eq!(inner(format!("gpu=3 {placed}")), "UCX_NET_DEVICES=c:1,d:1");
+    let placed = outer("", "gpu=0 cpus=0");
+    assert_eq!(
+        inner(format!("gpu=3 {placed}")),
+        "UCX_NET_DEVICES=d:1,a:1,b:1,c:1"
+    );
     assert_eq!(inner(format!("gpu=3 UCX_NET_DEVICES=edited {placed}")), "");
     let off = launch(&machine(GPU_NODE, "policy=off"), &placed, Daemon);
     let names = [
         "NEARNIC_PORTS",
         "UCX_NET_DEVICES",
+        "UCX_WARN_INVALID_CONFIG",
         "UCX_IB_PCI_BW",
+        "UCX_WARN_UNUSED_ENV_VARS",
         "NCCL_IB_HCA",
         "NEARNIC_WROTE",
     ];
@@ -308,7 +314,7 @@ fn a_nested_launch_places_afresh() {
         "ROCR_VISIBLE_DEVICES=1,2 | ROCR_VISIBLE_DEVICES=1,2",
     );
     assert!(narrowed.contains("ROCR_VISIBLE_DEVICES=1 "));
-    assert_eq!(inner(narrowed), "UCX_NET_DEVICES=a:1,b:1");
+    assert_eq!(inner(narrowed), "UCX_NET_DEVICES=b:1,a:1,c:1,d:1");
 }
 
 /// The hashes are FNV-1a, as the first release wrote them.
@@ -317,6 +323,67 @@ fn the_first_releases_record_is_understood() {
     let rank = "gpu=3 UCX_NET_DEVICES=mlx5_0:1 NEARNIC_WROTE=UCX_NET_DEVICES:59686cc1";
     assert_eq!(
         written(GPU_NODE, "libraries=ucx", rank, Daemon),
-        "UCX_NET_DEVICES=c:1,d:1"
+        "UCX_NET_DEVICES=d:1,a:1,b:1,c:1"
     );
+}
+
+#[test]
+fn a_list_that_vllm_fills_in_is_left_to_it() {
+    let with = |named: &str| {
+        let rank = format!("gpu=0 VLLM_NIC_SELECTION_VARS={named}");
+        written(CPU_NODE, "", &rank, Daemon)
+    };
+    assert_eq!(with("UCX_NET_DEVICES:1,NCCL_IB_HCA"), "");
+    assert_eq!(with("UCX_NET_DEVICES:1"), "NCCL_IB_HCA==a:1,b:1,c:1,d:1");
+}
+
+#[test]
+fn only_the_sections_of_ucx_conf_that_match_this_machine_count() {
+    let folder = tempfile::tempdir().unwrap();
+    let vars = Vars::from_entries(&[format!("UCX_CONFIG_DIR={}", folder.path().display())]);
+    for (text, counts) in [
+        ("[Other]\nCPU model=No such\nUCX_NET_DEVICES=a:1", false),
+        (
+            "[Other]\r\nCPU vendor = *\r\nProduct name = No such\r\nUCX_NET_DEVICES=a:1",
+            false,
+        ),
+        ("[Any]\nCPU model=*\nUCX_NET_DEVICES=a:1", true),
+        (
+            "[Other]\nCPU model=No such\n[Next]\nUCX_NET_DEVICES=a:1",
+            true,
+        ),
+        // A filter holds from its own line on.
+        ("[Other]\nUCX_NET_DEVICES=a:1\nCPU model=No such", true),
+    ] {
+        std::fs::write(folder.path().join("ucx.conf"), text).unwrap();
+        let mut machine = machine(GPU_NODE, "");
+        let settings = machine.layers.resolve().unwrap();
+        probe::add_own(&mut machine.snapshot, &settings, &vars, Whose::Task).unwrap();
+        let found = machine.snapshot.configured("UCX_NET_DEVICES");
+        assert_eq!(found.is_some(), counts, "{text}");
+    }
+}
+
+#[test]
+fn ucx_is_found_in_any_folder_of_the_search_path() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(folder.path().join("etc/ucx")).unwrap();
+    std::fs::create_dir(folder.path().join("lib")).unwrap();
+    std::fs::write(folder.path().join("lib/libucs.so.0"), "").unwrap();
+    std::fs::write(folder.path().join("etc/ucx/ucx.conf"), "UCX_TLS=rc").unwrap();
+    let path = format!(
+        "LD_LIBRARY_PATH={}{}/lib",
+        "/absent:".repeat(500),
+        folder.path().display()
+    );
+    let mut machine = machine(GPU_NODE, "");
+    let settings = machine.layers.resolve().unwrap();
+    probe::add_own(
+        &mut machine.snapshot,
+        &settings,
+        &Vars::from_entries(&[path]),
+        Whose::Task,
+    )
+    .unwrap();
+    assert!(machine.snapshot.configured("UCX_TLS").is_some());
 }

@@ -4,22 +4,22 @@
 //! library's files are read from the weakest to the strongest: the system's, and then those that the
 //! job's environment leads to. Only the variables that nearnic asks about are kept.
 
-use super::{ProbeError, Whose, files, process};
+use super::nobody::as_nobody;
+use super::{ProbeError, Whose, files, process, ucx_sections};
 use nearnic_core::library::DIALECTS;
 use nearnic_core::library::files::{self as library, Files, HOME, Place, SEARCH_PATH};
+use nearnic_core::library::ucx::Filter;
 use nearnic_core::settings::Settings;
 use nearnic_core::snapshot::{Configured, Snapshot};
 use nearnic_core::vars::Vars;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 pub(super) use nearnic_core::library::NCCL_TOPO_FILE;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// A longer value is cut, since only a path or the fact of a list is of use.
-const MAX_VALUE_CHARS: usize = 4096;
-const MAX_SEARCHED_FOLDERS: usize = 64;
 
 enum OwnFile {
     Readable(PathBuf),
@@ -85,9 +85,12 @@ impl<'a> JobPaths<'a> {
     }
 
     fn folder_of(&self, library: &str) -> Option<PathBuf> {
-        let folders = std::env::split_paths(self.get(SEARCH_PATH)?);
-        let mut folders = folders.take(MAX_SEARCHED_FOLDERS);
-        folders.find(|folder| folder.join(library).exists())
+        let mut folders = std::env::split_paths(self.get(SEARCH_PATH)?);
+        if !self.is_foreign(SEARCH_PATH) {
+            return folders.find(|folder| folder.join(library).exists());
+        }
+        let may_hold_it = |folder: &PathBuf| may_exist(&folder.join(library));
+        as_nobody(|| folders.find(may_hold_it)).ok()?
     }
 
     /// The file at `relative` in a folder that came from `variable`.
@@ -103,7 +106,16 @@ impl<'a> JobPaths<'a> {
         }
         // Few have such a file, and to assume one would leave every job of a root daemon unplaced.
         let name = relative.rsplit('/').next()?;
-        path.exists().then_some(OwnFile::Unseen(name))
+        let may_be_there = as_nobody(|| may_exist(&path)).unwrap_or(true);
+        may_be_there.then_some(OwnFile::Unseen(name))
+    }
+}
+
+/// A folder that cannot be searched may hold anything.
+fn may_exist(path: &Path) -> bool {
+    match path.metadata() {
+        Ok(_) => true,
+        Err(error) => error.kind() == ErrorKind::PermissionDenied,
     }
 }
 
@@ -149,11 +161,7 @@ pub(super) fn read(
     Ok(())
 }
 
-pub(super) fn read_file(
-    library: &Files,
-    path: &Path,
-    snapshot: &mut Snapshot,
-) -> Result<(), ProbeError> {
+fn read_file(library: &Files, path: &Path, snapshot: &mut Snapshot) -> Result<(), ProbeError> {
     let text = match files::read_text(path, MAX_FILE_BYTES) {
         Ok(text) => text,
         // The library would get nothing from it either.
@@ -162,14 +170,26 @@ pub(super) fn read_file(
     };
     let asked: Vec<_> = library.variables().collect();
     let mut found = BTreeMap::new();
-    for (name, value) in text.lines().filter_map(assignment) {
-        if asked.contains(&name) && (library.last_line_counts || !found.contains_key(name)) {
+    // The lines so far that limit this section to some machines.
+    let mut filters = Vec::new();
+    for line in text.lines() {
+        if line.trim_start().starts_with('[') {
+            filters.clear();
+        }
+        let Some((name, value)) = assignment(line) else {
+            continue;
+        };
+        if library.has_sections {
+            filters.extend(Filter::named(name).map(|filter| (filter, value)));
+        }
+        let counts = library.last_line_counts || !found.contains_key(name);
+        if asked.contains(&name) && counts && ucx_sections::match_this_machine(&filters) {
             found.insert(name, value);
         }
     }
     for (name, value) in found {
         let configured = Configured {
-            value: Some(value.chars().take(MAX_VALUE_CHARS).collect()),
+            value: Some(value.into()),
             file: path.to_string_lossy().into_owned(),
         };
         snapshot.library_variables.insert(name.into(), configured);

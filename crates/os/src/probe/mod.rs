@@ -21,9 +21,11 @@ pub mod hwloc;
 mod layout;
 mod library_files;
 mod network;
+mod nobody;
 mod ports;
 pub mod process;
 mod sysfs;
+mod ucx_sections;
 mod vpd;
 
 pub use hardware::Hardware;
@@ -171,6 +173,20 @@ pub fn add_own(
     // A task may be in a container, whose /etc is the one that its libraries read.
     library_files::read(snapshot, settings, whose == Whose::Task, Some(&paths))?;
     layout::apply(snapshot, settings, Some(&paths))
+}
+
+/// Adds only the libraries' files, for a process that is the rank and has been handed the rest.
+pub fn add_library_files(
+    snapshot: &mut Snapshot,
+    settings: &Settings,
+    vars: &Vars,
+) -> Result<(), ProbeError> {
+    library_files::read(
+        snapshot,
+        settings,
+        true,
+        Some(&JobPaths::new(vars, Whose::Task)),
+    )
 }
 
 /// All that [`add_own`] takes from a job's environment.

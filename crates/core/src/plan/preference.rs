@@ -1,13 +1,19 @@
-//! The rails that UCX keeps besides a rank's own, and the order in which it should prefer them.
+//! The rails that UCX may use besides a rank's own, and the order in which it should prefer them.
 //!
 //! Left alone, UCX sends small messages by the first card near a rank's cores, and stripes large
-//! ones over the first two. A rank with one card could not stripe, and neither could its peer. So
-//! each rank keeps as many of those cards as UCX would have used, and only their order differs from
-//! rank to rank. No link then carries more than the busiest did, whoever sends to whom.
+//! ones over the first two. So a socket's ranks all pick the same cards. nearnic takes none away,
+//! and gives each rank another order. With cards a and b on one socket, and c and d on the other:
+//!
+//! ```text
+//! rank   own card   order
+//! 0      a          a b d c
+//! 1      b          b a d c
+//! 2      c          c d b a
+//! ```
 
 use super::Basis;
 use super::cards::sorted;
-use crate::library::ucx::{self, Rating};
+use crate::library::ucx::{self, Steering};
 use crate::node::{CpuSet, Link, Nearness, Node, PortId};
 use crate::rails::Rails;
 use crate::settings::{Policy, Settings};
@@ -43,17 +49,17 @@ pub fn wide_ports(
     own: &[PortId],
     cpus: Option<&CpuSet>,
 ) -> Vec<PortId> {
-    let every_rail = || sorted([own, &rails.live].concat());
-    match chooser {
-        _ if own.is_empty() => Vec::new(),
-        Chooser::ByName => own.to_vec(),
-        _ if !rails_meet(node, rails, ucx) => every_rail(),
-        Chooser::BySetting => own.to_vec(),
-        // The user's rating may be there to keep UCX off a card.
-        Chooser::Nearnic if matches!(ucx.rating, Rating::Users | Rating::Harmful) => every_rail(),
-        Chooser::Nearnic if own == rails.live => own.to_vec(),
-        Chooser::Nearnic => stripes(node, &rails.live, own, cpus, ucx.stripes),
+    if own.is_empty() || chooser == Chooser::ByName {
+        return own.to_vec();
     }
+    let rails_meet = rails_meet(node, rails, ucx);
+    if chooser == Chooser::BySetting && rails_meet {
+        return own.to_vec();
+    }
+    if !rails_meet || own == rails.live || ucx.steering != Steering::Allowed {
+        return sorted([own, &rails.live].concat());
+    }
+    best_first(node, &rails.live, own, cpus)
 }
 
 /// Tells whether ranks on different rails can reach each other.
@@ -71,17 +77,11 @@ struct Merit {
     to_own_card: Nearness,
 }
 
-/// At least `count` of the `live` ports, with all of `own` among them, best first.
+/// Orders the `live` ports for a rank that has `own` and runs on `cpus`.
 ///
-/// A rank whose GPU is far from its cores keeps every rail, with those near its cores first. Only
-/// UCX knows where a message lies, and it passes over the cards that are far from a GPU's memory.
-fn stripes(
-    node: &Node,
-    live: &[PortId],
-    own: &[PortId],
-    cpus: Option<&CpuSet>,
-    count: usize,
-) -> Vec<PortId> {
+/// The ports near its cores come first, even if its GPU is elsewhere. Only UCX knows where a
+/// message lies, and it passes over the cards that are far from a GPU's memory.
+fn best_first(node: &Node, live: &[PortId], own: &[PortId], cpus: Option<&CpuSet>) -> Vec<PortId> {
     let place = |port: PortId| &node.cards[port.card].location;
     let first = own[0];
     let merit = |port: PortId| Merit {
@@ -103,26 +103,5 @@ fn stripes(
         };
         ties.rotate_left(start % ties.len());
     }
-    let mut ports: Vec<_> = ranked.into_iter().map(|(_, port)| port).collect();
-    let (best, rest) = ports.split_at(count.max(own.len()).min(ports.len()));
-    let is_near_cores = best.iter().take(own.len()).all(|port| own.contains(port));
-    if is_near_cores
-        && own
-            .iter()
-            .all(|&port| has_stripes(node, port, best, rest, count))
-    {
-        ports.truncate(best.len());
-    }
-    ports
-}
-
-/// Whether `best` holds the `count` ports that UCX would take for the memory of a GPU beside `own`.
-fn has_stripes(node: &Node, own: PortId, best: &[PortId], rest: &[PortId], count: usize) -> bool {
-    let place = |port: PortId| &node.cards[port.card].location;
-    let nearness = |&port: &PortId| place(port).nearness(place(own));
-    let left_out = rest.iter().map(nearness).max();
-    best.iter()
-        .filter(|port| Some(nearness(port)) >= left_out)
-        .count()
-        >= count
+    ranked.into_iter().map(|(_, port)| port).collect()
 }
