@@ -8,23 +8,27 @@ flows() {
     echo "${list#,}"
 }
 
-# nearnic_on n1|n2|both|neither
+# nearnic_on n1|n2|both|neither|component: the last is on both, without the SPANK plugin.
 nearnic_on() {
     local guest
     for guest in n1 n2; do
-        if [[ $1 == "$guest" || $1 == both ]]; then on $guest plugins on "$driver"; else on $guest plugins off; fi
+        case $1 in
+        "$guest" | both) on $guest plugins on "$driver" ;;
+        component) on $guest plugins component ;;
+        *) on $guest plugins off ;;
+        esac
     done
 }
 
-# measure FILE ROUNDS LAUNCHER RANKS [ARGUMENT...] -- SHAPE...: what `shapes` prints goes into FILE. Open MPI has all
-# its collectives, of which some send only between the nodes' leaders. UCX has CMA, without which it would send large
-# messages within a node through the cards too.
+# measure FILE ROUNDS LAUNCHER RANKS [ARGUMENT...] [--through WRAPPER...] -- SHAPE...: what `shapes` prints goes into
+# FILE. Open MPI has all its collectives, of which some send only between the nodes' leaders.
 measure() {
-    local file=$1 rounds=$2 launcher=$3 arguments=()
+    local file=$1 rounds=$2 launcher=$3 arguments=() wrapper=()
     shift 2
-    while [[ $1 != -- ]]; do arguments+=("$1") && shift; done
-    on n1 launch "${arguments[@]:0:2}" "$rdma" UCX_MODULES=ib,rdmacm,cma OMPI_MCA_coll=basic,libnbc,self,tuned,han \
-        "${arguments[@]:2}" -- "$(program shapes "$launcher")" "$rounds" "${@:2}" >"$file" 2>"$file.errors" && return
+    while [[ $1 != -- && $1 != --through ]]; do arguments+=("$1") && shift; done
+    while [[ $1 != -- ]]; do wrapper+=("$1") && shift; done
+    on n1 launch "${arguments[@]:0:2}" "$rdma" OMPI_MCA_coll=basic,libnbc,self,tuned,han "${arguments[@]:2}" -- \
+        "${wrapper[@]:1}" "$(program shapes "$launcher")" "$rounds" "${@:2}" >"$file" 2>"$file.errors" && return
     cat "$file" "$file.errors" >&2
     return 1
 }

@@ -67,7 +67,16 @@ add_shape() {
     [[ " ${shapes[*]} " == *" $1:$kib:"* ]] || shapes+=("$1:$kib:$((kib < 64 ? 64 / kib : 1))")
 }
 
-# generate SEED: sets $launcher, $on_n1 and $on_n2 (its ranks), $placement, $dead_link, $installed and $shapes.
+# What happens to the ranks after their launch: nothing, a move, a late variable, or a container that forbids CMA.
+some_wrapper() {
+    local kind cores
+    some_of_four cores 4
+    pick kind "" "" "" "rebind $cores" "rebind $cores" no-cma "env UCX_TLS=rc_v,ud_v" "env UCX_MAX_RNDV_RAILS=4" "env $no_gpus"
+    read -ra wrapper <<<"${kind:+--through $kind}"
+}
+
+# generate SEED: sets $launcher, $on_n1 and $on_n2 (its ranks), $placement, $dead_link, $installed, $shapes
+# and $wrapper.
 generate() {
     local state=$(($1 * 1000)) drawn who
     pick launcher conda conda debian srun
@@ -90,4 +99,5 @@ generate() {
     add_shape "$(flows 0 $((on_n1 - 1)) "on_n1 + r % on_n2")" 4 32 256
     pick who bcast allreduce alltoall "$(flows 0 $((on_n1 + on_n2 - 1)) "(r + 1) % (on_n1 + on_n2)")"
     add_shape "$who" 16 64 256
+    some_wrapper
 }

@@ -20,6 +20,9 @@ driver=sysfs_root=/run/driver/sys
 by_core=(--map-by core --bind-to core)
 
 psm3=$hosts/psm3
+no_gpus=ROCR_VISIBLE_DEVICES=
+# A wrapper that gives Debian's Open MPI a UCX between its own and conda-forge's.
+ucx_1_18=(env "LD_LIBRARY_PATH=$hosts/ucx-1.18/lib")
 
 has_rig() { [[ -f $image/.complete ]] && command -v qemu-system-x86_64 >/dev/null; }
 has_openmpi5() { [[ -x $openmpi5/bin/mpirun ]]; }
@@ -29,17 +32,20 @@ program() { echo "$1-${2/srun/conda}"; }
 
 # Fills the folder that each guest copies to /rig: its scripts, the build, and the programs for each Open MPI.
 stage() {
-    local sources=$root/tests/rig/guest rig=$work/shared/rig flags=(-O2 -Wall -Wextra -Werror) program
+    local sources=$root/tests/rig/guest rig=$work/shared/rig flags=(-O2 -Wall -Wextra -Werror) program build
     mkdir -p "$rig" "$work/shared/ended"
     install "$root/tests/rig/on" "$work/bin"
     install_show
     cp "$sources"/* "$release"/{nearnic,nearnic-agent,libnearnic*.so} "$work/bin/show" "$mini" "$rig"
     cc "${flags[@]}" -fopenmp -o "$rig/inside" "$sources/inside.c" &&
         cc "${flags[@]}" -o "$rig/stall" "$root/tests/launch/stall.c" &&
+        cc "${flags[@]}" -o "$rig/no-cma" "$root/tests/launch/no-cma.c" &&
         cc "${flags[@]}" -o "$rig/by-address" "$sources/by-address.c" -lucp -lucs || return
     for program in turns shapes; do
-        mpicc.openmpi "${flags[@]}" -o "$rig/$program-debian" "$sources/$program.c" || return
-        ! has_openmpi5 || OMPI_CC=cc "$openmpi5/bin/mpicc" "${flags[@]}" -o "$rig/$program-conda" "$sources/$program.c" || return
+        # Without --as-needed, `turns` would have UCX loaded before MPI_Init, as few programs do.
+        build=("${flags[@]}" "$sources/$program.c" -pthread -Xlinker --as-needed -lucp)
+        mpicc.openmpi "${build[@]}" -o "$rig/$program-debian" || return
+        ! has_openmpi5 || OMPI_CC=cc "$openmpi5/bin/mpicc" -isystem "$openmpi5/include" "${build[@]}" -o "$rig/$program-conda" || return
     done
 }
 

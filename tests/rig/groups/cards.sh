@@ -6,11 +6,11 @@ left=rxe0,rxe1 right=rxe2,rxe3
 one_gpu_each=(--gpus-per-task=1 "--gpu-bind=map_gpu:0,1,2,3" "--cpu-bind=map_cpu:0,1,2,3")
 leaves "srun: each rank has its own card, and stripes over its socket's" \
     "$(twice rxe0/$left rxe1/$left rxe2/$right rxe3/$right)" srun 4 "$rdma" "${one_gpu_each[@]}"
-# Before 1.22, UCX sends small messages by the first card of its list, however they are rated.
-leaves "Debian's Open MPI: unbound ranks send by their GPUs' sockets" \
-    "$(twice rxe2/$right rxe0/$left)" debian 2 "$rdma" ROCR_VISIBLE_DEVICES=3,1 --bind-to none
-leaves "Debian's Open MPI: with UCX_MAX_RNDV_RAILS=1, each by its own card alone" \
-    "$(twice rxe0/rxe0 rxe1/rxe1 rxe2/rxe2 rxe3/rxe3)" debian 4 "$rdma" UCX_MAX_RNDV_RAILS=1 "${by_core[@]}"
+# Before 1.22, UCX sends small messages by the first card near the rank's cores, however they are rated.
+leaves "Debian's Open MPI: unbound ranks stripe over their GPUs' sockets" \
+    "$(twice rxe0/$right rxe0/$left)" debian 2 "$rdma" ROCR_VISIBLE_DEVICES=3,1 --bind-to none
+leaves "Debian's Open MPI: with ports_per_rank=1, each sends by its own card alone" \
+    "$(twice rxe0/rxe0 rxe1/rxe1 rxe2/rxe2 rxe3/rxe3)" debian 4 "$rdma" NEARNIC_PORTS_PER_RANK=1 "${by_core[@]}"
 
 leaves "ranks far from their GPUs send host memory by the cards near their cores, each by another" \
     "$(twice rxe1/$left rxe0/$left)" conda 2 "$rdma" ROCR_VISIBLE_DEVICES=3,2 "${by_core[@]}"
@@ -20,7 +20,7 @@ leaves "a rank whose link is down stays on its socket, and stripes to the other"
     "rxe0/rxe0,rxe3 rxe0/rxe0,rxe3 rxe0/$left rxe1/$left" conda 2 "$rdma" ROCR_VISIBLE_DEVICES=0,1 "${by_core[@]}"
 cable n1 1 true
 
-one_gpu=(conda 1 "$rdma" ROCR_VISIBLE_DEVICES=3 --bind-to none)
+one_gpu=(conda 1 "$rdma" ROCR_VISIBLE_DEVICES=3 --bind-to none -- taskset -c 3)
 both sh -c 'echo UCX_MAX_RNDV_RAILS=4 >~/ucx.conf'
 leaves "with UCX_MAX_RNDV_RAILS=4 in ucx.conf, a rank stripes over four" "$(twice rxe3/$left,$right)" "${one_gpu[@]}"
 both sh -c 'echo UCX_IB_PCI_BW=rxe0:1Gbps,rxe2:1Gbps,rxe3:1Gbps >~/ucx.conf'

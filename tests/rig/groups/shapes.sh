@@ -4,7 +4,7 @@
 
 small_pairs=$(flows 0 3 'r + 4'):4:16 large_pairs=$(flows 0 3 'r + 4'):256:1 leader=0-4:256:1 bcast=bcast:512:1
 
-# gains NAME FILE SHAPE LEAST
+# gains NAME FILE SHAPE LEAST: against the same job in the file `neither`.
 gains() {
     local ratio
     if ratio=$(gain "$2" neither "$3") && is_at_least "$ratio" "$4"; then
@@ -25,3 +25,18 @@ gains "and so does MPI_Bcast" both $bcast 0.95
 for shape in "$small_pairs" "$large_pairs" $leader $bcast; do
     gains "nearnic on the receiving node alone: $shape" n2 "$shape" 0.95
 done
+
+nearnic_on component
+measure component 1 srun 4 --cpu-bind=map_cpu:0,1,2,3 -- "$small_pairs"
+gains "srun with the component alone gains as much" component "$small_pairs" 1.9
+
+# with_and_without JOB...
+with_and_without() { for installed in neither both; do nearnic_on $installed && measure $installed 1 "$@"; done; }
+with_and_without conda 4 --map-by package UCX_UNIFIED_MODE=y -- "$large_pairs"
+gains "unified mode runs" both "$large_pairs" 0.95
+two_pairs=0-2,1-3
+with_and_without conda 2 "${by_core[@]}" "$no_gpus" --through rebind 0,2 -- $two_pairs:256:1
+gains "a rank that a wrapper moves stripes over its new socket's cards" both $two_pairs:256:1 0.95
+with_and_without debian 2 "${by_core[@]}" "$no_gpus" --through "${ucx_1_18[@]}" -- $two_pairs:4:16 0-2:256:1
+gains "UCX 1.18: small messages leave by twice as many cards" both $two_pairs:4:16 1.9
+gains "UCX 1.18: a leader still stripes" both 0-2:256:1 0.95

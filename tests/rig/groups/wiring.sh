@@ -2,7 +2,7 @@
 # shellcheck shell=bash disable=SC2154
 
 on n1 ip -4 address flush dev rail0
-leaves "a port without an IPv4 address is passed over" "rxe1/rxe1,rxe3 rxe0/rxe0,rxe1" "$mpi" 1 "$rdma" ROCR_VISIBLE_DEVICES=0 --bind-to none
+leaves "a port without an IPv4 address is passed over" "rxe1/rxe1,rxe3 rxe0/rxe0,rxe1" "$mpi" 1 "$rdma" ROCR_VISIBLE_DEVICES=0 "${by_core[@]}"
 ends "and doctor names it" 1 'rxe0:1.*IPv4' on n1 nearnic doctor --quick
 
 both rails address separate

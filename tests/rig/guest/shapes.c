@@ -1,7 +1,10 @@
 // shapes ROUNDS WHO:KIB:COUNT...: in each round of each shape, the ranks exchange COUNT messages of that size. WHO is
-// bcast, allreduce, alltoall, or who sends to whom, as in 0-4,1-5. The first rank of each node then prints the shape,
-// its node, the seconds, the bytes that each of its rails sent, and those that each received.
+// bcast, allreduce, alltoall, workers (see workers.h), or who sends to whom, as in 0-4,1-5. After put/ or get/, those
+// flows are one-sided. The first rank of each node then prints the shape, its node, the seconds, the bytes that each
+// of its rails sent, and those that each received.
+#define _GNU_SOURCE
 #include "job.h"
+#include "workers.h"
 
 enum { RAILS = 4, MOST_RANKS = 8, MOST_FLOWS = MOST_RANKS * MOST_RANKS, MOST_KIB = 512 };
 
@@ -32,7 +35,23 @@ static void exchange_flows(int rank, const char *flows, int bytes)
     while (count) await(&requests[--count]);
 }
 
-static void exchange(int rank, const char *who, int bytes, int count)
+static void put_or_get(int rank, const char *flows, int bytes, bool puts)
+{
+    static MPI_Win window = MPI_WIN_NULL;
+    if (window == MPI_WIN_NULL) {
+        MPI_Win_create(incoming, MOST_KIB << 10, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+        MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
+    }
+    for (int from, to, length; sscanf(flows, "%d-%d%n", &from, &to, &length) == 2;
+         flows += length + (flows[length] == ',')) {
+        if (rank != from) continue;
+        if (puts) MPI_Put(outgoing, bytes, MPI_CHAR, to, 0, bytes, MPI_CHAR, window);
+        if (!puts) MPI_Get(outgoing, bytes, MPI_CHAR, to, 0, bytes, MPI_CHAR, window);
+        MPI_Win_flush(to, window);
+    }
+}
+
+static void exchange(const struct job *job, const char *who, int bytes, int count)
 {
     while (count--) {
         if (!strcmp(who, "bcast"))
@@ -41,13 +60,17 @@ static void exchange(int rank, const char *who, int bytes, int count)
             MPI_Allreduce(outgoing, incoming, bytes / (int) sizeof(int), MPI_INT, MPI_SUM, MPI_COMM_WORLD);
         else if (!strcmp(who, "alltoall"))
             MPI_Alltoall(outgoing, bytes, MPI_CHAR, incoming, bytes, MPI_CHAR, MPI_COMM_WORLD);
+        else if (!strcmp(who, "workers"))
+            exchange_by_workers(job, bytes);
+        else if (!strncmp(who, "put/", 4) || !strncmp(who, "get/", 4))
+            put_or_get(job->rank, who + 4, bytes, who[0] == 'p');
         else
-            exchange_flows(rank, who, bytes);
+            exchange_flows(job->rank, who, bytes);
     }
     barrier();
 }
 
-static void measure(int rank, const char *shape, int rounds)
+static void measure(const struct job *job, const char *shape, int rounds)
 {
     char who[4 * MOST_FLOWS + 1], node[64];
     int kib, count;
@@ -57,14 +80,14 @@ static void measure(int rank, const char *shape, int rounds)
     gethostname(node, sizeof node);
 
     // UCX connects on first use, and chooses its protocol at the first message of a size.
-    exchange(rank, who, sizeof(int), 2);
-    exchange(rank, who, kib << 10, 1);
+    exchange(job, who, sizeof(int), 2);
+    exchange(job, who, kib << 10, 1);
     while (rounds--) {
         long long bytes[2 * RAILS] = {0};
         if (counts) read_counters(bytes);
         barrier();
         double start = MPI_Wtime();
-        exchange(rank, who, kib << 10, count);
+        exchange(job, who, kib << 10, count);
         double seconds = MPI_Wtime() - start;
         if (counts) {
             read_counters(bytes);
@@ -83,6 +106,6 @@ int main(int argc, char **argv)
     if (job.size > MOST_RANKS) MPI_Abort(MPI_COMM_WORLD, 2);
     // A collective polls by itself.
     between_polls = on_yield = 2000;
-    for (int at = 2; at < argc; at++) measure(job.rank, argv[at], atoi(argv[1]));
+    for (int at = 2; at < argc; at++) measure(&job, argv[at], atoi(argv[1]));
     leave(&job);
 }
