@@ -4,11 +4,11 @@
 //! node's ranks have, and can divide.
 
 use crate::probe::files;
-use nearnic_core::request::launcher::{Kind, Parent};
+use nearnic_core::request::launcher::{Kind, Parent, cpu_list};
 use nearnic_core::vars::Vars;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use std::os::fd::{BorrowedFd, RawFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 /// Far more wrapper scripts than stand between any launcher and its rank.
@@ -54,6 +54,7 @@ pub fn find_launcher(mut pid: u32, kind: Kind, vars: &Vars) -> Option<Parent> {
             return Some(Parent {
                 cpus: field("Cpus_allowed_list:")?.parse().ok()?,
                 vars: its_vars,
+                has_cpu_list: matches!(kind, Kind::OpenMpi | Kind::Pmix) && has_cpu_list(pid, vars),
             });
         }
         pid = field("PPid:")?.trim().parse().ok()?;
@@ -66,4 +67,40 @@ fn environment(pid: u32) -> Option<Vars> {
     let bytes = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
     let entries: Vec<_> = bytes.split(|&byte| byte == 0).collect();
     Some(Vars::from_entries(&entries))
+}
+
+/// Tells whether the launcher `pid` has a list of CPUs that the environment `vars` of its rank may not show.
+fn has_cpu_list(pid: u32, vars: &Vars) -> bool {
+    let arguments = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    if cpu_list::is_in_arguments(String::from_utf8_lossy(&arguments).split('\0')) {
+        return true;
+    }
+    open_mpi_4_files(pid, vars).iter().any(|path| {
+        files::read_text(path, 1 << 20).is_ok_and(|text| cpu_list::is_in_file(path, &text))
+    })
+}
+
+/// Lists the parameter files of Open MPI 4, which unlike PRRTE passes nothing from them to its ranks.
+fn open_mpi_4_files(pid: u32, vars: &Vars) -> Vec<PathBuf> {
+    if vars.get("OMPI_MCA_orte_hnp_uri").is_none() {
+        return Vec::new();
+    }
+    let named = ["OMPI_MCA_mca_base_param_files", "OMPI_MCA_mca_param_files"];
+    if let Some(list) = named.iter().find_map(|name| vars.get(name)) {
+        return list.split([',', ':']).map(PathBuf::from).collect();
+    }
+    let mut paths = Vec::new();
+    if let Some(home) = vars.get_os("HOME") {
+        paths.push(Path::new(home).join(".openmpi/mca-params.conf"));
+    }
+    let launcher = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    match launcher.ancestors().nth(2) {
+        // Debian's.
+        Some(prefix) if prefix == Path::new("/usr") => {
+            paths.push("/etc/openmpi/openmpi-mca-params.conf".into())
+        }
+        Some(prefix) => paths.push(prefix.join("etc/openmpi-mca-params.conf")),
+        None => {}
+    }
+    paths
 }

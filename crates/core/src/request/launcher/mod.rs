@@ -4,6 +4,7 @@
 //! in turn, the usual inner ones first, and one whose variables another launcher contradicts is passed over.
 
 mod command;
+pub mod cpu_list;
 mod slurm;
 mod task;
 #[cfg(test)]

@@ -5,7 +5,7 @@
 //! too. Where that cannot be told, it is taken for the rank's own and the user's choice, and stays.
 
 use super::slurm::{self, SrunChoices};
-use super::{Kind, Launched};
+use super::{Kind, Launched, cpu_list};
 use crate::node::CpuSet;
 use crate::request::app::without_stale;
 use crate::request::{Choice, Environment, Rank, Ranks, Request};
@@ -20,8 +20,6 @@ pub const GPU_LISTS: [&str; 4] = [
     "HIP_VISIBLE_DEVICES",
     "ZE_AFFINITY_MASK",
 ];
-
-const PRRTE_CPU_LIST: &str = "PRTE_MCA_hwloc_default_cpu_list";
 
 /// What a rank's process can see of itself, besides its environment.
 #[derive(Clone, Debug, Default)]
@@ -45,6 +43,8 @@ pub struct Parent {
     pub cpus: CpuSet,
     /// Its environment, unless it is another user's.
     pub vars: Option<Vars>,
+    /// Its arguments or its parameter files confine it to a list of CPUs.
+    pub has_cpu_list: bool,
 }
 
 /// What is known of the CPUs of a node's ranks.
@@ -125,7 +125,7 @@ impl Task {
             || parents == Some(&self.cpus)
             || self.narrowed(&self.cpus).is_none();
         let choice = match stated_choice(launched.by, vars) {
-            _ if self.has_prrte_cpu_list(launched.by, vars) => Choice::Bound,
+            _ if self.has_cpu_list(launched.by, vars) => Choice::Bound,
             Some(choice) => choice,
             None if is_inherited => Choice::Default,
             None => Choice::Bound,
@@ -147,15 +147,17 @@ impl Task {
         }
     }
 
-    /// Tells whether PRRTE's environment confines it to some CPUs. Its ranks may be unbound all the same.
-    fn has_prrte_cpu_list(&self, launcher: Kind, vars: &Vars) -> bool {
-        let has_list = |vars: &Vars| {
-            vars.get(PRRTE_CPU_LIST)
-                .is_some_and(|list| !list.is_empty())
+    /// Tells whether PRRTE or Open MPI was confined to some CPUs. Its ranks may be unbound all the same.
+    fn has_cpu_list(&self, launcher: Kind, vars: &Vars) -> bool {
+        let shows_list = |parent: &Parent| {
+            parent.has_cpu_list
+                || parent
+                    .vars
+                    .as_ref()
+                    .is_some_and(cpu_list::is_in_environment)
         };
-        let launchers_vars = self.parent.as_ref().and_then(|parent| parent.vars.as_ref());
         matches!(launcher, Kind::OpenMpi | Kind::Pmix)
-            && (has_list(vars) || launchers_vars.is_some_and(has_list))
+            && (cpu_list::is_in_environment(vars) || self.parent.as_ref().is_some_and(shows_list))
     }
 
     /// Tells whether all the node's ranks have this rank's list of GPUs, so that they can divide it.
@@ -196,9 +198,6 @@ fn stated_choice(by: Kind, vars: &Vars) -> Option<Choice> {
         Kind::OpenMpi | Kind::Pmix if wrote::has_default_binding(vars) => Some(Choice::Default),
         Kind::OpenMpi => {
             let lists = [
-                "hwloc_base_cpu_set",
-                "hwloc_base_cpu_list",
-                "hwloc_base_slot_list",
                 "orte_rankfile",
                 "rmaps_rank_file_path",
                 "rmaps_base_cpus_per_rank",

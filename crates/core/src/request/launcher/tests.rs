@@ -165,6 +165,8 @@ fn what_a_rank_shares_with_its_launcher_is_the_jobs() {
         (hydra, "2-7", "HYDRA_USER_PROVIDED_BINDING=1", "2-7; 2-7; chosen; shared"),
         (ompi, "3", "OMPI_MCA_orte_bound_at_launch=1", "3; 2-7; free; shared"),
         (ompi, "3", "OMPI_MCA_orte_bound_at_launch=1 OMPI_MCA_rmaps_base_mapping_policy=slot:PE=1", "3; 2-7; chosen; shared"),
+        (ompi, "3", "OMPI_MCA_orte_bound_at_launch=1 OMPI_MCA_hwloc_base_slot_list=3-4", "3; 2-7; chosen; shared"),
+        (ompi, "2-7", "PMIX_MCA_hwloc_default_cpu_list=3-4", "2-7; 2-7; chosen; shared"),
         (ompi, "3", "", "3; 2-7; chosen; shared"),
         (ompi, "3", "NEARNIC_PLACED=job;default", "3; 2-7; free; shared"),
     ];
@@ -172,6 +174,7 @@ fn what_a_rank_shares_with_its_launcher_is_the_jobs() {
         let parent = Some(Parent {
             cpus: "2-7".parse().unwrap(),
             vars: Some(Vars::from_entries(&["CUDA_VISIBLE_DEVICES=2,3"])),
+            has_cpu_list: false,
         });
         let task = Task {
             parent,
