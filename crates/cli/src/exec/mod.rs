@@ -21,6 +21,7 @@ use nearnic_core::vars::Vars;
 use nearnic_core::wrote::{BINDING, PLACED};
 use nearnic_os::launcher::{find_launcher, hydra_proxy};
 use nearnic_os::probe::process;
+use nearnic_os::program::failure_status;
 use nearnic_os::say;
 use nearnic_os::task::{self, Placement};
 use own_plan::Afterwards;
@@ -110,6 +111,7 @@ pub fn run_as_agent() -> Option<Outcome> {
     Some(run(&Args::from_arg_matches(&matches).ok()?))
 }
 
+/// If the program cannot be run, this process ends with the status that a shell would give.
 fn become_program(words: &[OsString], placement: &Placement) -> ! {
     let mut command = Command::new(program::find(&words[0]));
     command.arg0(&words[0]).args(&words[1..]);
@@ -131,5 +133,5 @@ fn become_program(words: &[OsString], placement: &Placement) -> ! {
     inherited::pass_on(&mut command);
     let (error, program) = (command.exec(), words[0].to_string_lossy());
     say(&format!("cannot run {}: {error}", quoted(&program)));
-    std::process::exit(1)
+    std::process::exit(failure_status(&words[0], &error).into())
 }

@@ -24,7 +24,7 @@ fn exec_places_and_becomes_the_program() {
     let pids = out(&format!("{exec} sh -c 'echo $$' & wait $!; echo $!"));
     assert_eq!(pids.lines().next(), pids.lines().nth(1));
     assert_eq!(shell(&format!("{exec} -- sh -c 'exit 7'")).status, 7);
-    refused(&format!("{exec} -- /absent"), 1, "cannot run \"/absent\"");
+    refused(&format!("{exec} -- /absent"), 127, "cannot run \"/absent\"");
     for spoiler in ["NEARNIC_POLICY=x", "SLURM_LOCALID=x"] {
         let ran = shell(&format!(
             "{spoiler} {exec} -- sh -c 'echo ${{UCX_NET_DEVICES-untouched}}'"
