@@ -62,14 +62,21 @@ impl Named {
 
 /// Returns the ports that the launcher gave the node's ranks. If some rank has none of those, it also
 /// returns the live rails, and the other ports that are known to reach them.
+///
+/// A port that is no rail may not reach the other nodes, so it is listed only if every rank was given it.
 fn ports_for_all_ranks(
     rails: &Rails,
     assignments: &[Assignment],
     count: Option<usize>,
 ) -> Vec<PortId> {
     let knows_every_rank = !assignments.is_empty() && Some(assignments.len()) == count;
+    let suits_all = |port: &PortId| {
+        let all_have_it = || assignments.iter().all(|given| given.ports.contains(port));
+        rails.verdicts[port] == Verdict::Rail || (knows_every_rank && all_have_it())
+    };
     let assigned = assignments.iter().flat_map(|given| &given.ports);
     let mut ports = sorted(assigned.copied().collect());
+    ports.retain(suits_all);
     let is_served = |given: &Assignment| given.ports.iter().any(|port| ports.contains(port));
     if !knows_every_rank || !assignments.iter().all(is_served) {
         ports.extend(&rails.live);

@@ -269,6 +269,7 @@ fn a_launchers_card_that_is_no_rail_is_named_and_stays_with_its_rank() {
     let node = machine(GPU_NODE, "");
     let got = launch(&node, "assigned=a | assigned=store0", Daemon);
     assert_eq!(values(&got, "NEARNIC_PORTS"), "a:1 | store0:1");
+    assert_eq!(values(&got[..1], "NCCL_IB_HCA"), "=a:1,b:1,c:1,d:1");
     assert!(!values(&got[..1], "UCX_NET_DEVICES").contains("store0"));
     assert_eq!(
         messages(&got),

@@ -199,7 +199,7 @@ fn psm3_keeps_every_rail_when_asked_to_stripe() {
 #[test]
 fn nccl_sees_the_same_cards_from_every_rank() {
     for (settings, ranks, list) in [
-        ("", "assigned=store0 | gpu=3", "=a:1,b:1,store0:1,c:1,d:1"),
+        ("", "assigned=store0 | gpu=3", "=a:1,b:1,c:1,d:1"),
         ("card_order=a,store1", "|", "=a:1,b:1,c:1,d:1,store1:1"),
     ] {
         assert_eq!(
