@@ -16,12 +16,14 @@ found() {
     rm -f "$work/shared/links.json"
 }
 to_file=(--format json --output /shared/links.json)
-as_nobody=(on n1 srun --quiet --mpi=pmix -N 2 prlimit --memlock=$((8 << 20)) setpriv --reuid=65534 --regid=65534 --clear-groups)
+as_nobody=(on n1 srun --quiet --mpi=pmi2 -N 2 prlimit --memlock=$((8 << 20)) setpriv --reuid=65534 --regid=65534 --clear-groups)
 through_pmix=(on n1 launch "$mpi" 1 --)
 
 both rails limit 1mbit
 for _ in $(seq $((${LONG:-0} ? 10 : 1))); do
-    ends "links: healthy nodes pass, without root and under Slurm's PMIx" 0 '^8 of 8 links ok on 2 nodes' "${as_nobody[@]}" nearnic links
+    ends "links: healthy nodes pass under Slurm's PMIx" 0 '^8 of 8 links ok on 2 nodes' \
+        on n1 srun --mpi=pmix -N 2 --ntasks-per-node=1 nearnic links
+    ends "links: and without root, through PMI" 0 '^8 of 8 links ok on 2 nodes' "${as_nobody[@]}" nearnic links
 done
 said "links: and it says what a spine hides" 1 'swapped between them cannot be seen'
 ends "links: too little locked memory is named" 1 'n\[1-2\] cannot be tested: too little locked memory: .* 64 KiB' \

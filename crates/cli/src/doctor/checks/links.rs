@@ -11,7 +11,7 @@ use super::missing::go_evenly;
 use super::pci::{self, DeviceId, RESEAT, below_maximum};
 use crate::finding::{Finding, finding, gigabits};
 use nearnic_core::node::{Link, Nearness, PortId};
-use nearnic_core::rails::{Verdict, Verdicts};
+use nearnic_core::rails::{Rails, Verdict};
 use nearnic_core::snapshot::{PciSpeed, Snapshot};
 use nearnic_core::text::{joined, printable};
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Errors are counted from `earlier`, a capture of the same host.
 pub(super) fn check(
     snapshot: &Snapshot,
-    rails: &Verdicts,
+    rails: &Rails,
     earlier: Option<&Snapshot>,
 ) -> Vec<Observation> {
     let (node, links) = (&snapshot.node, Links::new(snapshot, rails));
@@ -43,13 +43,13 @@ pub(super) fn check(
 
 struct Links<'a> {
     snapshot: &'a Snapshot,
-    verdicts: &'a Verdicts,
+    verdicts: &'a Rails,
     /// The rails, live or not, and the ports that would be rails but for their speed.
     rails: BTreeSet<PortId>,
 }
 
 impl<'a> Links<'a> {
-    fn new(snapshot: &'a Snapshot, verdicts: &'a Verdicts) -> Self {
+    fn new(snapshot: &'a Snapshot, verdicts: &'a Rails) -> Self {
         let mut links = Self {
             snapshot,
             verdicts,

@@ -8,15 +8,13 @@ use super::ports::Ports;
 use super::rates::{Lane, RECEIVE, SEND};
 use std::collections::BTreeSet;
 
-/// One retransmission can be a single late acknowledgement.
-const FEWEST_RETRANSMITS: u64 = 2;
 const BYTES_FOR_EACH_RETRANSMIT: u64 = 10 << 20;
 /// One lossy result may be another job's congestion.
 const RESULTS_TO_BLAME: usize = 2;
 
 /// Whether so many retransmissions are too many for the bytes that one stream sent.
 pub fn is_lossy(retransmits: u64, bytes: u64) -> bool {
-    retransmits >= FEWEST_RETRANSMITS.max(bytes / BYTES_FOR_EACH_RETRANSMIT)
+    retransmits > bytes / BYTES_FOR_EACH_RETRANSMIT
 }
 
 #[derive(Clone, Default)]
