@@ -141,7 +141,10 @@ fn port_row(
 ) -> PortRow {
     let node = &snapshot.node;
     let (card, port, verdict) = (&node.cards[id.card], node.port(id), rails.verdicts[&id]);
-    let gid = port.best_gid().filter(|_| port.link == Link::Roce);
+    let gid = match port.link {
+        Link::Roce => port.best_gid(),
+        _ => None,
+    };
     let gpus = rails.gpus_beside(node, id.card);
     let mut nearest_gpus: Vec<_> = gpus.into_iter().map(|gpu| numbers[gpu]).collect();
     nearest_gpus.sort_unstable();
@@ -154,7 +157,7 @@ fn port_row(
         numa_node: node.numa_node_of(&card.location),
         subnet_prefix: snapshot.subnet(id).map(|subnet| subnet.to_string()),
         address: gid.map(|gid| gid.value.to_canonical().to_string()),
-        rate_mbps: port.rate_mbps.filter(|_| port.is_up()),
+        rate_mbps: if port.is_up() { port.rate_mbps } else { None },
         gid_index: gid.map(|gid| gid.index),
         gid_type: gid
             .and_then(|gid| gid.version)

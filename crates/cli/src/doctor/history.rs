@@ -6,16 +6,14 @@ use nearnic_core::settings::{Layer, Layers, Settings};
 use nearnic_core::text::quoted;
 use nearnic_core::vars::Vars;
 use nearnic_os::probe::{files, hwloc};
-use rustix::fs::{Mode, OFlags};
-use std::fs::{File, Permissions};
+use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 const MAX_BYTES: u64 = 16 << 20;
-const WRITABLE_BY_OTHERS: u32 = 0o022;
 
 pub fn now() -> u64 {
     UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
@@ -93,19 +91,8 @@ fn checksum(path: &Path) -> u64 {
 
 /// When the file was written, and what it holds.
 fn read_trusted(path: &Path) -> Option<(SystemTime, Vec<u8>)> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-    let metadata = file.metadata().ok()?;
-    let is_trusted = metadata.is_file()
-        && [0, rustix::process::geteuid().as_raw()].contains(&metadata.uid())
-        && metadata.mode() & WRITABLE_BY_OTHERS == 0;
-    if !is_trusted {
-        return None;
-    }
-    Some((
-        metadata.modified().ok()?,
-        files::read_bytes(file, MAX_BYTES).ok()?,
-    ))
+    let json = files::read_trusted(path, MAX_BYTES)?;
+    Some((path.metadata().ok()?.modified().ok()?, json))
 }
 
 /// `files::write_atomically` would keep the owner and mode of a file that is not to be trusted.

@@ -150,8 +150,13 @@ impl Search {
             .collect();
         parameters.extend(from_environment(variables));
         // PRRTE takes its parameters from PMIx's files too.
-        let of_pmix = self.found.parameters.iter().filter(|_| !is_open_mpi4);
+        let of_pmix = if is_open_mpi4 {
+            &[][..]
+        } else {
+            &self.found.parameters
+        };
         launcher.agent = of_pmix
+            .iter()
             .chain(&parameters)
             .rfind(|parameter| parameter.name == launcher.family.agent_parameter())
             .and_then(|parameter| {
@@ -172,10 +177,10 @@ impl Search {
             .find_map(|line| {
                 let (name, rest) = line.trim().split_once(" => ")?;
                 let (path, _address) = rest.rsplit_once(" (")?;
-                Path::new(path)
-                    .canonicalize()
-                    .ok()
-                    .filter(|_| name.starts_with("libpmix.so"))
+                if !name.starts_with("libpmix.so") {
+                    return None;
+                }
+                Path::new(path).canonicalize().ok()
             })
     }
 

@@ -3,7 +3,7 @@
 
 use super::checks::SlurmNode;
 use crate::libraries;
-use nearnic_core::inventory::short_name;
+use nearnic_core::settings::lists_host;
 use nearnic_os::probe::files::read_bytes;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -47,14 +47,8 @@ impl SlurmConf {
 
     /// What the host's `NodeName=` line says, with the `NodeName=DEFAULT` lines before it.
     pub fn node(&self, host: &str) -> SlurmNode {
-        let names_host = |line: &str, key| {
-            let is_listed = |list| {
-                [host, short_name(host)]
-                    .iter()
-                    .any(|name| lists_host(list, name))
-            };
-            word(line, key).is_some_and(is_listed)
-        };
+        let names_host =
+            |line: &str, key| word(line, key).is_some_and(|list| lists_host(list, host));
         let is_own = |line: &String| {
             word(line, "NodeName").is_some()
                 && (names_host(line, "NodeName") || names_host(line, "NodeHostname"))
@@ -81,41 +75,6 @@ impl SlurmConf {
                 .any(|list| list.to_ascii_lowercase().contains("numa_node_as_socket")),
         }
     }
-}
-
-/// Whether a list such as `login,gpu[01-16,20]` has `host`.
-fn lists_host(list: &str, host: &str) -> bool {
-    let mut is_in_brackets = false;
-    let mut entries = list.split(|letter| {
-        is_in_brackets = letter == '[' || (is_in_brackets && letter != ']');
-        letter == ',' && !is_in_brackets
-    });
-    entries.any(|entry| is_named(entry, host))
-}
-
-fn is_named(pattern: &str, host: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('[') else {
-        return pattern == host;
-    };
-    let (Some((ranges, rest)), Some(host)) = (rest.split_once(']'), host.strip_prefix(start))
-    else {
-        return false;
-    };
-    let holds = |range: &str, digits: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        match [first, digits, last].map(str::parse::<u64>) {
-            [Ok(low), Ok(number), Ok(high)] => {
-                (low..=high).contains(&number)
-                    && format!("{number:0width$}", width = first.len()) == digits
-            }
-            _ => false,
-        }
-    };
-    let most_digits = host.bytes().take_while(u8::is_ascii_digit).count();
-    (1..=most_digits).any(|length| {
-        let (digits, after) = host.split_at(length);
-        ranges.split(',').any(|range| holds(range, digits)) && is_named(rest, after)
-    })
 }
 
 /// The value after `NAME=` in one line. Slurm allows spaces around the sign, and quotes around the value.

@@ -148,7 +148,10 @@ impl Client {
                 1,
                 &mut value,
             );
-            read(Value::of(value.as_ref().filter(|_| status == SUCCESS)?))
+            if status != SUCCESS {
+                return None;
+            }
+            read(Value::of(value.as_ref()?))
         }
     }
 
@@ -277,18 +280,16 @@ impl Client {
         ) {
             // SAFETY: `request` is the one leaked below, and `value` is NULL or valid during the call.
             let (request, value) = unsafe {
-                (
-                    &*request.cast::<Request>(),
-                    value
-                        .as_ref()
-                        .filter(|_| status == SUCCESS)
-                        .map(|value| Value::of(value)),
-                )
+                match value.as_ref() {
+                    Some(value) if status == SUCCESS => {
+                        (&*request.cast::<Request>(), Some(Value::of(value)))
+                    }
+                    _ => (&*request.cast::<Request>(), None),
+                }
             };
-            let bytes = if let Some(Value::Bytes { bytes, .. }) = value {
-                Some(bytes.to_vec())
-            } else {
-                None
+            let bytes = match value {
+                Some(Value::Bytes { bytes, .. }) => Some(bytes.to_vec()),
+                _ => None,
             };
             let _ = request.answers.send((request.place, bytes));
         }

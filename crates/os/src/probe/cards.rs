@@ -104,10 +104,14 @@ fn match_devices(
         }
     }
     for (card, device) in node.cards.iter().zip(&mut matches) {
-        let address = card.location.address.filter(|_| device.is_none());
-        let renamed = address.and_then(|address| by_address.get_mut(&address)?.pop());
-        if let Some(index) = renamed.filter(|_| sysfs.has_function(address, card.id)) {
-            *device = devices[index].take();
+        let (None, Some(address)) = (&device, card.location.address) else {
+            continue;
+        };
+        let renamed = by_address.get_mut(&address).and_then(Vec::pop);
+        if let Some(index) = renamed {
+            if sysfs.has_function(Some(address), card.id) {
+                *device = devices[index].take();
+            }
         }
     }
     matches

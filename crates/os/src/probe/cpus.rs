@@ -30,7 +30,8 @@ pub(super) fn slow_in_xml(xml: &str) -> CpuSet {
                 // hwloc leaves out the words that are zero.
                 let mask = mask.replace(",,", ",0,").replace(",,", ",0,");
                 cpus = CpuSet::from_mask(&mask).unwrap_or_default();
-                let capacity = attribute(&tag, "forced_efficiency").and_then(|it| it.parse().ok());
+                let capacity =
+                    attribute(&tag, "forced_efficiency").and_then(|text| text.parse().ok());
                 kinds.extend(capacity.map(|capacity| (cpus.clone(), capacity)));
             }
             Ok(Event::Empty(tag)) if attribute(&tag, "value").as_deref() == Some("IntelAtom") => {

@@ -101,8 +101,8 @@ fn follow_kfd(found: &mut Vec<Found>, sysfs: &Sysfs) {
     for name in sysfs.list(&folder) {
         let properties = sysfs.read(&folder.join(&name).join("properties"));
         let number = |name| field(properties.as_ref()?, name)?.parse::<u64>().ok();
-        let Some(location) = number("location_id").filter(|_| number("simd_count") > Some(0))
-        else {
+        // A node without SIMD units is a processor's.
+        let (Some(location), Some(1..)) = (number("location_id"), number("simd_count")) else {
             continue;
         };
         // The low three bits hold the function, or the partition's number.

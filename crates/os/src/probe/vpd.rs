@@ -97,10 +97,17 @@ fn pair(snapshot: &mut Snapshot, wanted: &[usize], reader: &Reader) {
     let functions = data_direct_functions(snapshot, reader.sysfs);
     let mut capable = wanted.to_vec();
     capable.retain(|&card| has_data_direct(card));
-    let keys = functions.iter().filter(|_| !capable.is_empty());
-    let keys = keys.filter_map(|at| Some((reader.get(at.address).pairing_key?, at.address)));
-    let by_key: HashMap<_, _> = keys.collect();
-    for card in capable.into_iter().filter(|_| !by_key.is_empty()) {
+    // VPD is slow to read, so neither side is read unless the other has something to pair with.
+    let mut by_key = HashMap::new();
+    if !capable.is_empty() {
+        for &DataDirect { address, .. } in &functions {
+            by_key.extend(reader.get(address).pairing_key.map(|key| (key, address)));
+        }
+    }
+    if by_key.is_empty() {
+        capable.clear();
+    }
+    for card in capable {
         let physical = snapshot.card(card).physical_function;
         let card = &snapshot.node.cards[card];
         let address = physical
@@ -148,7 +155,7 @@ fn nvlink_suspects(snapshot: &Snapshot, wanted: &[usize]) -> Vec<(usize, PciAddr
         let is_slow =
             ports.all(|port| port.link == Link::InfiniBand && port.rate_mbps <= Some(100_000));
         let is_suspect = is_slow && card.id.is_some_and(PciId::may_manage_nvlink);
-        if let Some(address) = card.location.address.filter(|_| is_suspect) {
+        if let (true, Some(address)) = (is_suspect, card.location.address) {
             adapters
                 .entry(address.slot())
                 .or_default()

@@ -54,11 +54,12 @@ impl Round {
 }
 
 /// The first two rounds pair each node with its neighbours, which are likely on its own switch, and chain all nodes.
-/// The third pairs the two halves of the job, across the spine.
+/// The third pairs the two halves of the job, across the spine. Six nodes get 0-1 2-3 4-5, then 1-2 3-4 5-0, and
+/// then 0-3 1-4 2-5.
 pub(super) fn pairs(nodes: &[usize], round: usize) -> Vec<[usize; 2]> {
     let (count, half) = (nodes.len(), nodes.len() / 2);
     // Shuffled, so that a few dead links cannot cut the chain into parts that never met.
-    let stride = (half * 5 / 8..).find(|&it| it > 0 && coprime(it, half.max(1)));
+    let stride = (half * 5 / 8..).find(|&stride| stride > 0 && coprime(stride, half.max(1)));
     let places = (0..half).map(|index| match round {
         0 | 1 => [2 * index + round, (2 * index + round + 1) % count],
         _ => [index, count - half + index * stride.unwrap_or(1) % half],

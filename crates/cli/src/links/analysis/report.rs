@@ -204,10 +204,8 @@ fn wiring_state(
         Place::Apart => Some(State::CutOff),
         Place::OnRail(_) => Some(State::Miswired),
         // Without a spine, no rail is more cut off than another.
-        Place::Home => wiring
-            .spine
-            .filter(|_| cut_off.contains(&rail))
-            .and(Some(State::CutOff)),
+        Place::Home if wiring.spine.is_some() && cut_off.contains(&rail) => Some(State::CutOff),
+        Place::Home => None,
     }
 }
 

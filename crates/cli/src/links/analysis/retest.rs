@@ -44,9 +44,12 @@ impl Retests {
         let suspects = self.suspects(ports, evidence, &order);
         let mut busy = BTreeSet::new();
         for (place, &node) in order.iter().enumerate() {
-            let Some(own) = suspects.get(&node).filter(|_| !busy.contains(&node)) else {
+            let Some(own) = suspects.get(&node) else {
                 continue;
             };
+            if busy.contains(&node) {
+                continue;
+            }
             let free = candidates(&order, place).filter(|peer| !busy.contains(peer));
             let Some(peer) = free.rev().max_by_key(|&peer| {
                 let worth = own
@@ -59,8 +62,10 @@ impl Retests {
             };
             busy.extend([node, peer]);
             // The peer's own suspects wait for a peer of their choice, if there is a choice.
-            let theirs = suspects.get(&peer).filter(|_| order.len() == 2);
-            let mut asked: Vec<_> = own.iter().chain(theirs.into_iter().flatten()).collect();
+            let mut asked: Vec<_> = own.iter().collect();
+            if order.len() == 2 {
+                asked.extend(suspects.get(&peer).into_iter().flatten());
+            }
             // A result with all rails at once counts only if each is good alone.
             if asked
                 .iter()

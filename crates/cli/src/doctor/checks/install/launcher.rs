@@ -3,11 +3,9 @@
 
 use super::{Installation, Lacking, Loading, Parameter, Pmix, SEARCH_PATH, lacking};
 use crate::finding::Finding;
+use nearnic_core::request::launcher::is_nearnic_agent;
 use nearnic_core::text::quoted;
 use std::path::{Path, PathBuf};
-
-/// The static exec agent, which is installed beside the command.
-const AGENT: &str = "nearnic-agent";
 
 /// The kinds of launcher that differ in how they reach nearnic.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -75,8 +73,7 @@ pub struct Agent {
 
 impl Agent {
     fn is_nearnic(&self) -> bool {
-        let mut words = self.parameter.value.split_whitespace();
-        words.any(|word| Path::new(word).ends_with(AGENT))
+        is_nearnic_agent(&self.parameter.value)
     }
 }
 

@@ -36,10 +36,10 @@ impl PlugstackLine {
 
     /// Returns the pattern of the files that this line includes, if it is such a line.
     pub fn included(&self) -> Option<&str> {
-        self.words
-            .get(1)
-            .filter(|_| self.words[0] == "include")
-            .map(String::as_str)
+        match &self.words[..] {
+            [keyword, pattern, ..] if keyword == "include" => Some(pattern),
+            _ => None,
+        }
     }
 
     /// Returns the plugin that this line is meant to load: its second word, or its first if the keyword is forgotten.

@@ -26,7 +26,10 @@ fn parameters(text: &str) -> Vec<Parameter> {
 
 fn severities(installation: &Installation) -> Vec<(&'static str, Severity)> {
     let findings = installation.judge(None);
-    findings.iter().map(|it| (it.check, it.severity)).collect()
+    findings
+        .iter()
+        .map(|finding| (finding.check, finding.severity))
+        .collect()
 }
 
 #[test]
@@ -95,7 +98,7 @@ fn comments_are_skipped_only_where_pmix_skips_them() {
     let text = "# a = 1\n// b = 2\n/* c = 3\nd = 4 */ e = 5 # five\n--mca f '6 7' \n g=\n";
     let read: Vec<_> = parameters(text)
         .iter()
-        .map(|it| format!("{} {}={}", it.place, it.name, it.value))
+        .map(|read| format!("{} {}={}", read.place, read.name, read.value))
         .collect();
     assert_eq!(read, ["f:4 e=5 # five", "f:5 f=6 7", "f:6 g="]);
 }
@@ -114,7 +117,7 @@ fn a_slip_in_any_part_of_a_name_is_named_and_others_parameters_are_not() {
     ] {
         let fix = parameters(&format!("{name} = off"))[0]
             .judge()
-            .and_then(|it| it.fix);
+            .and_then(|finding| finding.fix);
         assert_eq!(
             fix.as_deref(),
             Some("the nearest is pnet_nearnic_policy"),
