@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
     model: torch.nn.Module = torch.nn.Sequential(

@@ -1,5 +1,5 @@
 # `nearnic watch` beside real MPI jobs, with no plugin. It names each planted fault, and with its advice pasted in place
-# of the job's command line it finds nothing. LONG=1 plants them all.
+# of the job's command line it finds no problem. LONG=1 plants them all.
 # shellcheck shell=bash disable=SC2154,SC2016
 
 OMPI_CC=cc "$openmpi5/bin/mpicc" -O2 -Wall -Wextra -Werror -Wno-unused-function -pthread -o "$work/shared/watch-job" \
@@ -33,17 +33,21 @@ plant() {
     fix=$(jq -r --arg pattern "$2" 'first(.findings[] | select("\(.check): \(.message)" | test($pattern))).fix' <<<"$output" | head -n 1)
     [[ $fix == *PROGRAM* ]] || fix+="; $4"
     watched "$3 $fix" "$5"
-    reported "and \`$fix\` leaves nothing to fix" 0 '.ok and (.ranks | length > 0)'
+    reported "and \`$fix\` leaves no problem" 0 'problems == [] and (.ranks | length > 0)'
 }
 
 plant "ranks on one GPU beside idle ones" '^gpus: ranks 0-1 share GPU 0, and none has work on GPUs 1-3' \
     "" "mpirun -n 4 --bind-to none PROGRAM" "watch-job gpu"
-reported "and shows each rank's GPU, cards and memory" 0 'all(.ranks[]; (.gpus | length > 0) and .memory_bytes > 1000000
+reported "and shows each rank's GPU, cards and memory" 0 '.ok and all(.ranks[]; (.gpus | length > 0) and .memory_bytes > 1000000
     and any(.queue_pairs[]; .connected > 0)) and .ranks[0].gpus != .ranks[1].gpus'
 plant "a card far from the GPU" '^cards: rank 0 uses rxe2:1, which carried .* and not rxe0:1 beside its GPU 0' \
     "export UCX_NET_DEVICES=rxe2:1 ROCR_VISIBLE_DEVICES=0;" "mpirun -n 2 --bind-to core PROGRAM" "watch-job gpu"
 plant "memory on the other socket" '^memory: rank 0 has [0-9]+% of its .* on NUMA node 1, another socket than its CPU 0' \
     "export UCX_NET_DEVICES=rxe0:1;" "mpirun -n 2 --bind-to core numactl --membind 1 PROGRAM" "watch-job mib=64"
+
+watched "mpirun -n 4 PROGRAM" "sh -c 'exec watch-job \$([ \$((PMIX_RANK % 2)) = 0 ] || echo quiet)'"
+reported "a job in which one rank sends for all is not blamed" "$status" 'all(problems[]; startswith("cards") | not)
+    and any(.nodes[0].ports[]; .sent_bytes > 500000)'
 
 one_core='^cores: .*ranks 0-1 share CPU 0 and waited [0-9]+% of the time, while CPUs? .* idle'
 if [[ ${LONG:-} ]]; then

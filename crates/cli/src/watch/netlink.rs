@@ -1,9 +1,8 @@
 //! What the kernel tells any user over netlink: whose queue pairs each card has, and each TCP socket's bytes.
 
-use crate::watch::analysis::QueuePairs;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::{Duration, Instant};
@@ -22,6 +21,9 @@ const DEV_INDEX: u16 = 1;
 const DEV_NAME: u16 = 2;
 const PORT_INDEX: u16 = 3;
 const RES_QP: u16 = 19;
+const RES_LQPN: u16 = 21;
+const RES_RQ_PSN: u16 = 23;
+const RES_SQ_PSN: u16 = 24;
 const RES_TYPE: u16 = 26;
 const RES_STATE: u16 = 27;
 const RES_PID: u16 = 28;
@@ -105,8 +107,28 @@ fn dump(
     Err(io::ErrorKind::TimedOut.into())
 }
 
-/// The queue pairs of programs, by the thread that made them and by port.
-pub fn queue_pairs() -> io::Result<HashMap<u32, BTreeMap<String, QueuePairs>>> {
+/// A program's queue pair.
+pub struct QueuePair {
+    /// The thread that made it.
+    pub thread: u32,
+    /// As in `mlx5_0:1`.
+    pub port: String,
+    pub number: u32,
+    pub is_connected: bool,
+    /// The sequence numbers of the next packet to send and to receive.
+    pub sequence: [u32; 2],
+}
+
+impl QueuePair {
+    /// The packets since its sequence numbers were `earlier`. They have 24 bits, so a fast link is undercounted.
+    pub fn packets_since(&self, earlier: [u32; 2]) -> u64 {
+        let rise =
+            |way: usize| u64::from(self.sequence[way].wrapping_sub(earlier[way]) & 0xff_ffff);
+        rise(0) + rise(1)
+    }
+}
+
+pub fn queue_pairs() -> io::Result<Vec<QueuePair>> {
     let mut cards = Vec::new();
     let listed = dump(net::netlink::RDMA, NLDEV_GET, &[], |card| {
         let name = String::from_utf8_lossy(attribute(card, DEV_NAME)?);
@@ -116,11 +138,11 @@ pub fn queue_pairs() -> io::Result<HashMap<u32, BTreeMap<String, QueuePairs>>> {
         ));
         Some(())
     });
-    let mut owners = HashMap::<_, BTreeMap<_, QueuePairs>>::new();
+    let mut pairs = Vec::new();
     match listed {
         // A kernel without an RDMA stack.
         Err(error) if Errno::from_io_error(&error) == Some(Errno::PROTONOSUPPORT) => {
-            return Ok(owners);
+            return Ok(pairs);
         }
         listed => listed?,
     }
@@ -135,22 +157,23 @@ pub fn queue_pairs() -> io::Result<HashMap<u32, BTreeMap<String, QueuePairs>>> {
             for (_, entry) in attributes(attribute(body, RES_QP)?) {
                 let number = |kind| word(attribute(entry, kind)?, 0);
                 let byte = |kind| attribute(entry, kind)?.first().copied();
-                if let Some((owner, port)) = number(RES_PID).zip(number(PORT_INDEX)) {
-                    let pairs = owners
-                        .entry(owner)
-                        .or_default()
-                        .entry(format!("{card}:{port}"))
-                        .or_default();
-                    pairs.all += 1;
-                    pairs.connected += usize::from(
-                        byte(RES_TYPE) == Some(QPT_RC) && byte(RES_STATE) >= Some(QPS_RTR),
-                    );
-                }
+                // The kernel's own have no process.
+                let (Some(thread), Some(port)) = (number(RES_PID), number(PORT_INDEX)) else {
+                    continue;
+                };
+                pairs.push(QueuePair {
+                    thread,
+                    port: format!("{card}:{port}"),
+                    number: number(RES_LQPN).unwrap_or(0),
+                    is_connected: byte(RES_TYPE) == Some(QPT_RC)
+                        && byte(RES_STATE) >= Some(QPS_RTR),
+                    sequence: [RES_SQ_PSN, RES_RQ_PSN].map(|kind| number(kind).unwrap_or(0)),
+                });
             }
             Some(())
         })?;
     }
-    Ok(owners)
+    Ok(pairs)
 }
 
 /// The bytes of each connection that may lead to a rank on another host, by its socket's inode.

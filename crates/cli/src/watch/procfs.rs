@@ -13,7 +13,7 @@ use std::path::Path;
 /// In the flags of `stat`.
 const PF_KTHREAD: u64 = 0x0020_0000;
 /// A longer command line is not kept.
-const MAX_ARGUMENT_BYTES: u64 = 4096;
+const MAX_ARGUMENT_BYTES: usize = 4096;
 
 /// What `stat` says of a process.
 pub struct Stat {
@@ -159,11 +159,12 @@ pub fn is_between_programs(pid: u32) -> bool {
 
 /// Its command line. It is empty if it is very long, or no text.
 pub fn arguments(pid: u32) -> Vec<String> {
-    let mut line = String::new();
-    let file = File::open(format!("/proc/{pid}/cmdline"));
-    match file.and_then(|file| file.take(MAX_ARGUMENT_BYTES).read_to_string(&mut line)) {
-        Ok(length) if (length as u64) < MAX_ARGUMENT_BYTES => {
-            line.split_terminator('\0').map(String::from).collect()
+    let mut line = [0; MAX_ARGUMENT_BYTES];
+    let length =
+        File::open(format!("/proc/{pid}/cmdline")).and_then(|mut file| file.read(&mut line));
+    match length.map(|length| std::str::from_utf8(&line[..length])) {
+        Ok(Ok(text)) if text.len() < MAX_ARGUMENT_BYTES => {
+            text.split_terminator('\0').map(String::from).collect()
         }
         _ => Vec::new(),
     }

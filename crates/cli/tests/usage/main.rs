@@ -40,7 +40,7 @@ fn pairs<'a>(words: &'a str, name: &'a str) -> impl Iterator<Item = (&'a str, u6
 }
 
 /// `cpus=0-1 threads=2 waited=50 gpu=0 mig=1 memory=NODE/MIB connected=a open=b tcp=MIB`, and its variables.
-/// Also `given=CPUS processes=2 throttled=50 paging=50 asleep=90 faults=900 line=PROGRAM,ARGUMENT`.
+/// Also `given=CPUS processes=2 throttled=50 paging=50 asleep=90 faults=900 packets=PORT/COUNT line=PROGRAM,ARGUMENT`.
 fn rank(number: usize, words: &str, all: &CpuSet) -> Rank {
     let count = |name| {
         values(words, name)
@@ -91,6 +91,9 @@ fn rank(number: usize, words: &str, all: &CpuSet) -> Rank {
         gpus: gpus.collect(),
         queue_pairs: open
             .chain(values(words, "connected").map(|name| port(name, 1)))
+            .collect(),
+        packets: pairs(words, "packets")
+            .map(|(card, count)| (format!("{card}:1"), count))
             .collect(),
         tcp_bytes: u64::from(count("tcp").unwrap_or(0)) * MIB,
     }
@@ -283,6 +286,10 @@ fn cards() {
         ("gpu=0 connected=a connected=b NEARNIC_PORTS=a:1 | gpu=1 connected=a connected=b; sent=a/90", "a:1 carried 100% of the rails' 90.0 MiB for ranks 0-1, which could also use b:1"),
         ("gpu=0 connected=a | gpu=1 connected=a asleep=95; sent=a/90", ""),
         ("cpus=0 connected=a connected=b | cpus=1 connected=a connected=b | cpus=2 connected=a connected=b; sent=a/200 sent=b/100", ""),
+        // Both ranks spin, and their connections' packets show who sends.
+        ("gpu=0 connected=a packets=a/9000 | gpu=1 connected=a packets=a/300; sent=a/90", ""),
+        ("gpu=0 connected=a packets=a/9000 | gpu=1 connected=a packets=a/7000; sent=a/90", "a:1 carried 100% of the rails' 90.0 MiB for ranks 0-1, which could also use b:1"),
+        ("gpu=0 connected=c packets=c/20; sent=c/900", ""),
         // On ConnectX no connection shows, and every card is open.
         ("gpu=0 open=a open=c; sent=c/30000", "rank 0 uses c:1, which carried 29.3 GiB, and not a:1 beside its GPU 0; it was busy 50% of the time"),
         ("gpu=0 open=a open=c; sent=c/90", "(rank 0 uses c:1, which carried 90.0 MiB, and not a:1 beside its GPU 0)"),
@@ -353,6 +360,7 @@ fn a_fix_changes_something_and_does_not_stop_the_program() {
         (format!("{full} line=gmx,-ntomp,2 OMP_NUM_THREADS=2; cgroup=0"), "export OMP_NUM_THREADS=1; mpirun -n 16 gmx -ntomp 1"),
         (format!("{full} line=train,--workers=4,--epochs,4; cgroup=0"), "mpirun -n 16 train --workers=1 --epochs 4"),
         (format!("{full} line=gmx,-pin,on"), "mpirun -n 16 gmx -pin off"),
+        (format!("{full} GOMP_CPU_AFFINITY=0; busy=0-7"), "unset GOMP_CPU_AFFINITY; mpirun -n 16 --map-by slot:PE=2 --bind-to core PROGRAM"),
         (format!("{full} given=0-1 OMP_PLACES=cores"), "unset OMP_PLACES"),
         ("tcp=90 OMPI_MCA_pml=ob1".into(), "mpirun -n 16 --mca pml ucx PROGRAM"),
         ("tcp=90 OMPI_MCA_pml=ucx UCX_MODULES=^ib".into(), "unset UCX_MODULES"),

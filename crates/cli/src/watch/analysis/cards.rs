@@ -14,9 +14,10 @@ use nearnic_core::text::{entries, joined};
 use nearnic_core::wrote;
 use std::collections::BTreeSet;
 
-/// Less than either is set-up and keep-alives.
+/// Less than any of these is set-up and keep-alives.
 const LEAST_BYTES: u64 = 1 << 20;
 const LEAST_BYTES_PER_SECOND: f64 = 64.0 * 1024.0;
+const LEAST_PACKETS: u64 = 256;
 /// The share of the rails' bytes from which one card is doing all the work.
 const NEARLY_ALL: f64 = 0.9;
 
@@ -226,15 +227,22 @@ impl<'a> Cards<'a> {
         Some(finding(is_problem, "cards", message, &self.job.with_near_cards()).about(ranks))
     }
 
-    /// The ranks that may be sending in bulk by this port. No counter tells whose bytes they are, but a rank that
-    /// runs for a small part of the time that another does is not sending its share.
+    /// The ranks that may be sending in bulk by this port. Their connections' packets tell. Where no connection
+    /// shows any, at least a rank that hardly runs beside the others is not sending its share.
     fn senders(&self, port: &PortTraffic) -> Vec<&'a Rank> {
         let mut users = self.users(port);
-        let most = users
-            .iter()
-            .map(|rank| rank.time.working())
-            .fold(0.0, f64::max);
-        users.retain(|rank| rank.time.working() >= most / 3.0);
+        let mut counts = self.job.ranks.iter().flat_map(|rank| rank.packets.values());
+        if counts.any(|&packets| packets > 0) {
+            let packets = |rank: &Rank| rank.packets.get(&port.name).copied().unwrap_or(0);
+            let most = users.iter().map(|rank| packets(rank)).max().unwrap_or(0);
+            users.retain(|rank| packets(rank) >= LEAST_PACKETS.max(most / 4));
+        } else {
+            let most = users
+                .iter()
+                .map(|rank| rank.time.working())
+                .fold(0.0, f64::max);
+            users.retain(|rank| rank.time.working() >= most / 3.0);
+        }
         users
     }
 

@@ -163,9 +163,13 @@ impl Job {
         all.filter(|(_, load)| load.busy_threads > 0.0 && !load.cpus.is_empty())
     }
 
-    /// The CPUs that its busy threads may use.
+    /// The CPUs that its busy threads may use. A mask that they had only while they started does not count.
     fn busy_cpus(&self) -> CpuSet {
-        union(self.loads().map(|(_, load)| &load.cpus))
+        union(
+            self.loads()
+                .filter(|(_, load)| load.busy_threads >= 0.25)
+                .map(|(_, load)| &load.cpus),
+        )
     }
 
     fn is_assumed(&self) -> bool {
@@ -224,9 +228,12 @@ fn crowding(node: &Node, job: &Job, crowd: &Crowd) -> Option<Finding> {
         rank.given_cpus.includes(&load.cpus) && !crowd.cpus.includes(&rank.given_cpus)
     };
     let pins_itself = crowd.members.iter().all(is_narrowed);
+    // More threads than CPUs may be meant, on a node whose other CPUs are busy. More ranks hardly are, and neither
+    // are threads that a variable pins to one CPU.
+    let is_pinned = pins_itself || !job.unsetting(&PINNING).is_empty();
     if idle.count > 0 {
         message += &format!(", while {} idle", idle.subject("was", "were"));
-    } else if unused.count > 0 && (ranks.len() > crowd.width() || pins_itself) {
+    } else if unused.count > 0 && (ranks.len() > crowd.width() || is_pinned) {
         message += &format!(", while {} left unused", unused.subject("is", "are"));
     } else if job.is_assumed() {
         // More ranks than CPUs may be meant, and nothing shows yet what it costs.

@@ -74,6 +74,8 @@ pub struct Rank {
     pub gpus: Vec<GpuUse>,
     /// By the port's name.
     pub queue_pairs: BTreeMap<String, QueuePairs>,
+    /// Sent and received on its connections, by the port's name.
+    pub packets: BTreeMap<String, u64>,
     /// Sent to and received from other hosts.
     pub tcp_bytes: u64,
 }

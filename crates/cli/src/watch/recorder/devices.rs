@@ -93,40 +93,52 @@ impl Recorder<'_> {
         if self.state.snapshot.node.cards.is_empty() {
             return;
         }
-        let by_thread = match netlink::queue_pairs() {
-            Ok(by_thread) => by_thread,
+        let pairs = match netlink::queue_pairs() {
+            Ok(pairs) => pairs,
             Err(error) => {
                 self.unreadable.insert("queue pairs", error.to_string());
                 return;
             }
         };
-        let mut by_process = BTreeMap::<_, Vec<_>>::new();
-        for (thread, ports) in by_thread {
-            by_process
-                .entry(procfs::process_of(thread))
-                .or_default()
-                .extend(ports);
+        let (mut process_of, mut by_process) = (HashMap::new(), BTreeMap::<_, Vec<_>>::new());
+        for pair in pairs {
+            let process = process_of
+                .entry(pair.thread)
+                .or_insert_with(|| procfs::process_of(pair.thread));
+            by_process.entry(*process).or_default().push(pair);
         }
+        let sequences_before = std::mem::take(&mut self.sequences);
         for (id, record) in &mut self.ranks {
+            let pids = running.get(id).into_iter().flatten();
             let mut now = BTreeMap::<String, QueuePairs>::new();
-            for &pid in running.get(id).into_iter().flatten() {
-                for (port, pairs) in by_process.remove(&Some(pid)).unwrap_or_default() {
-                    let sum = now.entry(port).or_default();
-                    sum.all += pairs.all;
-                    sum.connected += pairs.connected;
+            for pair in pids
+                .filter_map(|&pid| by_process.remove(&Some(pid)))
+                .flatten()
+            {
+                let counts = now.entry(pair.port.clone()).or_default();
+                counts.all += 1;
+                if !pair.is_connected {
+                    continue;
                 }
+                counts.connected += 1;
+                let key = (pair.thread, pair.port.clone(), pair.number);
+                if let Some(&earlier) = sequences_before.get(&key) {
+                    *record.rank.packets.entry(pair.port.clone()).or_default() +=
+                        pair.packets_since(earlier);
+                }
+                self.sequences.insert(key, pair.sequence);
             }
-            for (port, pairs) in now {
+            for (port, counts) in now {
                 if let Some(job) = self.jobs.get_mut(&id.job) {
-                    *job.ports.entry(port.clone()).or_default() |= pairs.connected > 0;
+                    *job.ports.entry(port.clone()).or_default() |= counts.connected > 0;
                 }
                 let most = record.rank.queue_pairs.entry(port).or_default();
-                most.all = most.all.max(pairs.all);
-                most.connected = most.connected.max(pairs.connected);
+                most.all = most.all.max(counts.all);
+                most.connected = most.connected.max(counts.connected);
             }
         }
-        for (port, pairs) in by_process.into_values().flatten() {
-            *self.others_ports.entry(port).or_default() |= pairs.connected > 0;
+        for pair in by_process.into_values().flatten() {
+            *self.others_ports.entry(pair.port).or_default() |= pair.is_connected;
         }
     }
 

@@ -4,6 +4,7 @@
 //! when it ends, up to [`MAX_ENDED_RANKS`].
 
 mod devices;
+mod quotas;
 mod record;
 mod workers;
 
@@ -16,6 +17,7 @@ use super::procfs::{self, Ticks};
 use super::threads::Threads;
 use crate::node_state::NodeState;
 use nearnic_core::node::CpuSet;
+use quotas::Quotas;
 use record::{BUSY_SHARE, ProcessUse, ThreadUse};
 use rustix::time::{ClockId, clock_gettime};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -63,7 +65,11 @@ pub struct Recorder<'a> {
     last_sample: Option<Instant>,
     /// By a process's id and start time.
     counters: HashMap<(u32, u64), Counters>,
+    /// Each TCP socket's bytes, by its inode.
     sockets: HashMap<u32, u64>,
+    /// Each connection's sequence numbers, by its thread, port and number.
+    sequences: HashMap<(u32, String, u32), [u32; 2]>,
+    quotas: Quotas,
     pub ranks: BTreeMap<RankId, Record>,
     pub jobs: BTreeMap<Rc<str>, JobRecord>,
     pub forgotten_jobs: usize,
@@ -100,6 +106,8 @@ impl<'a> Recorder<'a> {
             last_sample: None,
             counters: HashMap::new(),
             sockets: HashMap::new(),
+            sequences: HashMap::new(),
+            quotas: Quotas::default(),
             ranks: BTreeMap::new(),
             jobs: BTreeMap::new(),
             forgotten_jobs: 0,
@@ -126,6 +134,8 @@ impl<'a> Recorder<'a> {
         if seconds > 0.0 && !running.is_empty() {
             self.read_memory(&running);
             self.read_gpus(&running, &members);
+        }
+        if !running.is_empty() {
             self.read_queue_pairs(&running);
         }
         // Firmware works meanwhile, and this process only waits.
@@ -164,11 +174,12 @@ impl<'a> Recorder<'a> {
                 .or_insert_with(|| Record::new(member, number));
             by_rank.entry(id).or_default().push(used);
         }
+        let throttled = self.quotas.advance(&by_rank);
         let mut running = Running::new();
         for (id, record) in &mut self.ranks {
             record.has_ended = !by_rank.contains_key(id);
             if let Some(uses) = by_rank.get(id) {
-                record.add(uses, seconds);
+                record.add(uses, seconds, throttled.get(&id.job).copied());
                 running.insert(id.clone(), uses.iter().map(|used| used.pid).collect());
             }
         }

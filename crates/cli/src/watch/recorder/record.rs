@@ -1,7 +1,7 @@
 //! What one rank did, summed over the samples.
 
+use super::quotas::Throttled;
 use crate::watch::analysis::{Load, Rank, Time};
-use crate::watch::cgroup::{Cgroups, Quota, Throttling};
 use crate::watch::processes::{Member, Process, Role};
 use crate::watch::procfs;
 use nearnic_core::node::CpuSet;
@@ -57,7 +57,6 @@ pub struct Record {
     /// For how long it was watched, and for how much of that it had a busy thread.
     pub seconds: f64,
     pub busy_seconds: f64,
-    quota: Option<(Quota, Throttling)>,
     /// Until [`Record::average`] divides them, its times and rates are sums over the seconds.
     pub(super) rank: Rank,
 }
@@ -75,7 +74,6 @@ impl Record {
             has_ended: true,
             seconds: 0.0,
             busy_seconds: 0.0,
-            quota: None,
             rank: Rank {
                 number,
                 vars: member.identity.vars.clone(),
@@ -85,7 +83,7 @@ impl Record {
     }
 
     /// Adds what its processes did in the last `seconds`, which are 0 in the first sample.
-    pub(super) fn add(&mut self, processes: &[ProcessUse], seconds: f64) {
+    pub(super) fn add(&mut self, processes: &[ProcessUse], seconds: f64, quota: Option<Throttled>) {
         let busy_processes = processes.iter().filter(|process| process.is_busy()).count();
         // Once it has worked, what cleans up after it does not take its place.
         if busy_processes > 0 || self.busy_seconds == 0.0 {
@@ -100,9 +98,10 @@ impl Record {
             .iter()
             .flat_map(|process| &process.threads)
             .collect();
-        let mut throttled = self.seconds_throttled().min(seconds);
-        if threads.is_empty() {
-            throttled = 0.0;
+        let mut throttled = 0.0;
+        if let (Some(quota), false) = (quota, threads.is_empty()) {
+            throttled = quota.seconds.min(seconds);
+            self.rank.quota = Some(quota.cpus);
         }
         self.add_loads(&threads, seconds, throttled);
 
@@ -141,12 +140,10 @@ impl Record {
         if pid != self.pid || process.stat.name != self.program {
             self.pid = pid;
             self.program.clone_from(&process.stat.name);
+            self.rank.arguments.clear();
+        }
+        if program.is_busy() && self.rank.arguments.is_empty() {
             self.rank.arguments = procfs::arguments(pid);
-            self.quota = Cgroups::read(pid).quota().map(|quota| {
-                let throttling = quota.throttling();
-                (quota, throttling)
-            });
-            self.rank.quota = self.quota.as_ref().map(|(quota, _)| quota.cpus());
         }
         if let Some(vars) = process.vars_from(self.member.identity.launcher) {
             self.rank.vars.clone_from(vars);
@@ -163,14 +160,6 @@ impl Record {
             Some(first) if first.pid != pid => procfs::affinity(first.pid).unwrap_or_default(),
             _ => self.rank.cpus.clone(),
         };
-    }
-
-    fn seconds_throttled(&mut self) -> f64 {
-        let Some((quota, then)) = &mut self.quota else {
-            return 0.0;
-        };
-        let now = quota.throttling();
-        quota.seconds_lost(std::mem::replace(then, now), now)
     }
 
     fn add_loads(&mut self, threads: &[&ThreadUse], seconds: f64, throttled: f64) {
