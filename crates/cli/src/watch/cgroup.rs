@@ -2,13 +2,13 @@
 
 use super::procfs;
 use nearnic_core::node::CpuSet;
+use nearnic_os::cgroup::{Cgroup, cgroups};
+use nearnic_os::probe::process::online_cpus;
 use std::path::{Path, PathBuf};
 
-const MOUNT: &str = "/sys/fs/cgroup";
-
-/// The text of `/proc/PID/cgroup`.
+/// A process's place in each hierarchy.
 #[derive(Default)]
-pub struct Cgroups(String);
+pub struct Cgroups(Vec<Cgroup>);
 
 /// A cgroup that may use only so much CPU time in each period.
 pub struct Quota {
@@ -28,41 +28,31 @@ pub struct Throttling {
 
 impl Cgroups {
     pub fn read(pid: u32) -> Self {
-        Self(std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default())
-    }
-
-    /// Each hierarchy's controllers and the path in it. Version 2 names no controller.
-    fn hierarchies(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0
-            .lines()
-            .filter_map(|line| line.split_once(':')?.1.split_once(':'))
+        Self(cgroups(pid).unwrap_or_default())
     }
 
     /// The folder that has a controller's files for this process, and those above it, innermost first.
-    fn folders(&self, controller: &str) -> Vec<PathBuf> {
-        let has_controller =
-            |(names, _): &(&str, &str)| names.split(',').any(|name| name == controller);
-        let (mount, path) = match self.hierarchies().find(has_controller) {
-            Some((_, path)) => (Path::new(MOUNT).join(controller), path),
-            None => match self.hierarchies().find(|(names, _)| names.is_empty()) {
-                Some((_, path)) => (PathBuf::from(MOUNT), path),
-                None => return Vec::new(),
-            },
-        };
-        let ancestors = Path::new(path.trim_start_matches('/')).ancestors();
-        ancestors.map(|cgroup| mount.join(cgroup)).collect()
+    fn folders(&self, controller: &str) -> impl Iterator<Item = PathBuf> {
+        let own = self
+            .0
+            .iter()
+            .find(|cgroup| cgroup.has_controller(controller));
+        let cgroup = own.or_else(|| self.0.iter().find(|cgroup| cgroup.is_unified()));
+        cgroup.into_iter().flat_map(Cgroup::folders_upwards)
     }
 
-    pub fn is_within(&self, cgroup: &Path) -> bool {
-        self.hierarchies()
-            .any(|(_, path)| Path::new(path).starts_with(cgroup))
+    /// `path` starts with a slash.
+    pub fn is_within(&self, path: &Path) -> bool {
+        self.0
+            .iter()
+            .any(|cgroup| Path::new("/").join(&cgroup.path).starts_with(path))
     }
 
     /// From `/slurm/uid_500/job_77/step_0` or `/system.slice/slurmstepd.scope/job_77/step_0`. A user can make
     /// cgroups of any name in `user.slice`.
     pub fn slurm_job(&self) -> Option<String> {
-        self.hierarchies().find_map(|(_, path)| {
-            let (above, below) = path.split_once("/job_")?;
+        self.0.iter().find_map(|cgroup| {
+            let (above, below) = cgroup.path.to_str()?.split_once("/job_")?;
             if !above.contains("slurm") || above.contains("user.slice") {
                 return None;
             }
@@ -82,12 +72,12 @@ impl Cgroups {
                 }
             }
         }
-        procfs::online_cpus()
+        online_cpus().unwrap_or_default()
     }
 
     /// The tightest quota of its cgroup and those above.
     pub fn quota(&self) -> Option<Quota> {
-        let quotas = self.folders("cpu").into_iter().filter_map(Quota::read);
+        let quotas = self.folders("cpu").filter_map(Quota::read);
         quotas.min_by(|a, b| a.cpus().total_cmp(&b.cpus()))
     }
 }
@@ -159,7 +149,13 @@ mod tests {
             ),
             ("0::/kubepods/job_77", None),
         ] {
-            assert_eq!(Cgroups(line.into()).slurm_job().as_deref(), job, "{line}");
+            assert_eq!(
+                Cgroups(Vec::from_iter(Cgroup::parse(line)))
+                    .slurm_job()
+                    .as_deref(),
+                job,
+                "{line}"
+            );
         }
     }
 

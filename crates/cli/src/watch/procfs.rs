@@ -270,10 +270,6 @@ pub fn read_list(path: impl AsRef<Path>) -> Option<CpuSet> {
     std::fs::read_to_string(path).ok()?.parse().ok()
 }
 
-pub fn online_cpus() -> CpuSet {
-    read_list("/sys/devices/system/cpu/online").unwrap_or_default()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,9 +1,9 @@
 //! One node's report: the jobs worth showing, and what was found of them. It can travel to the rank that prints.
 
 use super::analysis::{self, Allotment, Host, Job, QueuePairs, Rank, Time, percent};
+use super::formats;
 use super::processes::Root;
 use super::recorder::{Record, Recorder};
-use super::{formats, procfs};
 use crate::Failure;
 use crate::args::DrawnFormat;
 use crate::finding::{Conclusion, Finding};
@@ -14,6 +14,7 @@ use nearnic_core::node::CpuSet;
 use nearnic_core::request::launcher::Kind;
 use nearnic_core::request::visible::gpu_numbers;
 use nearnic_core::text::{counted, printable, quoted};
+use nearnic_os::probe::process::online_cpus;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -76,7 +77,7 @@ impl Report {
             .iter()
             .filter(|(_, is_used)| !**is_used);
         let idle_gpus: Vec<_> = idle_gpus.map(|(gpu, _)| *gpu).collect();
-        let (online, mut drawn) = (procfs::online_cpus(), Vec::new());
+        let (online, mut drawn) = (online_cpus().unwrap_or_default(), Vec::new());
         for records in jobs_to_show(recorder, seconds) {
             let (name, job) = (&records[0].member.job, describe_job(recorder, &records));
             let host = Host {

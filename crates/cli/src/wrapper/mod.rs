@@ -17,11 +17,12 @@ pub use observer::Observed;
 
 use crate::Failure;
 use nearnic_core::text::quoted;
+use nearnic_os::program::failure_status;
 use nearnic_os::say;
 use observer::Observer;
 use relay::Relay;
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -76,8 +77,7 @@ fn wait(relay: &mut Relay, words: &[OsString]) -> ExitStatus {
 fn cannot_run(words: &[OsString], error: &io::Error) -> ! {
     let program = quoted(&words[0].to_string_lossy());
     say(&format!("cannot run {program}: {error}"));
-    let is_missing = error.kind() == ErrorKind::NotFound;
-    std::process::exit(if is_missing { 127 } else { 126 })
+    std::process::exit(failure_status(&words[0], error).into())
 }
 
 /// Tells whether the observer finished in time.

@@ -222,8 +222,11 @@ impl<'a> Cards<'a> {
             named(&ranks),
             self.host.rails.verdicts[&self.id(port)?]
         );
-        // Beside busier rails, it may be the program's own storage client.
+        // Beside busier rails, it may be the program's own storage client, or a card that nearnic left to NCCL.
         let is_problem = port.bytes() >= self.rail_bytes() / 2;
+        if !is_problem && self.host.rails.others_in_reach().contains(&self.id(port)?) {
+            return None;
+        }
         Some(finding(is_problem, "cards", message, &self.job.with_near_cards()).about(ranks))
     }
 
