@@ -47,12 +47,11 @@ fn a_host_written_in_c_drives_every_hook() -> Outcome<()> {
     let printed = run(Command::new("timeout")
         .args(["-s", "KILL", "100"])
         .arg(&host)
-        .args([
-            "samples/mini-2cpu.xml",
-            "tests/machines/no-fabric.xml",
-            "100",
-        ])
-        .current_dir(root)
+        .arg(root.join("samples/mini-2cpu.xml"))
+        .arg(root.join("tests/machines/no-fabric.xml"))
+        .arg("100")
+        // It writes an inventory file there.
+        .current_dir(scratch.path())
         .env_clear()
         .env("PATH", std::env::var_os("PATH").unwrap_or_default())
         .env("LD_LIBRARY_PATH", search_path)
