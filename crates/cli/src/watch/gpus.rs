@@ -92,7 +92,10 @@ impl<'a> Drivers<'a> {
     fn ask_kfd(&self, clients: &mut Clients) -> Option<()> {
         let processes = self.kfd.join("proc").read_dir().ok()?;
         let kfd_id = |(index, gpu): (usize, &Gpu)| {
-            let node = gpu.runtime_index.filter(|_| gpu.vendor == GpuVendor::Amd)?;
+            if gpu.vendor != GpuVendor::Amd {
+                return None;
+            }
+            let node = gpu.runtime_index?;
             Some((
                 number(&self.kfd.join(format!("topology/nodes/{node}/gpu_id")))?,
                 index,

@@ -60,7 +60,8 @@ fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
 }
 
 fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
-    attributes(bytes).find(|it| it.0 == kind).map(|it| it.1)
+    let (_, value) = attributes(bytes).find(|&(found, _)| found == kind)?;
+    Some(value)
 }
 
 /// Sends one request, and hands over the body of each answer.

@@ -86,7 +86,10 @@ impl Nvml {
             let mut count = MOST_PROCESSES as c_uint;
             // SAFETY: NVML gave the handle, and `room` has `count` entries.
             let code = unsafe { (self.list_processes)(device, &mut count, room.as_mut_ptr()) };
-            let found = room.get(..count as usize).filter(|_| code == SUCCESS)?;
+            if code != SUCCESS {
+                return None;
+            }
+            let found = room.get(..count as usize)?;
             Some((address, found.to_vec()))
         };
         self.devices.iter().filter_map(list).collect()
