@@ -48,7 +48,11 @@ impl Job {
     fn widened(&self, cpus: usize) -> String {
         let outer = match self.outer_launcher {
             Some(Kind::Slurm) => format!("srun --cpus-per-task={cpus} --cpu-bind=none"),
-            Some(Kind::OpenMpi) => "mpirun --bind-to none".into(),
+            // Without a count, mpirun would start the inner launcher once for each core.
+            Some(Kind::OpenMpi) => {
+                let launchers = self.size.unwrap_or(1).div_ceil(self.ranks.len().max(1));
+                format!("mpirun -n {launchers} --bind-to none")
+            }
             _ => format!("taskset -c {}", self.allotment.cpus),
         };
         format!("{outer} {}", self.command("", ""))
