@@ -20,9 +20,9 @@ leaves "a rank whose link is down stays on its socket, and stripes to the other"
     "rxe0/rxe0,rxe3 rxe0/rxe0,rxe3 rxe0/$left rxe1/$left" conda 2 "$rdma" ROCR_VISIBLE_DEVICES=0,1 "${by_core[@]}"
 cable n1 1 true
 
-one_gpu=(conda 1 "$rdma" ROCR_VISIBLE_DEVICES=3 --bind-to none -- taskset -c 3)
+one_gpu=(conda 1 "$rdma" ROCR_VISIBLE_DEVICES=3 --bind-to none)
 both sh -c 'echo UCX_MAX_RNDV_RAILS=4 >~/ucx.conf'
-leaves "with UCX_MAX_RNDV_RAILS=4 in ucx.conf, a rank stripes over four" "$(twice rxe3/$left,$right)" "${one_gpu[@]}"
+leaves "with UCX_MAX_RNDV_RAILS=4 in ucx.conf, a rank stripes over four" "$(twice rxe3/$left,$right)" "${one_gpu[@]}" -- taskset -c 3
 both sh -c 'echo UCX_IB_PCI_BW=rxe0:1Gbps,rxe2:1Gbps,rxe3:1Gbps >~/ucx.conf'
 leaves "a rating in ucx.conf stays" "rxe1 rxe1" "${one_gpu[@]}"
 both rm /root/ucx.conf
