@@ -51,6 +51,15 @@ impl CpuSet {
         Some(cpus.into_iter().collect())
     }
 
+    /// Returns the CPUs that are in any of `sets`.
+    pub fn union<'a>(sets: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut all = Self::default();
+        for set in sets {
+            all.add(set);
+        }
+        all
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.0.resize(self.0.len().max(other.0.len()), 0);
         for (own, added) in self.0.iter_mut().zip(&other.0) {

@@ -41,7 +41,7 @@ impl Cores {
         let within = |core: &CpuSet| core.iter().filter(|&cpu| allowed.contains(cpu)).collect();
         let cores = node.cores.iter().filter(|core| core.intersects(allowed));
         let cores: Vec<CpuSet> = cores.map(within).collect();
-        let all = union(&cores);
+        let all = CpuSet::union(&cores);
         let mut core_of = vec![None; all.iter().last().map_or(0, |last| last + 1)];
         for (index, core) in cores.iter().enumerate() {
             core.iter().for_each(|cpu| core_of[cpu] = Some(index));
@@ -104,7 +104,7 @@ impl Cores {
     pub fn equal_blocks(&self, count: usize) -> Option<Vec<CpuSet>> {
         let width = self.len() / count;
         let fills = width > 0 && width * count == self.len();
-        fills.then(|| self.cores.chunks(width).map(union).collect())
+        fills.then(|| self.cores.chunks(width).map(CpuSet::union).collect())
     }
 
     /// Returns each rank's CPUs, given each rank's devices.
@@ -121,7 +121,7 @@ impl Cores {
         if count > units.len() {
             return self.oversubscribed(node, devices);
         }
-        let cpus = |held: &Vec<usize>| union(held.iter().map(|&unit| &units[unit]));
+        let cpus = |held: &Vec<usize>| CpuSet::union(held.iter().map(|&unit| &units[unit]));
         let each_has_own_devices = devices.iter().collect::<HashSet<_>>().len() == count;
         let mut held = if each_has_own_devices {
             deal(&claims(node, units, devices), units.len(), count)
@@ -141,7 +141,7 @@ impl Cores {
     /// their devices only if that leaves no CPU idle.
     fn oversubscribed(&self, node: &Node, devices: &[Vec<Device>]) -> Vec<CpuSet> {
         let beside: Vec<_> = devices.iter().map(|own| self.beside(node, own)).collect();
-        if union(&beside) == self.all {
+        if CpuSet::union(&beside) == self.all {
             beside
         } else {
             vec![self.all.clone(); devices.len()]
@@ -150,7 +150,7 @@ impl Cores {
 
     /// Returns the job's CPUs that are nearest `devices`, or all of them if it has none there.
     fn beside(&self, node: &Node, devices: &[Device]) -> CpuSet {
-        let near = union(
+        let near = CpuSet::union(
             devices
                 .iter()
                 .filter_map(|device| device.location(node).cpus()),
@@ -218,8 +218,4 @@ fn share_fast_units(held: &mut [Vec<usize>], is_fast: impl Fn(usize) -> bool) {
         };
         (held[rich][given], held[poor][taken]) = (held[poor][taken], held[rich][given]);
     }
-}
-
-fn union<'a>(sets: impl IntoIterator<Item = &'a CpuSet>) -> CpuSet {
-    sets.into_iter().flat_map(CpuSet::iter).collect()
 }

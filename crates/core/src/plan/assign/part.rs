@@ -107,7 +107,7 @@ impl Part {
     /// Returns the job's CPUs that no earlier app has. With more ranks than CPUs, all apps share them all.
     pub fn free_cpus(&self, job: &CpuSet) -> CpuSet {
         let taken = self.earlier.values().flat_map(|slot| &slot.cpus);
-        let taken: CpuSet = taken.flat_map(CpuSet::iter).collect();
+        let taken = CpuSet::union(taken);
         let free: CpuSet = job.iter().filter(|&cpu| !taken.contains(cpu)).collect();
         if free.iter().count() < self.ranks.len() + self.later.len() {
             job.clone()

@@ -104,7 +104,7 @@ impl Task {
         let all = listed.filter(|all| all.get(launched.local_rank) == Some(&self.cpus));
         let (job, is_own) = match &all {
             Some(all) => {
-                let union = all.iter().flat_map(CpuSet::iter).collect();
+                let union = CpuSet::union(all);
                 (Some(union), all.iter().any(|cpus| *cpus != self.cpus))
             }
             None if slurm::cpu_choice(vars) == Choice::Bound => (None, true),
