@@ -94,6 +94,10 @@ pub(super) const DIALECT: Dialect = Dialect {
         distances::REFERENCE_CARD,
         INVALID_CONFIG,
         UNUSED_VARIABLES,
+        // `links` connects with these, as UCX would.
+        "UCX_IB_TRAFFIC_CLASS",
+        "UCX_IB_PKEY",
+        "UCX_IB_SL",
     ],
     ..VERBS
 };
