@@ -128,31 +128,28 @@ fn correctable(vars: &Vars, settings: &Settings) -> Vec<&'static str> {
     let lists = DIALECTS.iter().map(|dialect| dialect.variable);
     let mut names: Vec<_> = lists.filter(|&name| name != CRAY_MAP).collect();
     names.extend(ucx::BESIDES_LIST);
-    names.retain(|&name| {
-        let is_users = wrote::changed(vars).any(|changed| changed == name);
-        !is_users && settings.env.names().all(|template| template != name)
-    });
+    let users: Vec<_> = wrote::changed(vars).chain(settings.env.names()).collect();
+    names.retain(|name| !users.contains(name));
     names.push(PORTS);
     names
 }
 
 /// The environment as the user made it. A variable of nearnic's that the user removed counts as set, to nothing.
 fn users_vars(vars: &Vars, ours: &[&str]) -> Vars {
-    let is_ours = |name: &str| ours.contains(&name) && wrote::is_unchanged(vars, name);
+    let mut written: Vec<_> = wrote::unchanged(vars)
+        .filter(|name| ours.contains(name))
+        .collect();
+    written.extend([WROTE, wrote::NODE]);
     let mut entries = Vec::new();
-    for name in vars
-        .names()
-        .filter(|&name| name != WROTE && name != wrote::NODE && !is_ours(name))
-    {
-        entries.push(format!("{name}={}", vars.get(name).unwrap_or_default()));
+    for name in vars.names().filter(|name| !written.contains(name)) {
+        entries.push([name, "=", vars.get(name).unwrap_or_default()].concat());
     }
-    let is_choice = |name: &&str| name.starts_with("UCX_") && !name.starts_with("UCX_WARN_");
     // Of two entries with one name, the first counts.
-    entries.extend(
-        wrote::changed(vars)
-            .filter(is_choice)
-            .map(|name| format!("{name}=")),
-    );
+    for name in wrote::changed(vars) {
+        if name.starts_with("UCX_") && !name.starts_with("UCX_WARN_") {
+            entries.push(format!("{name}="));
+        }
+    }
     Vars::from_entries(&entries)
 }
 
@@ -193,8 +190,9 @@ fn premises_hold(handover: &Handover, vars: &Vars, plan: &Plan, share: &Share) -
 /// What turns `vars` into `wanted`, among the variables that are `ours`.
 fn difference(vars: &Vars, ours: &[&'static str], wanted: Changes) -> Changes {
     let mut changes = Changes::default();
+    let written: Vec<_> = wrote::unchanged(vars).collect();
     for &name in ours {
-        let is_written = name == PORTS || wrote::is_unchanged(vars, name);
+        let is_written = name == PORTS || written.contains(&name);
         match (vars.get(name), wanted.get(name)) {
             (old, Some(new)) if old != Some(new) => changes.put(name, new.into()),
             (Some(_), None) if is_written => changes.unset.push(name.into()),
