@@ -1,7 +1,7 @@
 /* The C ABI of libnearnic.so: the module that Rust exports, and the services its host gives back.
  *
- * The rules of this boundary (NULL, ownership, threads, failure) are in docs/hosts.md.
- * Later releases only append members. */
+ * docs/embedding.md has a first program. The rules of this boundary (NULL, ownership, threads, failure) are in
+ * docs/hosts.md. Later releases only append members. */
 #ifndef NEARNIC_H
 #define NEARNIC_H
 
@@ -80,6 +80,12 @@ typedef struct {
     /* For a rank, not a server: corrects this process's own variables, if they hold a NEARNIC_NODE that is meant for
      * it. Works while closed. */
     void (*correct_rank)(void);
+    /* As open, for a host that may crash when it is asked for its topology. host->topology is not read. A child
+     * process calls `topology` first, and this one only if the child survived. */
+    pmix_status_t (*open_asking)(const nearnic_host_t *host, void *(*topology)(void), int *priority);
+    /* The part of setup_fork that upstream's pnet/nvd has: the forwarded variables, and its lists under compat=nvd. It
+     * is for a host that calls setup_fork later, once the rank's environment is complete. */
+    pmix_status_t (*begin_fork)(const pmix_proc_t *proc, char ***env);
 } nearnic_module_t;
 
 extern const nearnic_module_t nearnic_module;

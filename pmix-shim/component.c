@@ -1,6 +1,6 @@
 /* Registers the Rust module with PMIx, as three MCA components in one library. The pnet half is the component proper.
  * The pmdl half supplies register_nspace, which pnet lacks, and setup_fork. PMIx 7 has that in pnet too, but calls it
- * before pgpu's, which puts the launch shell's CUDA_* and NCCL_* back over whatever was set.
+ * before pgpu's, which puts the launch shell's CUDA_* and NCCL_* into the rank. So the rank is placed only in pmdl's.
  * The preg component is there because ranks open that framework too, in PMIx_Init. */
 #include "library.h"
 
@@ -33,6 +33,8 @@ static pmix_status_t setup_local_network(void *env_cache, pmix_info_t info[], si
 {
     return nearnic_module.setup_local_network(library_env_cache_name(env_cache), info, ninfo);
 }
+
+static pmix_status_t begin_fork(const pmix_proc_t *proc, char ***env) { return nearnic_module.begin_fork(proc, env); }
 
 static pmix_status_t setup_fork(const pmix_proc_t *proc, char ***env, char ***priors)
 {
@@ -67,7 +69,7 @@ static void deregister_nspace(void *nspace)
     .name = "nearnic", .allocate = allocate, .setup_local_network = setup_local_network,                               \
     .collect_inventory = collect_inventory, .deliver_inventory = deliver_inventory
 static pnet_module_4_t pnet_module_4 = {PNET_HOOKS};
-static pnet_module_7_t pnet_module_7 = {PNET_HOOKS};
+static pnet_module_7_t pnet_module_7 = {PNET_HOOKS, .setup_fork = begin_fork};
 
 #define PMDL_HOOKS                                                                                                     \
     .name = "nearnic", .register_nspace = register_nspace, .setup_fork = setup_fork,                                   \
@@ -88,7 +90,7 @@ static void register_parameter(const char *name, const char *default_value, cons
 static int pnet_register(void)
 {
     parameter_count = 0;
-    if (!library_unknown()) nearnic_module.list_parameters(register_parameter);
+    if (!library_unsupported()) nearnic_module.list_parameters(register_parameter);
     return PMIX_SUCCESS;
 }
 
@@ -115,15 +117,14 @@ static void say_unused(const char *cause)
 
 static int pnet_open(void)
 {
-    const char *problem = library_unknown();
-    if (!problem) problem = library_surprise();
+    const char *problem = library_unsupported();
+    if (!problem) problem = library_layout_mismatch();
     if (problem) {
         say_unused(problem);
         return PMIX_ERR_NOT_AVAILABLE;
     }
     nearnic_host_t host = {
         .abi_version = NEARNIC_ABI_VERSION,
-        .topology = library_topology(),
         .verbosity = library_verbosity(),
         .log = library_log,
         .parameter = parameter,
@@ -132,7 +133,7 @@ static int pnet_open(void)
         .ask = library_ask,
         .relay = library_relay,
     };
-    pmix_status_t status = nearnic_module.open(&host, &priority);
+    pmix_status_t status = nearnic_module.open_asking(&host, library_topology, &priority);
     if (status == PMIX_SUCCESS && !pmdl_is_selected) {
         say_unused("it did not load pmix_mca_pmdl_nearnic.so of this version, the link beside the library");
         status = PMIX_ERR_NOT_AVAILABLE;
@@ -155,7 +156,7 @@ static int pnet_query(void **module, int *module_priority)
     return PMIX_SUCCESS;
 }
 
-static int pmdl_open(void) { return library_unknown() ? PMIX_ERR_NOT_AVAILABLE : PMIX_SUCCESS; }
+static int pmdl_open(void) { return library_unsupported() ? PMIX_ERR_NOT_AVAILABLE : PMIX_SUCCESS; }
 
 static int pmdl_query(void **module, int *module_priority)
 {

@@ -3,7 +3,6 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +24,6 @@ static struct {
     int (*pmix_mca_base_var_find)(const char *, const char *, const char *, const char *);
     int (*pmix_mca_base_var_get_value)(int, void *, void *, void *);
     void (*pmix_output)(int, const char *, ...);
-    void *pmix_globals;
     framework_7_t *pmix_pnet_base_framework, *pmix_preg_base_framework;
     class_t *pmix_object_t_class, *pmix_list_item_t_class, *pmix_list_t_class, *pmix_kval_t_class;
     class_t *pmix_infolist_t_class, *pmix_nspace_env_cache_t_class;
@@ -37,7 +35,6 @@ static const char *missing_symbol;
 static char version_text[32] = "of unknown version";
 static version_t version;
 static size_t object_size, item_size, class_offset;
-static const pmix_topology_t *own_topology;
 
 static void *find(void *library, const char *name)
 {
@@ -65,7 +62,6 @@ void library_find(void)
     FIND(pmix_mca_base_var_find);
     FIND(pmix_mca_base_var_get_value);
     FIND(pmix_output);
-    FIND(pmix_globals);
     FIND(pmix_pnet_base_framework);
     FIND(pmix_preg_base_framework);
     FIND(pmix_object_t_class);
@@ -95,18 +91,18 @@ int library_pnet_interface(void)
 {
     if (!library_is_at_least(7, 0, 0)) return 1;
     /* Its early snapshots have 2, which differs from 3 only in name. PMIx itself refuses us if it wants any other. */
-    return !library_unknown() && pmix.pmix_pnet_base_framework->major == 2 ? 2 : NEWEST_PNET_INTERFACE;
+    return !library_unsupported() && pmix.pmix_pnet_base_framework->major == 2 ? 2 : NEWEST_PNET_INTERFACE;
 }
 
 version_t library_preg_interface(void)
 {
-    if (!library_is_at_least(7, 0, 0) || library_unknown()) return (version_t) {1, 0, 0};
+    if (!library_is_at_least(7, 0, 0) || library_unsupported()) return (version_t) {1, 0, 0};
     return (version_t) {pmix.pmix_preg_base_framework->major, pmix.pmix_preg_base_framework->minor, 0};
 }
 
 const char *library_version(void) { return version_text; }
 
-const char *library_unknown(void)
+const char *library_unsupported(void)
 {
     static char message[96];
     bool known = (version.major == 4 && version.minor == 2 && version.release >= 1) || version.major == 6 ||
@@ -145,26 +141,7 @@ static bool list_has_assumed_layout(void *list)
     return *class_of(last_item(list)) == pmix.pmix_infolist_t_class && !strcmp(info->key, "probe");
 }
 
-static bool is_list(void *object) { return *class_of(object) == pmix.pmix_list_t_class; }
-
-/* Where the topology lies among PMIx's globals differs in every build, but it always follows the last two lists that
- * are this far apart. This compares words inside that one symbol, and follows none of them. */
-static const pmix_topology_t *find_topology(void)
-{
-    Dl_info found;
-    const ElfW(Sym) *symbol = NULL;
-    if (!dladdr1(pmix.pmix_globals, &found, (void **) &symbol, RTLD_DL_SYMENT) || !symbol) return NULL;
-    size_t second = pmix.pmix_list_t_class->size + sizeof(between_lists_t);
-    size_t pair = second + pmix.pmix_list_t_class->size;
-    const pmix_topology_t *last = NULL;
-    for (size_t offset = 0; offset + pair + sizeof *last <= symbol->st_size; offset += sizeof(void *)) {
-        void *first = after(pmix.pmix_globals, offset);
-        if (is_list(first) && is_list(after(first, second))) last = after(first, pair);
-    }
-    return last;
-}
-
-const char *library_surprise(void)
+const char *library_layout_mismatch(void)
 {
     object_size = pmix.pmix_object_t_class->size;
     item_size = pmix.pmix_list_item_t_class->size;
@@ -173,9 +150,7 @@ const char *library_surprise(void)
     if (!list) return "it cannot make a list";
     bool as_assumed = list_has_assumed_layout(list);
     pmix.PMIx_Info_list_release(list);
-    if (!as_assumed) return "its lists have an unexpected layout";
-    own_topology = find_topology();
-    return own_topology ? NULL : "its globals have an unexpected layout";
+    return as_assumed ? NULL : "its lists have an unexpected layout";
 }
 
 int library_register_string(const component_t *component, const char *name, const char *help, char **storage)
@@ -208,9 +183,6 @@ void library_log(const char *line) { pmix.pmix_output(0, "pnet:nearnic: %s", lin
 
 void *library_topology(void)
 {
-    /* A server that failed to load its topology carries on with a dangling pointer and no source string, and crashes
-     * when asked for it. */
-    if (!own_topology->source || !own_topology->topology) return NULL;
     /* PMIx_Load_topology would deadlock during open. Naming the source leaves no string whose owner varies. */
     pmix_topology_t topology = {.source = "hwloc"};
     return pmix.pmix_hwloc_load_topology(&topology) == PMIX_SUCCESS ? topology.topology : NULL;
@@ -261,15 +233,6 @@ static const char *prrte_parameter(const char *framework, const char *component,
     return library_given_string(pmix.pmix_mca_base_var_find("prte", framework, component, name));
 }
 
-/* Open MPI 4 has parameters of its own, and exports this one, split into words. */
-extern char **orte_fork_agent __attribute__((weak));
-
-static const char *exec_agent(void)
-{
-    if (!&orte_fork_agent) return prrte_parameter("odls", "base", "exec_agent");
-    return orte_fork_agent ? *orte_fork_agent : NULL;
-}
-
 static pmix_status_t answer_now(const nearnic_query_t *query, const char *text)
 {
     nearnic_module.answer(query, text ? &(pmix_value_t) {PMIX_STRING, {.string = (char *) text}} : NULL);
@@ -278,7 +241,8 @@ static pmix_status_t answer_now(const nearnic_query_t *query, const char *text)
 
 pmix_status_t library_ask(const nearnic_query_t *query)
 {
-    if (!strcmp(query->key, NEARNIC_AGENT_KEY)) return answer_now(query, exec_agent());
+    if (!strcmp(query->key, NEARNIC_AGENT_KEY))
+        return answer_now(query, prrte_parameter("odls", "base", "exec_agent"));
     if (!strcmp(query->key, NEARNIC_DEFAULT_BINDING_KEY))
         return answer_now(query, prrte_parameter("hwloc", "default", "binding_policy"));
     /* Without it, the server would wait for a value that no one will ever put. */

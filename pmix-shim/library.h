@@ -15,10 +15,10 @@ version_t library_preg_interface(void);
 const char *library_version(void);
 
 /* NULL if all is as the shim assumes, or else what is not. The first needs only library_find; the second tries the
- * layouts on a live list. Nothing below may be used unless the first is NULL, nor lists or the
- * topology unless both are. */
-const char *library_unknown(void);
-const char *library_surprise(void);
+ * layouts on a live list. Nothing below may be used unless the first is NULL, nor lists unless
+ * both are. */
+const char *library_unsupported(void);
+const char *library_layout_mismatch(void);
 
 /* Returns the parameter's index. */
 int library_register_string(const component_t *component, const char *name, const char *help, char **storage);
@@ -26,6 +26,7 @@ int library_register_string(const component_t *component, const char *name, cons
 const char *library_given_string(int index);
 int library_verbosity(void);
 void library_log(const char *line);
+/* A server that failed to load its topology carries on with a dangling pointer, and crashes in this call. */
 void *library_topology(void);
 const char *library_nspace_name(void *nspace);
 const char *library_env_cache_name(void *env_cache);

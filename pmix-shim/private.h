@@ -53,12 +53,6 @@ typedef struct {
     pmix_value_t *value;
 } kval_t;
 
-/* In pmix_globals_t, the list stdin_targets is followed by this, the list nspaces and the topology. */
-typedef struct {
-    bool output_flags[3];
-    size_t output_limit;
-} between_lists_t;
-
 enum { VAR_TYPE_STRING = 5, VAR_SOURCE_DEFAULT = 0 };
 
 /* pmix_pnet_module_t. PMIx 7 inserts setup_fork. */
@@ -76,7 +70,7 @@ enum { VAR_TYPE_STRING = 5, VAR_SOURCE_DEFAULT = 0 };
         void *register_fabric, *update_fabric, *deregister_fabric;                                                     \
     }
 typedef PNET_MODULE() pnet_module_4_t;
-typedef PNET_MODULE(void *setup_fork;) pnet_module_7_t;
+typedef PNET_MODULE(pmix_status_t (*setup_fork)(const pmix_proc_t *proc, char ***env);) pnet_module_7_t;
 
 /* pmix_pmdl_module_t. PMIx 4.2.4 inserts parse_file_envars. */
 #define PMDL_MODULE(PARSE_FILE_ENVARS)                                                                                 \

@@ -7,6 +7,7 @@
 use super::COMPONENT;
 use super::daemon::Daemon;
 use super::environ::Environ;
+use super::fork::Part;
 use super::host::{Host, List, is_slurmstepd};
 use super::inventory::Inventory;
 use super::jobs::{Jobs, Next};
@@ -71,8 +72,12 @@ pub fn allocate(nspace: &CStr, info: &[Info], list: &List) -> Option<()> {
         info.iter()
             .any(|info| info.0 == key && matches!(info.1, Value::Flag(true)))
     };
-    let mut entries = (is_set(PMIX_SETUP_APP_ENVARS) || is_set(PMIX_SETUP_APP_ALL))
-        .then(|| harvest(&process::environment(), &daemon.layers.folded()));
+    let mut entries = None;
+    if is_set(PMIX_SETUP_APP_ENVARS) || is_set(PMIX_SETUP_APP_ALL) {
+        entries = Some(harvest(&process::environment(), &daemon.layers.folded()));
+    } else {
+        log::info!("allocate harvests nothing: PMIX_SETUP_APP_ENVARS was not given");
+    }
     inventory()?.prepare(info, entries.as_mut());
     let entries = entries.unwrap_or_default();
     let refuse = |error: &_| say(&format!("no variables are forwarded, since {error}"));
@@ -179,7 +184,12 @@ fn ask(host: Host, queries: Vec<Query>) {
 }
 
 /// Returns whether it changed the environment.
-pub fn setup_fork(proc: &pmix_proc_t, nspace: &CStr, environ: &mut Environ) -> Option<bool> {
+pub fn setup_fork(
+    part: Part,
+    proc: &pmix_proc_t,
+    nspace: &CStr,
+    environ: &mut Environ,
+) -> Option<bool> {
     let mut waiting_since: Option<Instant> = None;
     let (host, launch, in_task) = loop {
         let patient = waiting_since.is_none_or(|since| since.elapsed() < LONGEST_WAIT);
@@ -188,13 +198,19 @@ pub fn setup_fork(proc: &pmix_proc_t, nspace: &CStr, environ: &mut Environ) -> O
             (component.daemon.host, next)
         })?;
         match next {
-            Next::Decline => return None,
+            Next::Decline => {
+                let job = quoted(&nspace.to_string_lossy());
+                log::info!(
+                    "setup_fork declines: job {job} is unknown; call PMIx_server_register_nspace first"
+                );
+                return None;
+            }
             Next::Wait => waiting_since.get_or_insert_with(Instant::now),
             Next::Fork { launch, in_task } => break (host, launch, in_task),
         };
         std::thread::sleep(POLL);
     };
-    let forked = launch.with(|launch| launch.fork(proc.rank, environ));
+    let forked = launch.with(|launch| launch.fork(part, proc.rank, environ));
     if let Some(Err(error)) = forked.observation.as_deref().map(nearnic_os::syslog) {
         log::info!("the system log did not take the observation: {error}");
     }

@@ -4,9 +4,8 @@
 //! whether there is anything to do on this node.
 #![forbid(unsafe_code)]
 
-use super::host::{Host, is_slurmstepd, spank_plugin_is_loaded};
+use super::host::{Host, Topology, is_slurmstepd, spank_plugin_is_loaded};
 use super::reader::{Budget, Files, Process, ReadError, Readers};
-use hwlocality::object::TopologyObject;
 use nearnic_core::settings::{Layer, Layers, Settings, TABLE};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
@@ -34,7 +33,7 @@ pub struct Daemon {
 
 impl Daemon {
     /// `None` declines.
-    pub fn open(host: Host, topology: &TopologyObject) -> Option<Self> {
+    pub fn open(host: Host, topology: &Topology) -> Option<Self> {
         if is_slurmstepd() && spank_plugin_is_loaded() {
             log::info!("declining: the SPANK plugin places the tasks");
             return None;
@@ -48,14 +47,18 @@ impl Daemon {
         }
         layers.launcher.overlay(Layer::from_vars(&vars, true));
 
-        let process = match is_slurmstepd() {
-            true => Process::Slurmstepd,
-            false => Process::Daemon,
+        let process = if is_slurmstepd() {
+            Process::Slurmstepd
+        } else {
+            Process::Daemon
         };
         let (readers, mut budget) = (Readers::new(process), Budget::default());
-        let is_off = layers.resolve_leniently().0.is_off();
-        let site =
-            (!is_off).then(|| readers.read(&[Files::Site], &mut budget, |_| probe::site_file()));
+        let launcher_settings = layers.resolve_leniently().0;
+        let site = match first_read(&readers, &mut budget, topology, launcher_settings) {
+            FirstRead::SiteFile(site) => Some(site),
+            FirstRead::NearnicIsOff => None,
+            FirstRead::TopologyIsUnsafe => return None,
+        };
         if let Some(Ok(site)) = &site {
             layers.site = site.clone();
         }
@@ -63,7 +66,7 @@ impl Daemon {
         let daemon = Self {
             host,
             // PMIx marks even a topology from a file as this system's.
-            hardware: hwloc::hardware(topology).replayed(true),
+            hardware: hwloc::hardware(topology.root()?).replayed(true),
             readers,
             vars,
             layers,
@@ -120,5 +123,51 @@ impl Daemon {
                 probe::look(&self.hardware, &self.settings, Depth::Launch)
             })
         })
+    }
+}
+
+enum FirstRead {
+    SiteFile(Result<Layer, ReadError>),
+    /// So the site file was not read.
+    NearnicIsOff,
+    TopologyIsUnsafe,
+}
+
+/// One reader first shows that the host survives being asked for its topology, and then reads the site file.
+fn first_read(
+    readers: &Readers,
+    budget: &mut Budget,
+    topology: &Topology,
+    settings: Settings,
+) -> FirstRead {
+    let is_off = settings.is_off();
+    if is_off && !topology.may_crash() {
+        return FirstRead::NearnicIsOff;
+    }
+    let stages = [Files::Node(settings.into()), Files::Site];
+    let site = readers.read(&stages, budget, |next_stage| {
+        topology.root();
+        next_stage();
+        if is_off {
+            Ok(Layer::default())
+        } else {
+            probe::site_file()
+        }
+    });
+    match site {
+        Err(ReadError::Unfinished(stage, why))
+            if stage != Files::Site.name() && topology.may_crash() =>
+        {
+            match why {
+                Unfinished::Crashed => {
+                    log::info!("declining: the host failed to load its topology")
+                }
+                _ if is_off => {}
+                _ => say(&format!("not used: reading {stage} {why}")),
+            }
+            FirstRead::TopologyIsUnsafe
+        }
+        _ if is_off => FirstRead::NearnicIsOff,
+        site => FirstRead::SiteFile(site),
     }
 }

@@ -23,9 +23,17 @@ pub struct Launch {
     forwarded: Arc<Forwarded>,
     /// Whether the ranks' environments hold prun's carrier, once a fork has shown it.
     is_carried: Option<bool>,
-    said: Vec<String>,
+    reported: Vec<String>,
     is_logged: bool,
     packed_node: PackedNode,
+}
+
+/// How much of a fork to do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    /// What upstream's component does. The whole fork follows, and does that again.
+    Upstreams,
+    Whole,
 }
 
 /// What is left to do after a fork, with no lock held.
@@ -44,13 +52,13 @@ impl Launch {
             planner,
             forwarded,
             is_carried: None,
-            said: Vec::new(),
+            reported: Vec::new(),
             is_logged: false,
             packed_node: PackedNode::default(),
         }
     }
 
-    pub fn fork(&mut self, rank: pmix_rank_t, environ: &mut Environ) -> Forked {
+    pub fn fork(&mut self, part: Part, rank: pmix_rank_t, environ: &mut Environ) -> Forked {
         let mut forked = Forked::default();
         let before = environ.entries();
         let is_carried = self.unpack_carrier(&before);
@@ -60,7 +68,7 @@ impl Launch {
                 .complain("there is not enough memory for the forwarded variables");
         }
 
-        let (changes, forwards) = self.changes(rank, &merged, &mut forked);
+        let (changes, forwards) = self.changes(part, rank, &merged, &mut forked);
         let merged = if forwards { &merged[..] } else { &before };
         let also_unset = is_carried.then_some(carrier::VARIABLE);
         match Edit::new(&before, merged, &changes, also_unset) {
@@ -70,8 +78,10 @@ impl Launch {
                 .complain("there is not enough memory to change a rank's environment"),
         }
 
-        forked.messages = self.unsaid(rank, &changes.notes);
-        forked.messages.extend(changes.report.clone());
+        if part == Part::Whole {
+            forked.messages = self.new_messages(rank, &changes.notes);
+            forked.messages.extend(changes.report.clone());
+        }
         forked
     }
 
@@ -95,6 +105,7 @@ impl Launch {
     /// Also tells whether the rank may have the forwarded variables.
     fn changes(
         &mut self,
+        part: Part,
         rank: pmix_rank_t,
         environment: &[&[u8]],
         forked: &mut Forked,
@@ -102,10 +113,23 @@ impl Launch {
         let Some(vars) = self.planner.vars(environment) else {
             return Default::default();
         };
+        if part == Part::Upstreams {
+            match self.planner.resolve_settings(&vars) {
+                Some((_, settings)) if settings.observe => return Default::default(),
+                Some((_, settings)) if !settings.compat_nvd => return (Changes::default(), true),
+                Some(_) => {}
+                None => return Default::default(),
+            }
+        }
         let (local_rank, name) = (
             self.planner.peers.local_rank(rank),
             self.planner.name.clone(),
         );
+        if local_rank.is_none() {
+            log::info!(
+                "rank {rank} gets no card: PMIx_server_register_nspace did not list it in PMIX_LOCAL_PEERS"
+            );
+        }
         let (in_task, may_log) = (self.planner.in_task, self.speaks_for_job(rank));
         let plan = self.planner.plan(local_rank.unwrap_or(0), &vars);
         let forwards = plan.is_some_and(|plan| !plan.settings.observe);
@@ -148,15 +172,17 @@ impl Launch {
     }
 
     /// Returns the job's complaints and this rank's `notes`, without those that the user has had.
-    fn unsaid(&mut self, rank: pmix_rank_t, notes: &[String]) -> Vec<String> {
+    fn new_messages(&mut self, rank: pmix_rank_t, notes: &[String]) -> Vec<String> {
         let mut messages = std::mem::take(&mut self.planner.complaints);
         if !self.speaks_for_job(rank) && !self.planner.failed_to_read {
             messages.clear();
         }
         messages.extend_from_slice(notes);
         messages.retain(|message| {
-            let is_new = self.said.len() < MAX_MESSAGES && !self.said.contains(message);
-            self.said.extend(is_new.then(|| message.clone()));
+            let is_new = self.reported.len() < MAX_MESSAGES && !self.reported.contains(message);
+            if is_new {
+                self.reported.push(message.clone());
+            }
             is_new
         });
         messages

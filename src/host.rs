@@ -63,12 +63,11 @@ fn byte_object(bytes: &[u8]) -> pmix_byte_object_t {
 }
 
 impl Host {
-    /// Also starts logging through the host, and returns the root of its topology.
+    /// Also starts logging through the host.
     ///
     /// # Safety
-    /// `host`'s functions must stay callable until [`stop_logging`], and its topology be NULL or loaded, and unchanged
-    /// while `host` is borrowed.
-    pub unsafe fn adopt(host: &nearnic_host_t) -> Option<(Self, &TopologyObject)> {
+    /// `host`'s functions must stay callable until [`stop_logging`].
+    pub unsafe fn adopt(host: &nearnic_host_t) -> Option<Self> {
         if host.abi_version < NEARNIC_ABI_VERSION {
             return None;
         }
@@ -80,8 +79,7 @@ impl Host {
             relay: host.relay,
         };
         start_logging(host);
-        // SAFETY: the caller's promise.
-        Some((services, unsafe { root_of(host.topology) }?))
+        Some(services)
     }
 
     pub fn parameter(&self, name: &str) -> Option<String> {
@@ -140,6 +138,43 @@ impl Host {
     pub fn ask(&self, query: &nearnic_query_t) -> bool {
         // SAFETY: the host copies the query, whose key is static.
         unsafe { (self.ask)(query) == SUCCESS }
+    }
+}
+
+/// The host's hwloc topology, during `open`.
+pub struct Topology(Source);
+
+enum Source {
+    Given(*mut c_void),
+    Asked(unsafe extern "C" fn() -> *mut c_void),
+}
+
+impl Topology {
+    /// # Safety
+    /// `topology` must be NULL or loaded, and stay unchanged while the result lives.
+    pub unsafe fn given(topology: *mut c_void) -> Self {
+        Self(Source::Given(topology))
+    }
+
+    /// # Safety
+    /// `ask` must crash every time, or every time return what [`Self::given`] needs.
+    pub unsafe fn asked(ask: unsafe extern "C" fn() -> *mut c_void) -> Self {
+        Self(Source::Asked(ask))
+    }
+
+    /// If so, [`Self::root`] must first be tried in a child process.
+    pub fn may_crash(&self) -> bool {
+        matches!(self.0, Source::Asked(_))
+    }
+
+    pub fn root(&self) -> Option<&TopologyObject> {
+        // SAFETY: the promises of the constructors.
+        unsafe {
+            match self.0 {
+                Source::Given(topology) => root_of(topology),
+                Source::Asked(ask) => root_of(ask()),
+            }
+        }
     }
 }
 

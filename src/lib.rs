@@ -20,7 +20,8 @@ mod snapshots;
 
 use component::{Component, Info};
 use daemon::Daemon;
-use host::Host;
+use fork::Part;
+use host::{Host, Topology};
 use lock::Lock;
 use nearnic_core::forward::ForwardError;
 use nearnic_core::settings::TABLE;
@@ -47,6 +48,8 @@ pub static nearnic_module: nearnic_module_t = nearnic_module_t {
     deregister_nspace: Some(deregister_nspace),
     answer: Some(answer),
     correct_rank: Some(correct_rank),
+    open_asking: Some(open_asking),
+    begin_fork: Some(begin_fork),
 };
 
 // A cdylib exports only what Rust defines, so the shim's three components live here.
@@ -95,12 +98,32 @@ unsafe extern "C" fn list_parameters(each: nearnic_parameter_fn) {
 }
 
 unsafe extern "C" fn open(host: *const nearnic_host_t, priority: *mut c_int) -> pmix_status_t {
+    // SAFETY: the host's topology is valid during this call.
+    unsafe { open_with(host, |host| Some(Topology::given(host.topology)), priority) }
+}
+
+unsafe extern "C" fn open_asking(
+    host: *const nearnic_host_t,
+    topology: Option<unsafe extern "C" fn() -> *mut c_void>,
+    priority: *mut c_int,
+) -> pmix_status_t {
+    // SAFETY: the header asks this of the function.
+    unsafe { open_with(host, |_| Some(Topology::asked(topology?)), priority) }
+}
+
+/// # Safety
+/// `host`'s services must stay callable until close, and `priority` be NULL or a place for the result.
+unsafe fn open_with(
+    host: *const nearnic_host_t,
+    topology: impl FnOnce(&nearnic_host_t) -> Option<Topology>,
+    priority: *mut c_int,
+) -> pmix_status_t {
     guard("open", PMIX_ERR_NOT_AVAILABLE, || {
-        // SAFETY: the host's services stay callable until close, and its topology is valid during this call.
-        let (host, topology) = unsafe { Host::adopt(host.as_ref()?) }?;
-        let daemon = Daemon::open(host, topology)?;
-        // SAFETY: NULL or a place for the result.
-        if let Some(priority) = unsafe { priority.as_mut() } {
+        // SAFETY: the caller's promise.
+        let (services, host, priority) =
+            unsafe { (Host::adopt(host.as_ref()?)?, &*host, priority.as_mut()) };
+        let daemon = Daemon::open(services, &topology(host)?)?;
+        if let Some(priority) = priority {
             *priority = daemon.settings.priority;
         }
         lock::hold_across_forks();
@@ -146,13 +169,28 @@ unsafe extern "C" fn setup_local_network(
     })
 }
 
+unsafe extern "C" fn begin_fork(
+    proc: *const pmix_proc_t,
+    env: *mut *mut *mut c_char,
+) -> pmix_status_t {
+    // SAFETY: the boundary's rules.
+    unsafe { fork(Part::Upstreams, proc, env) }
+}
+
 unsafe extern "C" fn setup_fork(
     proc: *const pmix_proc_t,
     env: *mut *mut *mut c_char,
 ) -> pmix_status_t {
+    // SAFETY: the boundary's rules.
+    unsafe { fork(Part::Whole, proc, env) }
+}
+
+/// # Safety
+/// `proc` must be borrowed for this call, and its name terminated. `*env` must be ours alone meanwhile, and it and its
+/// strings come from malloc.
+unsafe fn fork(part: Part, proc: *const pmix_proc_t, env: *mut *mut *mut c_char) -> pmix_status_t {
     guard("setup_fork", DECLINE, || {
-        // SAFETY: `proc` is borrowed for this call and its name is terminated; `*env` is ours alone meanwhile, and
-        // it and its strings came from malloc.
+        // SAFETY: the caller's promise.
         let (proc, nspace, mut environ) = unsafe {
             (
                 proc.as_ref()?,
@@ -160,7 +198,7 @@ unsafe extern "C" fn setup_fork(
                 environ::Environ::new(env)?,
             )
         };
-        component::setup_fork(proc, nspace, &mut environ)?.then_some(SUCCESS)
+        component::setup_fork(part, proc, nspace, &mut environ)?.then_some(SUCCESS)
     })
 }
 

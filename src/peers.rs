@@ -5,8 +5,6 @@
 
 mod parameters;
 
-pub use nearnic_core::request::launcher::starts_with_nearnic as runs_nearnic;
-
 use nearnic_core::node::{CpuSet, Node};
 use nearnic_core::request::launcher::{is_nearnic_agent, starts_with_nearnic};
 use nearnic_core::request::{Choice, MAX_LOCAL_RANKS, Rank};

@@ -5,12 +5,13 @@
 #![forbid(unsafe_code)]
 
 use super::daemon::Daemon;
-use super::peers::{Peers, runs_nearnic};
+use super::peers::Peers;
 use super::reader::ReadError;
 use super::snapshots::{AppNode, Snapshots};
 use nearnic_core::forward::ensure_room;
 use nearnic_core::node::CpuSet;
 use nearnic_core::plan::{Plan, Plans};
+use nearnic_core::request::launcher::starts_with_nearnic;
 use nearnic_core::request::{Choice, Environment, Rank, Ranks, Request};
 use nearnic_core::settings::{Kind, Layer, Layers, Policy, SettingError, Settings, TABLE};
 use nearnic_core::snapshot::Snapshot;
@@ -68,7 +69,7 @@ impl Planner {
     ) -> Self {
         Self {
             choice: peers.choice(daemon.hardware.node(), &name),
-            bound_cpus: peers.bindings().flat_map(CpuSet::iter).collect(),
+            bound_cpus: CpuSet::union(peers.bindings()),
             name,
             daemon,
             snapshots,
@@ -84,11 +85,14 @@ impl Planner {
 
     /// Reads `environment`, if there is the memory to plan for it.
     pub fn vars(&mut self, environment: &[&[u8]]) -> Option<Vars> {
-        let room =
-            |entry: &&[u8]| match entry.starts_with(b"NEARNIC_") || entry.starts_with(b"MPI_IB_") {
-                true => SETTING_GROWTH * entry.len(),
-                false => 8 * entry.len() + ENTRY_BYTES,
-            };
+        let room = |entry: &&[u8]| {
+            let is_setting = entry.starts_with(b"NEARNIC_") || entry.starts_with(b"MPI_IB_");
+            if is_setting {
+                SETTING_GROWTH * entry.len()
+            } else {
+                8 * entry.len() + ENTRY_BYTES
+            }
+        };
         if ensure_room(ROOM_TO_PLAN + environment.iter().map(room).sum::<usize>()).is_err() {
             self.decline("there is not enough memory");
             return None;
@@ -98,10 +102,7 @@ impl Planner {
 
     /// Returns `None` if the rank is to be left wholly untouched.
     pub fn plan(&mut self, local_rank: usize, vars: &Vars) -> Option<&Plan> {
-        let (layers, mut settings) = self
-            .settings(vars)
-            .inspect_err(|error| self.decline(error))
-            .ok()?;
+        let (layers, mut settings) = self.resolve_settings(vars)?;
         self.settings = layers.folded();
         let app_node = self.read_node(&mut settings, vars);
         let mut request = self.request(&app_node, &layers, vars);
@@ -118,6 +119,12 @@ impl Planner {
             self.complaints.extend(plan.complaints_at_launch());
         }
         Some(plan)
+    }
+
+    /// Tells the user if the settings are not known.
+    pub fn resolve_settings(&mut self, vars: &Vars) -> Option<(Layers, Settings)> {
+        let settings = self.settings(vars);
+        settings.inspect_err(|error| self.decline(error)).ok()
     }
 
     pub fn complain(&mut self, message: impl std::fmt::Display) {
@@ -208,7 +215,7 @@ impl Planner {
     /// Tells whether nearnic will start the ranks that have this environment.
     fn has_agent(&self, vars: &Vars) -> bool {
         let words = ["OMPI_COMMAND", "OMPI_ARGV"].map(|name| vars.get(name).unwrap_or("-"));
-        !self.in_task && (self.peers.has_agent || runs_nearnic(&words.join(" ")))
+        !self.in_task && (self.peers.has_agent || starts_with_nearnic(&words.join(" ")))
     }
 
     /// Without the agent nothing can bind a rank, so the launcher's binding stays and the GPUs follow it.

@@ -4,6 +4,7 @@
 #include "nearnic.h"
 #include "server.h"
 
+#include <dlfcn.h>
 #include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -87,6 +88,25 @@ static void ranks_are_placed_by_what_the_launcher_says(void)
     server_deregister("assigned");
 }
 
+/* PMIx 7 has a fork hook in pnet itself, which does what upstream's component does there. */
+static void pnets_own_fork_hook_forwards_and_follows_the_launcher(void)
+{
+    pmix_status_t (*pnet_fork)(const pmix_proc_t *, char ***) = dlsym(RTLD_DEFAULT, "pmix_pnet_base_setup_fork");
+    setenv("UCC_TUNE", "inter=0", 1);
+    CHECK(server_launch((job_t) {.name = "pnet", .ranks = 2, .device = "mlx5_0"}) == PMIX_SUCCESS);
+    unsetenv("UCC_TUNE");
+    char **assigned = ENV("NEARNIC_COMPAT=nvd"), **other = ENV("NEARNIC_COMPAT=nvd"),
+         **observed = ENV("NEARNIC_OBSERVE=1");
+    CHECK(pnet_fork(&(pmix_proc_t) {"pnet", 0}, &assigned) == PMIX_SUCCESS);
+    CHECK(env_has(assigned, "UCC_TUNE", "inter=0") && env_has(assigned, "NCCL_IB_HCA", "mlx5_0"));
+    CHECK(pnet_fork(&(pmix_proc_t) {"pnet", 1}, &other) == PMIX_SUCCESS);
+    CHECK(env_has(other, "UCC_TUNE", "inter=0") && env_has(other, "NCCL_IB_HCA", NULL));
+    CHECK(pnet_fork(&(pmix_proc_t) {"pnet", 0}, &observed) == PMIX_SUCCESS);
+    CHECK(env_has(observed, "UCC_TUNE", NULL));
+    env_free(assigned), env_free(other), env_free(observed);
+    server_deregister("pnet");
+}
+
 /* The answers about 256 ranks are still coming in when the first is forked. */
 static void the_first_fork_of_a_large_job_waits(void)
 {
@@ -143,6 +163,7 @@ int main(void)
     the_first_fork_of_a_large_job_waits();
     /* PMIx 7 hands setup_fork to its progress thread, which a forked child lacks. */
     if (server_version() < 7) a_forked_task_goes_by_its_own_affinity();
+    if (server_version() >= 7) pnets_own_fork_hook_forwards_and_follows_the_launcher();
     inventory_goes_round();
     server_stop();
     printf("%s\n", PMIx_Get_version());

@@ -41,10 +41,6 @@ HOLDS(offsetof(pmix_infolist_t, info) == sizeof(pmix_list_item_t));
 HOLDS(offsetof(pmix_namespace_t, nspace) == sizeof(pmix_list_item_t));
 HOLDS(offsetof(pmix_nspace_env_cache_t, ns) == sizeof(pmix_list_item_t));
 
-#define AFTER_LIST(list) (offsetof(pmix_globals_t, list) + sizeof(pmix_list_t))
-HOLDS(offsetof(pmix_globals_t, nspaces) == AFTER_LIST(stdin_targets) + sizeof(between_lists_t));
-HOLDS(offsetof(pmix_globals_t, topology) == AFTER_LIST(nspaces));
-
 #if PMIX_VERSION_MAJOR >= 7
 HOLDS(offsetof(pmix_ilist_t, super) == 0);
 SAME(framework_7_t, major, pmix_mca_base_framework_t, framework_type_major_version);
