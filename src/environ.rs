@@ -99,6 +99,10 @@ impl Environ<'_> {
     }
 }
 
+/// The array that [`replace_own`] made last, which points to the one before from behind its NULL. A later `setenv` drops
+/// the array, and a leak checker in the program would then fail the job.
+static LAST_OWN_ARRAY: AtomicPtr<*mut c_char> = AtomicPtr::new(std::ptr::null_mut());
+
 /// Applies `changes` to this process's own environment, all at once. `None` means that memory ran out.
 ///
 /// `setenv` may free the array while another thread of the program is in `getenv`. So this makes a new
@@ -116,7 +120,7 @@ pub fn replace_own(changes: &Changes) -> Option<()> {
     let edit = Edit::new(&entries, &entries, changes, None)?;
     let mut strings = Vec::new();
     strings
-        .try_reserve(entries.len() + edit.added.len() + 1)
+        .try_reserve(entries.len() + edit.added.len() + 2)
         .ok()?;
     for (index, entry) in entries.iter().enumerate() {
         if !edit.removed.contains(&index) {
@@ -125,7 +129,10 @@ pub fn replace_own(changes: &Changes) -> Option<()> {
     }
     strings.extend(edit.added.into_iter().map(HostString::hand_over));
     strings.push(std::ptr::null_mut());
-    own.store(strings.leak().as_mut_ptr(), Ordering::Release);
+    strings.push(LAST_OWN_ARRAY.load(Ordering::Relaxed).cast());
+    let array = strings.leak().as_mut_ptr();
+    LAST_OWN_ARRAY.store(array, Ordering::Relaxed);
+    own.store(array, Ordering::Release);
     Some(())
 }
 

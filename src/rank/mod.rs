@@ -1,7 +1,7 @@
 //! The half of nearnic that runs inside a rank, while its `PMIx_Init` opens the `preg` components.
 //!
-//! This is the user's program. Nothing here starts a process or a thread, takes a lock or keeps any
-//! state. It reads only files that the rank's libraries are about to read, and where anything is
+//! This is the user's program. Nothing here starts a process or a thread, or takes a lock.
+//! It reads only files that the rank's libraries are about to read, and where anything is
 //! amiss it changes nothing. The rules are in [`nearnic_core::correction`].
 
 mod cma;
