@@ -161,15 +161,19 @@ pub fn answer(query: &Query, value: &Value) -> Option<()> {
         let next = component.jobs.learn(query, value);
         let is_launching = component.launching.as_deref() == Some(query.nspace);
         let launched = is_launching
-            .then(|| component.jobs.runs_here(query.nspace))
+            .then(|| component.jobs.whereabouts(query.nspace))
             .flatten();
         component.launching.take_if(|_| launched.is_some());
         (component.daemon.host, next, launched)
     })?;
     ask(host, next);
     // By now every daemon has reported, and the head knows whether it runs ranks itself.
-    if let Some(runs_here) = launched {
-        inventory()?.review(runs_here);
+    if let Some(ranks) = launched {
+        let inventory = inventory()?;
+        inventory.review(ranks.here);
+        if ranks.elsewhere {
+            inventory.expect_deliveries();
+        }
     }
     Some(())
 }

@@ -47,6 +47,9 @@ struct State {
     needs_review: bool,
     needs_writing: bool,
     has_warned: bool,
+    /// Some daemon's record has come.
+    has_deliveries: bool,
+    has_reported_no_deliveries: bool,
     has_reported_bad_record: bool,
     writer: Option<Reader>,
 }
@@ -135,6 +138,7 @@ impl Inventory {
                 Ok(record) => self.insert(record),
                 Err(error) => self.skip(&error),
             }
+            self.state.with(|state| state.has_deliveries = true);
         }
     }
 
@@ -238,6 +242,23 @@ impl Inventory {
             say(&format!("the nodes disagree.\n{disagreements}"));
         }
         self.write();
+    }
+
+    /// To be called for a job with ranks on other nodes. A file that lacks them all must not pass for the cluster's.
+    pub fn expect_deliveries(&self) {
+        if self.daemon.settings.inventory_file.is_none() {
+            return;
+        }
+        let is_due = self.state.with(|state| {
+            !state.has_deliveries && !std::mem::replace(&mut state.has_reported_no_deliveries, true)
+        });
+        if is_due {
+            say(
+                "inventory_file lacks the other nodes, since none sent a record. \
+                 Either they have no card or no nearnic, or this is PRRTE 4.1.1 or later, which collects none.\n  \
+                 instead, run `nearnic capture` on each node, and `nearnic compare` on the files",
+            );
+        }
     }
 
     pub fn close(&self) {

@@ -7,7 +7,7 @@
 use super::daemon::Daemon;
 use super::fork::Launch;
 use super::lock::Lock;
-use super::peers::{Inquiry, Peers, PeersError, Query};
+use super::peers::{Inquiry, Peers, PeersError, Query, Whereabouts};
 use super::planner::Planner;
 use super::reader::ReadError;
 use super::snapshots::Snapshots;
@@ -86,10 +86,8 @@ impl Jobs {
             .unwrap_or_default()
     }
 
-    /// Tells whether a job has ranks on this node, once the host has answered every question.
-    pub fn runs_here(&self, nspace: &CStr) -> Option<bool> {
-        let inquiry = self.jobs.get(nspace)?.inquiry.as_ref()?;
-        inquiry.is_complete().then(|| inquiry.has_local_ranks())
+    pub fn whereabouts(&self, nspace: &CStr) -> Option<Whereabouts> {
+        self.jobs.get(nspace)?.inquiry.as_ref()?.whereabouts()
     }
 
     pub fn deregister(&mut self, nspace: &CStr) {

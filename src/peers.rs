@@ -94,6 +94,12 @@ struct Peer {
     facts: Rank,
 }
 
+/// Whether a job has ranks on this node, and on others.
+pub struct Whereabouts {
+    pub here: bool,
+    pub elsewhere: bool,
+}
+
 /// The questions about one job, and the answers so far.
 pub struct Inquiry {
     serial: u64,
@@ -141,14 +147,27 @@ impl Inquiry {
         self.unanswered -= 1;
         self.known.learn(query, value);
         let mut next = match value {
-            _ if query.key == PMIX_LOCAL_PEERS => self.learn_ranks(query, value),
+            Value::Text(_) if query.key == PMIX_LOCAL_PEERS => {
+                self.learn_ranks(query, value.local_peers().into_iter())
+            }
+            // A host need not list the ranks of a job that runs on this node alone.
+            _ if query.key == PMIX_LOCAL_PEERS => {
+                let key = PMIX_LOCAL_SIZE;
+                vec![Query { key, ..*query }]
+            }
+            &Value::Number(size) if query.key == PMIX_LOCAL_SIZE && size == self.known.size => {
+                self.learn_ranks(query, 0..size)
+            }
+            _ if query.key == PMIX_LOCAL_SIZE => self.learn_ranks(query, std::iter::empty()),
             Value::Text(_) if query.key == PMIX_BINDTO => {
                 BINDING_KEYS.map(|key| Query { key, ..*query }).into()
             }
             _ => Vec::new(),
         };
         // Each rank's app is asked for once both the ranks and the number of apps are known.
-        if [PMIX_LOCAL_PEERS, PMIX_JOB_NUM_APPS].contains(&query.key) && self.known.apps > 1 {
+        let tells_either =
+            [PMIX_LOCAL_PEERS, PMIX_LOCAL_SIZE, PMIX_JOB_NUM_APPS].contains(&query.key);
+        if tells_either && self.known.apps > 1 {
             next.extend(self.known.peers.iter().map(|peer| Query {
                 rank: peer.rank,
                 key: PMIX_APPNUM,
@@ -159,34 +178,42 @@ impl Inquiry {
         next
     }
 
-    fn learn_ranks<'a>(&mut self, query: &Query<'a>, value: &Value) -> Vec<Query<'a>> {
-        let ranks = value.local_peers();
+    fn learn_ranks<'a>(
+        &mut self,
+        query: &Query<'a>,
+        ranks: impl ExactSizeIterator<Item = pmix_rank_t>,
+    ) -> Vec<Query<'a>> {
         self.count = Some(ranks.len());
         if ranks.len() > MAX_LOCAL_RANKS {
             return Vec::new();
         }
-        let peer = |(local_rank, &rank)| Peer {
+        let peer = |(local_rank, rank)| Peer {
             rank,
             local_rank,
             ..Peer::default()
         };
-        self.known.peers = ranks.iter().enumerate().map(peer).collect();
-        let queries = |&rank| {
+        self.known.peers = ranks.enumerate().map(peer).collect();
+        let queries = |peer: &Peer| {
             RANK_KEYS.map(|key| Query {
-                rank,
+                rank: peer.rank,
                 key,
                 ..*query
             })
         };
-        ranks.iter().flat_map(queries).collect()
+        self.known.peers.iter().flat_map(queries).collect()
     }
 
     pub fn is_complete(&self) -> bool {
         self.unanswered == 0
     }
 
-    pub fn has_local_ranks(&self) -> bool {
-        self.count.is_some_and(|count| count > 0)
+    /// Returns where the job's ranks are, once the host has answered every question.
+    pub fn whereabouts(&self) -> Option<Whereabouts> {
+        let here = self.count.filter(|_| self.is_complete())?;
+        Some(Whereabouts {
+            here: here > 0,
+            elsewhere: self.known.size as usize > here,
+        })
     }
 
     pub fn may_wait(&self) -> bool {

@@ -14,6 +14,7 @@ static const nearnic_module_t *const module = &nearnic_module;
 static hwloc_topology_t mini, no_fabric;
 static const char *parameter_name, *parameter_value;
 static char *local_peers = "9,4";
+static uint32_t job_size, local_size;
 /* While the host does not answer, it keeps the questions here. */
 static bool host_answers = true;
 static nearnic_query_t unanswered[16];
@@ -50,8 +51,12 @@ static pmix_status_t ask(const nearnic_query_t *query)
     pmix_value_t value = {.type = PMIX_STRING};
     if (!strcmp(query->key, PMIX_LOCAL_PEERS)) value.data.string = local_peers;
     if (!strcmp(query->key, PMIX_CPUSET)) value.data.string = query->proc.rank == 4 ? "hwloc:1" : "0";
+    uint32_t number = 0;
+    if (!strcmp(query->key, PMIX_JOB_SIZE)) number = job_size;
+    if (!strcmp(query->key, PMIX_LOCAL_SIZE)) number = local_size;
+    if (number) value = (pmix_value_t) {PMIX_UINT32, {.uint32 = number}};
     if (host_answers)
-        module->answer(query, value.data.string ? &value : NULL);
+        module->answer(query, number || value.data.string ? &value : NULL);
     else if (unanswered_count < sizeof unanswered / sizeof *unanswered)
         unanswered[unanswered_count++] = *query;
     return PMIX_SUCCESS;
@@ -235,6 +240,23 @@ static void too_many_ranks_are_left_alone(void)
     local_peers = usual;
 }
 
+static void a_job_on_one_node_needs_no_list_of_ranks(void)
+{
+    char *usual = local_peers, **env = NULL;
+    local_peers = NULL, job_size = 5, local_size = 4;
+    CHECK(open_on(mini, "policy", "cpu", NULL) == PMIX_SUCCESS);
+    module->register_nspace("job");
+    /* Any four of the five could be here. */
+    CHECK(module->setup_fork(&(pmix_proc_t) {"job", 0}, &env) == NEARNIC_DECLINE && !env);
+    local_size = 5;
+    module->register_nspace("job");
+    CHECK(module->setup_fork(&(pmix_proc_t) {"job", 4}, &env) == PMIX_SUCCESS);
+    CHECK(env_has(env, "NEARNIC_PORTS", "mlx5_0:1"));
+    env_free(env);
+    module->close();
+    local_peers = usual, job_size = local_size = 0;
+}
+
 static void an_oversized_record_is_left_out(void)
 {
     size_t size = (1 << 20) + 1;
@@ -312,6 +334,7 @@ int main(int argc, char **argv)
     a_fork_waits_two_seconds_for_the_answers();
     a_task_that_was_forked_before_the_answers_says_so();
     too_many_ranks_are_left_alone();
+    a_job_on_one_node_needs_no_list_of_ranks();
     an_oversized_record_is_left_out();
     only_sound_records_are_kept();
     int jobs = atoi(argv[3]);

@@ -9,6 +9,7 @@ use crate::Failure;
 use crate::child::{self, ChildError, Finished};
 use crate::doctor::checks::install::{
     Agent, Family, Installation, Launcher, Parameter, Pmix, Rights, SEARCH_PATH, judge_site_file,
+    lacks_inventory,
 };
 use crate::finding::Finding;
 use crate::libraries::{self, LAUNCHERS};
@@ -91,7 +92,9 @@ impl Search {
                 ..Launcher::default()
             };
             if LAUNCHERS.contains(&name) {
-                launcher.family = Family::from_version(&self.ask(&launcher.path, &["--version"]));
+                let version = self.ask(&launcher.path, &["--version"]);
+                launcher.family = Family::from_version(&version);
+                launcher.lacks_inventory = lacks_inventory(&version);
             }
             if launcher.family != Family::Other {
                 self.look_into(&mut launcher, &program)?;

@@ -50,11 +50,27 @@ impl Family {
     }
 }
 
+/// Tells whether a launcher's `--version` shows a PRRTE that never calls the inventory hooks: 4.1.1 or later, as
+/// Open MPI 6 has.
+pub fn lacks_inventory(version_text: &str) -> bool {
+    let numbers_after = |mark| {
+        let (_, version) = version_text.split_once(mark)?;
+        let parts = version.split(|letter: char| !letter.is_ascii_digit());
+        Some(Vec::from_iter(
+            parts.take(3).map_while(|part| part.parse::<u32>().ok()),
+        ))
+    };
+    numbers_after("(PRRTE) ").is_some_and(|version| version >= vec![4, 1, 1])
+        || numbers_after("(Open MPI) ").is_some_and(|version| version >= vec![6])
+}
+
 /// A launcher on `PATH`.
 #[derive(Clone, Debug, Default)]
 pub struct Launcher {
     pub path: PathBuf,
     pub family: Family,
+    /// It does not gather the nodes' records.
+    pub lacks_inventory: bool,
     /// The shared PMIx library that it uses. One that is built in loads no component.
     pub pmix: Option<Pmix>,
     /// The parameter file that holds for all its users.
@@ -98,6 +114,13 @@ impl Launcher {
             findings.extend(self.search_path());
         }
         findings.extend(self.agent(all.agent.as_deref(), binds));
+        if self.lacks_inventory && self.loads_component() {
+            findings.push(Finding::note(
+                "launcher",
+                format!("{launcher} collects no inventory, so it cannot warn that nodes disagree, or fill inventory_file"),
+                "run `nearnic verify` as a job on those nodes",
+            ));
+        }
         findings
     }
 

@@ -9,7 +9,7 @@ mod plugstack;
 mod site_file;
 mod slurm;
 
-pub use launcher::{Agent, Family, Launcher};
+pub use launcher::{Agent, Family, Launcher, lacks_inventory};
 pub use parameters::Parameter;
 pub use plugstack::PlugstackLine;
 pub use site_file::{Rights, judge_site_file};

@@ -47,6 +47,21 @@ fn launchers_are_known_by_their_version() {
 }
 
 #[test]
+fn the_inventory_ends_with_prrte_4_1_1() {
+    for (text, lacks) in [
+        ("prterun (PRRTE) 3.0.14\n", false),
+        ("prterun (PRRTE) 4.1.0rc2\n", false),
+        ("prterun (PRRTE) 4.1.1\n", true),
+        ("prterun (PRRTE) 10.0.0rc1\n", true),
+        ("mpirun (Open MPI) 5.0.11\n", false),
+        ("mpirun (Open MPI) 6.0.0rc2\n", true),
+        ("mpiexec version 7.2.12\n", false),
+    ] {
+        assert_eq!(lacks_inventory(text), lacks, "{text}");
+    }
+}
+
+#[test]
 fn an_agent_makes_up_for_the_component_only_where_it_is_told_the_local_rank() {
     let ours = Some("/bin/env A=1 /opt/bin/nearnic-agent");
     let bare = Some("nearnic-agent");
