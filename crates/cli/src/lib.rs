@@ -122,7 +122,7 @@ pub fn main() -> ExitCode {
 }
 
 fn parse_and_run() -> Outcome {
-    let parsed = exec::python_worker().map_or_else(Cli::try_parse, Cli::try_parse_from);
+    let parsed = exec::rewritten_command_line().map_or_else(Cli::try_parse, Cli::try_parse_from);
     match parsed {
         Ok(cli) => run(cli.command),
         Err(error) if error.kind() == ErrorKind::ValueValidation => {

@@ -10,7 +10,7 @@ pub mod inherited;
 mod own_plan;
 mod program;
 
-pub use command_line::rewritten as python_worker;
+pub use command_line::rewritten as rewritten_command_line;
 
 use crate::Outcome;
 use crate::site::SiteArgs;
