@@ -241,8 +241,7 @@ static pmix_status_t answer_now(const nearnic_query_t *query, const char *text)
 
 pmix_status_t library_ask(const nearnic_query_t *query)
 {
-    if (!strcmp(query->key, NEARNIC_AGENT_KEY))
-        return answer_now(query, prrte_parameter("odls", "base", "exec_agent"));
+    if (!strcmp(query->key, NEARNIC_AGENT_KEY)) return answer_now(query, prrte_parameter("odls", "base", "exec_agent"));
     if (!strcmp(query->key, NEARNIC_DEFAULT_BINDING_KEY))
         return answer_now(query, prrte_parameter("hwloc", "default", "binding_policy"));
     /* Without it, the server would wait for a value that no one will ever put. */
