@@ -104,13 +104,13 @@ impl Inventory {
         let snapshot = look
             .inspect_err(|error| log::info!("no inventory: {error}"))
             .ok()?;
-        let rails = Rails::of(&snapshot, &self.daemon.settings);
+        let rails = Rails::find(&snapshot, &self.daemon.settings);
         if snapshot.node.cards.is_empty() {
             return None;
         }
         Some(Delivery {
             has_card_order: !self.daemon.settings.card_order.is_empty(),
-            ..Delivery::of(&snapshot, &rails)
+            ..Delivery::new(&snapshot, &rails)
         })
     }
 

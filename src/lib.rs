@@ -80,7 +80,7 @@ unsafe fn infos<'a>(info: *const pmix_info_t, count: usize) -> Vec<Info<'a>> {
     unsafe {
         slice(info, count)
             .iter()
-            .filter_map(|info| Some((c_str(info.key.as_ptr())?, Value::of(&info.value))))
+            .filter_map(|info| Some((c_str(info.key.as_ptr())?, Value::from_c(&info.value))))
             .collect()
     }
 }
@@ -239,10 +239,10 @@ unsafe extern "C" fn answer(query: *const nearnic_query_t, value: *const pmix_va
         // SAFETY: both are borrowed for this call, and the query is a copy of one of ours.
         let (query, value) = unsafe {
             (
-                peers::Query::of(query.as_ref()?)?,
+                peers::Query::from_c(query.as_ref()?)?,
                 value
                     .as_ref()
-                    .map_or(Value::Other, |value| Value::of(value)),
+                    .map_or(Value::Other, |value| Value::from_c(value)),
             )
         };
         component::answer(&query, &value)

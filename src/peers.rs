@@ -35,7 +35,7 @@ pub struct Query<'a> {
 impl<'a> Query<'a> {
     /// # Safety
     /// `query` must be a copy of what [`Self::to_c`] made.
-    pub unsafe fn of(query: &'a nearnic_query_t) -> Option<Self> {
+    pub unsafe fn from_c(query: &'a nearnic_query_t) -> Option<Self> {
         // SAFETY: `to_c` terminated the name, and took the key from a static string.
         let (nspace, key) = unsafe { (c_str(query.proc_.nspace.as_ptr())?, c_str(query.key)?) };
         Some(Self {

@@ -73,7 +73,7 @@ impl Snapshots {
     }
 
     pub fn for_app(&mut self, settings: &Settings, vars: &Vars) -> Result<AppNode, ReadError> {
-        let key = (PathVariables::of(vars), settings.assign.any());
+        let key = (PathVariables::from_vars(vars), settings.assign.any());
         let mut nodes = self.nodes.iter();
         let index = nodes.position(|node| probe::same_look(&node.settings, settings));
         let earlier = index.map(|index| &self.nodes[index]);
@@ -106,7 +106,7 @@ impl Snapshots {
         let hardware = &self.daemon.hardware;
         let stages = [
             Files::Node(settings.clone().into()),
-            Files::Job(PathVariables::of(vars)),
+            Files::Job(PathVariables::from_vars(vars)),
         ];
         let (shared, own, binding, product_data) =
             readers.read(&stages, &mut self.budget, |next_stage| {

@@ -93,7 +93,7 @@ fn read(file: &Path) -> Result<Vec<(String, Profile)>, Unreadable> {
     let bytes = files::read_bytes(File::open(file)?, MAX_FILE_BYTES)?;
     let as_capture = match Snapshot::from_json(&bytes) {
         Ok(snapshot) => {
-            let rails = Rails::of(&snapshot, &Settings::default());
+            let rails = Rails::find(&snapshot, &Settings::default());
             let profile = Profile::new(&snapshot, &rails).with_errors(&snapshot);
             return Ok(vec![(snapshot.host, profile)]);
         }

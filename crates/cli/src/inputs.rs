@@ -123,10 +123,10 @@ impl Inputs {
             Some(machine) => machine,
             None => Machine::here()?,
         };
-        Self::of(machine, args)
+        Self::new(machine, args)
     }
 
-    pub fn of(machine: Machine, args: &SiteArgs) -> Result<Self, Failure> {
+    pub fn new(machine: Machine, args: &SiteArgs) -> Result<Self, Failure> {
         let vars = Vars::from_entries(&process::environment());
         let layers = layers(args, &vars, machine.capture())?;
         Ok(Self {

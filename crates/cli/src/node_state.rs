@@ -17,13 +17,13 @@ pub struct NodeState {
 
 impl NodeState {
     pub fn load(args: &SiteArgs, depth: Depth) -> Result<Self, Failure> {
-        Self::of(Inputs::load(args)?, depth)
+        Self::new(Inputs::load(args)?, depth)
     }
 
-    pub fn of(inputs: Inputs, depth: Depth) -> Result<Self, Failure> {
+    pub fn new(inputs: Inputs, depth: Depth) -> Result<Self, Failure> {
         let (snapshot, settings) = inputs.look(depth)?;
         Ok(Self {
-            rails: Rails::of(&snapshot, &settings),
+            rails: Rails::find(&snapshot, &settings),
             inputs,
             snapshot,
             settings,

@@ -7,7 +7,7 @@ use crate::finding::{Finding, finding};
 use nearnic_core::library::{self, DIALECTS, Detour, Dialect, Effect, lists};
 use nearnic_core::node::catalog::VGA;
 use nearnic_core::node::{GpuVendor, Link, Node, PortId};
-use nearnic_core::rails::Verdicts;
+use nearnic_core::rails::Rails;
 use nearnic_core::settings::unknown_variables;
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::quoted;
@@ -69,7 +69,7 @@ impl<'a> Given<'a> {
 }
 
 /// All that is worth saying of `vars`.
-pub(crate) fn check(snapshot: &Snapshot, rails: &Verdicts, vars: &Vars) -> Vec<Finding> {
+pub(crate) fn check(snapshot: &Snapshot, rails: &Rails, vars: &Vars) -> Vec<Finding> {
     let mut findings = off_the_rails(snapshot, rails, vars);
     findings.extend(other_harms(snapshot, rails, vars));
     for message in unknown_variables(vars) {
@@ -83,7 +83,7 @@ pub(crate) fn check(snapshot: &Snapshot, rails: &Verdicts, vars: &Vars) -> Vec<F
 }
 
 /// The device lists and other values that would keep a library from the rails. Measured bytes can refute these.
-pub(crate) fn off_the_rails(snapshot: &Snapshot, rails: &Verdicts, vars: &Vars) -> Vec<Finding> {
+pub(crate) fn off_the_rails(snapshot: &Snapshot, rails: &Rails, vars: &Vars) -> Vec<Finding> {
     let (vars, _) = wrote::take_back(vars, |_| false);
     let mut findings = Vec::new();
     for dialect in DIALECTS {
@@ -96,7 +96,7 @@ pub(crate) fn off_the_rails(snapshot: &Snapshot, rails: &Verdicts, vars: &Vars) 
 }
 
 /// The values, other than device lists, that take a library to TCP.
-pub(crate) fn off_the_fabric(snapshot: &Snapshot, rails: &Verdicts, vars: &Vars) -> Vec<Finding> {
+pub(crate) fn off_the_fabric(snapshot: &Snapshot, rails: &Rails, vars: &Vars) -> Vec<Finding> {
     let mut rows = library::detours();
     rows.retain(|row| matches!(row.effect, Effect::OffTheFabric(_)));
     rows.into_iter()
@@ -105,7 +105,7 @@ pub(crate) fn off_the_fabric(snapshot: &Snapshot, rails: &Verdicts, vars: &Vars)
 }
 
 /// The values that do harm even while the rails carry the bytes.
-pub(crate) fn other_harms(snapshot: &Snapshot, rails: &Verdicts, vars: &Vars) -> Vec<Finding> {
+pub(crate) fn other_harms(snapshot: &Snapshot, rails: &Rails, vars: &Vars) -> Vec<Finding> {
     let mut rows = library::detours();
     rows.retain(|row| !matches!(row.effect, Effect::OffTheFabric(_)));
     let mut findings: Vec<_> = rows
@@ -176,7 +176,7 @@ pub(crate) fn has_every_rail(
 
 fn device_list(
     snapshot: &Snapshot,
-    rails: &Verdicts,
+    rails: &Rails,
     dialect: &Dialect,
     given: &Given,
 ) -> Vec<Finding> {
@@ -219,7 +219,7 @@ fn device_list(
 /// A container's addresses are at other places in the table than its host's, and every connection then fails.
 fn empty_gid_index(
     snapshot: &Snapshot,
-    rails: &Verdicts,
+    rails: &Rails,
     variable: &'static str,
     vars: &Vars,
 ) -> Option<Finding> {
@@ -281,7 +281,7 @@ fn nvlink_switched_off(snapshot: &Snapshot, vars: &Vars) -> Option<Finding> {
     Some(finding(has_nvlink, "variables", message, &given.removal()))
 }
 
-fn detour(snapshot: &Snapshot, rails: &Verdicts, row: &Detour, vars: &Vars) -> Option<Finding> {
+fn detour(snapshot: &Snapshot, rails: &Rails, row: &Detour, vars: &Vars) -> Option<Finding> {
     let node = &snapshot.node;
     let given = Given::find(row.variable, snapshot, vars)?;
     let on_fabric = rails

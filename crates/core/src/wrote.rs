@@ -121,7 +121,7 @@ pub(crate) fn owner(identity: &str) -> String {
 /// Tells whether the record was written for this very rank, and not for one around it.
 pub(crate) fn is_for_this_rank(vars: &Vars, identity: Option<&str>) -> bool {
     match (vars.get(OWNER), vars.get(PLACED)) {
-        (Some(written), _) => identity.is_some_and(|it| written == owner(it)),
+        (Some(written), _) => identity.is_some_and(|identity| written == owner(identity)),
         // The component leaves this only for the very next program.
         (None, Some(placed)) => placed.split(';').next() == vars.get("PMIX_NAMESPACE"),
         (None, None) => false,

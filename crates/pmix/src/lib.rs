@@ -37,7 +37,7 @@ pub enum Value<'a> {
 impl<'a> Value<'a> {
     /// # Safety
     /// `value.data` must hold what `value.type_` says, and what it points to must live as long as `value`.
-    pub unsafe fn of(value: &'a pmix_value_t) -> Self {
+    pub unsafe fn from_c(value: &'a pmix_value_t) -> Self {
         // SAFETY: each arm reads the member that the type names, as the caller promises is there.
         unsafe {
             match u32::from(value.type_) {

@@ -11,7 +11,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Ok(layout) => {
             let mut snapshot = sample::SNAPSHOT.clone();
             layout.apply(&mut snapshot.node);
-            assert!(!Rails::of(&snapshot, &Settings::default()).all().is_empty());
+            assert!(
+                !Rails::find(&snapshot, &Settings::default())
+                    .all()
+                    .is_empty()
+            );
         }
     }
 });

@@ -104,7 +104,7 @@ pub fn run(args: &Args) -> Outcome {
     let (mut fitness, now) = (Fitness::default(), history::now());
     let judged = match &node {
         Ok((snapshot, settings)) => {
-            let rails = Rails::of(snapshot, settings);
+            let rails = Rails::find(snapshot, settings);
             let good = good.as_ref().ok().and_then(Option::as_ref);
             findings.extend(checks::node(snapshot, settings, &rails, good));
             fitness = Fitness::judge(snapshot, settings, &rails, baseline);

@@ -54,7 +54,7 @@ pub fn open(args: &Args) -> (Host, OpenRails) {
             return (host, Vec::new());
         }
     };
-    let (mut host, ports) = Host::describe(&snapshot, &Rails::of(&snapshot, &settings));
+    let (mut host, ports) = Host::describe(&snapshot, &Rails::find(&snapshot, &settings));
     if args.quick || host.rails.iter().all(|rail| rail.fault.is_some()) {
         return (host, Vec::new());
     }

@@ -151,7 +151,7 @@ impl Client {
             if status != SUCCESS {
                 return None;
             }
-            read(Value::of(value.as_ref()?))
+            read(Value::from_c(value.as_ref()?))
         }
     }
 
@@ -282,7 +282,7 @@ impl Client {
             let (request, value) = unsafe {
                 match value.as_ref() {
                     Some(value) if status == SUCCESS => {
-                        (&*request.cast::<Request>(), Some(Value::of(value)))
+                        (&*request.cast::<Request>(), Some(Value::from_c(value)))
                     }
                     _ => (&*request.cast::<Request>(), None),
                 }

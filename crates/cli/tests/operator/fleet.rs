@@ -12,7 +12,7 @@ fn profile(snapshot: &Snapshot) -> Profile {
 }
 
 fn recorded(snapshot: &Snapshot) -> Profile {
-    Profile::from_record(&Record::new("n".into(), &snapshot.node, &rails(snapshot)))
+    Profile::from_record(&Record::new(snapshot, &rails(snapshot)))
 }
 
 /// Each group as `USUAL, ODD NODES: DIFFERENCES`, of so many nodes with each profile.

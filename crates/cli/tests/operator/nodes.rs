@@ -131,7 +131,7 @@ pub fn damaged(mut snapshot: Snapshot, damage: impl FnOnce(&mut Snapshot)) -> Sn
 }
 
 pub fn rails(snapshot: &Snapshot) -> Rails {
-    Rails::of(snapshot, &Settings::default())
+    Rails::find(snapshot, &Settings::default())
 }
 
 /// The findings that are not ok, as lines such as `problem pci: MESSAGE`. Each must have a fix.

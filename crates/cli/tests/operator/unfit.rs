@@ -9,7 +9,7 @@ use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
 
 fn fitness(node: &Snapshot, settings: &Settings, baseline: Baseline) -> Fitness {
-    Fitness::judge(node, settings, &Rails::of(node, settings), baseline)
+    Fitness::judge(node, settings, &Rails::find(node, settings), baseline)
 }
 
 fn unfit(node: &Snapshot, baseline: Baseline) -> String {

@@ -119,7 +119,7 @@ fn judged<T>(launcher: Kind, line: &str, judge: fn(&Host, &Job) -> T) -> T {
         card.ports[0].rate_mbps = Some(100_000);
     }
     let (node, settings) = (&snapshot.node, Settings::default());
-    let rails = Rails::of(&snapshot, &settings);
+    let rails = Rails::find(&snapshot, &settings);
     let ranks = ranks.split('|').enumerate();
     let ranks: Vec<_> = ranks
         .map(|(number, words)| rank(number, words, &node.cpus))

@@ -1,8 +1,8 @@
 //! One node's record, as it travels to the head. docs/formats.md describes it.
 
 use super::{NodeRails, Rail};
-use crate::node::{Card, Link, Location, Node, PciAddress, Port, PortState, Subnet};
-use crate::rails::{Rails, Verdict, Verdicts};
+use crate::node::{Card, Link, Location, PciAddress, Port, PortState, Subnet};
+use crate::rails::{Rails, Verdict};
 use crate::settings::DeviceFilter;
 use crate::snapshot::Snapshot;
 use crate::text::printable;
@@ -72,9 +72,9 @@ pub enum RecordError {
 }
 
 impl Delivery {
-    pub fn of(snapshot: &Snapshot, rails: &Rails) -> Self {
+    pub fn new(snapshot: &Snapshot, rails: &Rails) -> Self {
         Self {
-            record: Record::of(snapshot, rails),
+            record: Record::new(snapshot, rails),
             rails_apart: !rails.reach_each_other(),
             has_card_order: false,
         }
@@ -108,25 +108,12 @@ impl PortRecord {
 
 impl Record {
     /// Describes a node whose rails are `rails`.
-    pub fn of(snapshot: &Snapshot, rails: &Rails) -> Self {
+    pub fn new(snapshot: &Snapshot, rails: &Rails) -> Self {
         let node = &snapshot.node;
-        Self::describe(snapshot.host.clone(), node, rails, |card| {
-            rails.gpus_beside(node, card)
-        })
-    }
-
-    pub fn new(host: String, node: &Node, rails: &Verdicts) -> Self {
-        Self::describe(host, node, rails, |card| rails.gpus_beside(node, card))
-    }
-
-    fn describe(
-        host: String,
-        node: &Node,
-        rails: &Verdicts,
-        gpus_beside: impl Fn(usize) -> Vec<usize>,
-    ) -> Self {
         let cards = node.cards.iter().enumerate().map(|(index, card)| {
-            let mut nearest_gpus: Vec<_> = (gpus_beside(index).into_iter())
+            let mut nearest_gpus: Vec<_> = rails
+                .gpus_beside(node, index)
+                .into_iter()
                 .filter_map(|gpu| Some(node.gpus[gpu].location.address?.to_string()))
                 .collect();
             nearest_gpus.dedup();
@@ -150,7 +137,7 @@ impl Record {
         });
         Self {
             version: VERSION,
-            host,
+            host: snapshot.host.clone(),
             cards: cards.collect(),
         }
     }

@@ -72,7 +72,9 @@ pub fn all() -> Vec<&'static Files> {
 
 impl Files {
     pub fn dialects(&self) -> impl Iterator<Item = &'static Dialect> {
-        DIALECTS.iter().filter(move |it| it.files == Some(self))
+        DIALECTS
+            .iter()
+            .filter(move |dialect| dialect.files == Some(self))
     }
 
     /// The variables that are worth keeping from these files.

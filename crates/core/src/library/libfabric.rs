@@ -73,7 +73,9 @@ pub fn cxi_number(card: &Card) -> Option<u32> {
 
 fn cxi_list(node: &Node, ports: &[PortId]) -> Option<String> {
     let numbers = ports.iter().map(|port| cxi_number(&node.cards[port.card]));
-    let names: Option<Vec<_>> = numbers.map(|it| Some(format!("cxi{}", it?))).collect();
+    let names: Option<Vec<_>> = numbers
+        .map(|number| Some(format!("cxi{}", number?)))
+        .collect();
     Some(joined(names?, ","))
 }
 

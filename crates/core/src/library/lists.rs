@@ -42,7 +42,10 @@ impl Syntax {
     };
 
     fn split<'a>(&self, list: &'a str) -> std::str::Split<'a, char> {
-        match list.strip_prefix("@(").and_then(|it| it.strip_suffix(')')) {
+        match list
+            .strip_prefix("@(")
+            .and_then(|rest| rest.strip_suffix(')'))
+        {
             Some(alternatives) => alternatives.split('|'),
             None => list.split(self.separator),
         }
@@ -88,7 +91,7 @@ pub fn read(dialect: &Dialect, node: &Node, value: &str) -> Reading {
         let mut matched = reading.ports.clone();
         matched.retain(|&port| names(dialect, node, entry, port, by_prefix));
         let mistake = mistake(syntax, node, entry, &matched, excluding);
-        (reading.traps).extend(mistake.map(|it| it.trap(variable, entry)));
+        (reading.traps).extend(mistake.map(|mistake| mistake.trap(variable, entry)));
         named.extend(matched);
     }
     (reading.ports).retain(|port| named.contains(port) != excluding);
@@ -105,7 +108,7 @@ impl Dialect {
 fn names(dialect: &Dialect, node: &Node, entry: &str, port: PortId, by_prefix: bool) -> bool {
     let mut fields = entry.split(':');
     let (name, number) = (fields.next().unwrap_or_default(), fields.next());
-    let number = number.filter(|it| !(it.is_empty() && dialect.syntax.has_rail_and_plane));
+    let number = number.filter(|digits| !(digits.is_empty() && dialect.syntax.has_rail_and_plane));
     let card = &node.cards[port.card].name;
     let is_card = card == name
         || (by_prefix && !name.is_empty() && card.starts_with(name))

@@ -136,7 +136,7 @@ impl Dialect {
         let mut ports = ports.to_vec();
         ports.retain(|&port| self.drives(node, port));
         match ports.len() {
-            count if count > room => (0..room).map(|it| ports[it * count / room]).collect(),
+            count if count > room => (0..room).map(|place| ports[place * count / room]).collect(),
             _ => ports,
         }
     }
@@ -159,7 +159,10 @@ impl Dialect {
 pub fn detours() -> Vec<&'static Detour> {
     let mut detours: Vec<&Detour> = Vec::new();
     for detour in DIALECTS.iter().flat_map(|dialect| dialect.detours) {
-        if detours.iter().all(|it| it.variable != detour.variable) {
+        if detours
+            .iter()
+            .all(|known| known.variable != detour.variable)
+        {
             detours.push(detour);
         }
     }

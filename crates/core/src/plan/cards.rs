@@ -67,7 +67,7 @@ fn adapters_in_turn<T: Copy>(snapshot: &Snapshot, items: &[T], card: fn(T) -> us
     places.sort_by_cached_key(|&at| {
         adapters[..at]
             .iter()
-            .filter(|it| **it == adapters[at])
+            .filter(|adapter| **adapter == adapters[at])
             .count()
     });
     places.into_iter().map(|at| items[at]).collect()
@@ -80,7 +80,7 @@ fn ports_by_gpu(node: &Node, rails: &Rails, order: &[usize]) -> Vec<Vec<PortId>>
         .collect();
     let wants = ties.iter().map(|tie| tie.cards.clone()).collect();
     let mut ports = by_cores::divide(rails, order, wants);
-    for (ports, tie) in ports.iter_mut().zip(&ties).filter(|it| !it.1.may_split) {
+    for (ports, tie) in ports.iter_mut().zip(&ties).filter(|pair| !pair.1.may_split) {
         *ports = live_on(rails, &tie.cards);
     }
     ports
@@ -102,7 +102,10 @@ impl Plan {
         let needs_peers_cores = self.cards.by_cores.is_empty()
             && matches!(self.locate(0, &mut Vec::new()), Basis::Cores(_));
         let is_whole = matches!(*self.job.ranks, Ranks::All(_))
-            || self.division.as_ref().is_none_or(|it| it.is_by_local_rank);
+            || self
+                .division
+                .as_ref()
+                .is_none_or(|division| division.is_by_local_rank);
         match self.job.ranks.count() {
             Some(1) => true,
             Some(_) => is_whole && !needs_peers_cores && self.app(0).scope != Scope::Rank,

@@ -8,7 +8,11 @@ use crate::settings::{Settings, unknown_variables};
 use crate::snapshot::Snapshot;
 use crate::text::{joined, quoted};
 
-pub fn of(snapshot: &Snapshot, settings: &Settings, no_cards: Option<&NoCards>) -> Vec<String> {
+pub fn collect(
+    snapshot: &Snapshot,
+    settings: &Settings,
+    no_cards: Option<&NoCards>,
+) -> Vec<String> {
     let ignored = |name| {
         format!("{name} is ignored, since a process running as root takes no path from a job")
     };

@@ -53,9 +53,10 @@ impl Plan {
                 if *named {
                     warnings.push(format!("{why}, so the choice of cards is widened"));
                 }
-                let among = match among.is_empty() {
-                    true => (0..self.node().gpus.len()).collect(),
-                    false => among.clone(),
+                let among = if among.is_empty() {
+                    (0..self.node().gpus.len()).collect()
+                } else {
+                    among.clone()
                 };
                 return Some(Basis::Gpus(among, GpuEvidence::Widened(why.clone())));
             }

@@ -108,18 +108,18 @@ impl Plan {
     /// Is [`plan`] without the copies.
     pub fn new(snapshot: Arc<Snapshot>, settings: Settings, request: Request) -> Self {
         let job = Job::interpret(&snapshot, &settings, &request);
-        Self::of(snapshot, settings, request, job, None)
+        Self::for_job(snapshot, settings, request, job, None)
     }
 
     /// `part` is given for one app of an MPMD job.
-    pub(crate) fn of(
+    pub(crate) fn for_job(
         snapshot: Arc<Snapshot>,
         settings: Settings,
         request: Request,
         job: Job,
         part: Option<&Part>,
     ) -> Self {
-        let rails = Rails::of(&snapshot, &settings);
+        let rails = Rails::find(&snapshot, &settings);
         let (named, no_cards) = match Named::resolve(&snapshot.node, &rails, &settings, &job.ranks)
         {
             Ok(named) => (named, None),
@@ -127,14 +127,14 @@ impl Plan {
         };
         let is_active = !matches!(no_cards, Some(NoCards::Off | NoCards::Nvd));
         let division = is_active
-            .then(|| Division::of(&snapshot, settings.assign, &job, &named.assignments, part))
+            .then(|| Division::divide(&snapshot, settings.assign, &job, &named.assignments, part))
             .flatten();
         let cards = match no_cards {
             None => Cards::divide(&snapshot, &rails, &settings, &job, division.as_ref()),
             Some(_) => Cards::default(),
         };
         Self {
-            complaints: complaints::of(&snapshot, &settings, no_cards.as_ref()),
+            complaints: complaints::collect(&snapshot, &settings, no_cards.as_ref()),
             node_ports: named.node_ports.clone(),
             follows_launcher: named.follows_launcher,
             environments: environments(&request),
@@ -235,7 +235,7 @@ impl Plan {
     }
 
     fn wide_ports(&self, local_rank: usize, basis: &Basis, own: &[PortId]) -> Vec<PortId> {
-        let chooser = Chooser::of(&self.settings, basis, self.follows_launcher);
+        let chooser = Chooser::new(&self.settings, basis, self.follows_launcher);
         let (ucx, cpus) = (
             &self.app(local_rank).libraries.ucx,
             self.binding(local_rank),

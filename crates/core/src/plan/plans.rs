@@ -67,14 +67,15 @@ impl Plans {
         request.ranks = Ranks::clone(&self.ranks);
         request.other_numbering = self.other_numbering.to_vec();
         let part = app.map(|app| self.part(app, &request.environment));
-        let plan = Plan::of(snapshot, settings, request, job, part.as_ref());
+        let plan = Plan::for_job(snapshot, settings, request, job, part.as_ref());
         for &rank in part.iter().flat_map(|part| &part.ranks) {
             let slot = plan.slot(rank).cloned().unwrap_or_default();
             self.given.insert(rank, slot);
         }
         let is_of_others = |(_, kept): &(_, Plan)| kept.settings != plan.settings;
-        if self.plans.iter().filter(|it| is_of_others(it)).count() > MAX_PLANS_OF_OTHER_SETTINGS {
-            self.plans.retain(|it| !is_of_others(it));
+        if self.plans.iter().filter(|kept| is_of_others(kept)).count() > MAX_PLANS_OF_OTHER_SETTINGS
+        {
+            self.plans.retain(|kept| !is_of_others(kept));
         }
         // Ranks take their environments in turn, so the oldest plan is the next one needed.
         self.plans.truncate(MAX_PLANS - 1);

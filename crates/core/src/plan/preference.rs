@@ -30,7 +30,7 @@ pub enum Chooser {
 }
 
 impl Chooser {
-    pub fn of(settings: &Settings, basis: &Basis, follows_launcher: bool) -> Self {
+    pub fn new(settings: &Settings, basis: &Basis, follows_launcher: bool) -> Self {
         let is_default = settings.policy == Policy::Auto && settings.ports_per_rank.is_none();
         match basis {
             Basis::CardOrder | Basis::Assigned => Self::ByName,

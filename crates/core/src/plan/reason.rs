@@ -92,7 +92,7 @@ fn is_placed(node: &Node, location: &Location) -> bool {
     let is_uniform = || {
         node.numa_nodes
             .iter()
-            .any(|it| it.cpus.includes(&node.cpus))
+            .any(|region| region.cpus.includes(&node.cpus))
     };
     location.address.is_some() && (location.cpus().is_some() || is_uniform())
 }

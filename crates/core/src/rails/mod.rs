@@ -13,20 +13,23 @@ mod storage;
 mod verdicts;
 
 pub use doubts::Doubt;
-pub use verdicts::{Refusal, Verdict, Verdicts};
+pub use verdicts::{Refusal, Verdict};
 
 use crate::node::{Link, Nearness, Node, PortId, PortState};
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
 use doubts::Doubts;
 use reach::Reach;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-/// The rails of a node, each GPU's among them, and what is uncertain. It derefs to its
-/// [`Verdicts`].
+/// The rails of a node, each GPU's among them, and what is uncertain.
 #[derive(Clone, Debug)]
 pub struct Rails {
-    ports: Verdicts,
+    pub verdicts: BTreeMap<PortId, Verdict>,
+    /// The rails that ranks can use now.
+    pub live: Vec<PortId>,
+    /// The cards of `live`.
+    pub cards: Vec<usize>,
     pub doubts: Vec<Doubt>,
     gpu_cards: Vec<GpuCards>,
     gpus_without_card: Vec<usize>,
@@ -48,30 +51,32 @@ pub struct GpuCards {
     nearness: Option<Nearness>,
 }
 
-impl std::ops::Deref for Rails {
-    type Target = Verdicts;
-
-    fn deref(&self) -> &Verdicts {
-        &self.ports
-    }
-}
-
 impl Rails {
-    pub fn of(snapshot: &Snapshot, settings: &Settings) -> Self {
+    pub fn find(snapshot: &Snapshot, settings: &Settings) -> Self {
         let choice = steps::choose(snapshot, settings);
-        let ports = Verdicts::from(choice.verdicts);
+        let live = choice
+            .verdicts
+            .iter()
+            .filter(|(_, verdict)| **verdict == Verdict::Rail);
+        let live: Vec<_> = live.map(|(&port, _)| port).collect();
+        let cards = cards_of(&live);
         let address = |gpu: &usize| snapshot.node.gpus[*gpu].location.address;
         let lacks_card = |gpu: &usize| choice.gpus_without_card.contains(&address(gpu));
-        let rails = Self {
-            gpu_cards: gpu_cards(snapshot, &ports.cards),
+        let mut rails = Self {
+            gpu_cards: gpu_cards(snapshot, &cards),
             gpus_without_card: (0..snapshot.node.gpus.len()).filter(lacks_card).collect(),
-            spares: spares(snapshot, &ports),
-            reach: Reach::among(snapshot, &ports.live),
-            others_in_reach: others_in_reach(snapshot, settings, &ports),
-            shared_lid: shared_lid(snapshot, &ports.live),
+            reach: Reach::among(snapshot, &live),
+            shared_lid: shared_lid(snapshot, &live),
+            verdicts: choice.verdicts,
+            live,
+            cards,
+            // These three follow from the others.
+            spares: BTreeSet::new(),
+            others_in_reach: Vec::new(),
             doubts: Vec::new(),
-            ports,
         };
+        rails.spares = spares(snapshot, &rails);
+        rails.others_in_reach = others_in_reach(snapshot, settings, &rails);
         let doubts = Doubts {
             snapshot,
             rails: &rails,
@@ -122,18 +127,6 @@ impl Rails {
     pub fn gpus_without_card(&self) -> &[usize] {
         &self.gpus_without_card
     }
-
-    /// Says why no rank should be pinned to these rails, if there is a reason.
-    pub fn refusal(&self, node: &Node, settings: &Settings) -> Option<Refusal> {
-        let refusal = self.ports.refusal(node, settings);
-        if refusal.is_some() || names_cards(settings) {
-            return refusal;
-        }
-        let [one, other] = self.shared_lid?.map(|port| node.port_name(port));
-        Some(Refusal::MixedSubnets(format!(
-            "{one} and {other} have one LID"
-        )))
-    }
 }
 
 /// Tells whether `devices` lists the cards to use, which settles every guess.
@@ -181,10 +174,10 @@ fn gpu_cards(snapshot: &Snapshot, live: &[usize]) -> Vec<GpuCards> {
 
 /// A port is taken for uncabled if its adapter has a live port, no adapter of its kind has that same
 /// port live, and nothing shows that it was ever in use.
-fn spares(snapshot: &Snapshot, ports: &Verdicts) -> BTreeSet<PortId> {
+fn spares(snapshot: &Snapshot, rails: &Rails) -> BTreeSet<PortId> {
     let node = &snapshot.node;
-    let mut down = BTreeSet::from_iter(ports.all());
-    down.retain(|port| ports.verdicts[port] == Verdict::Down(PortState::Down));
+    let mut down = BTreeSet::from_iter(rails.all());
+    down.retain(|port| rails.verdicts[port] == Verdict::Down(PortState::Down));
     if down.is_empty() {
         return down;
     }
@@ -196,7 +189,7 @@ fn spares(snapshot: &Snapshot, ports: &Verdicts) -> BTreeSet<PortId> {
     };
     let live = || node.port_ids().filter(|&port| node.port(port).is_up());
     let adapters: HashSet<_> = live().filter_map(adapter).collect();
-    let positions: HashSet<_> = ports.live.iter().copied().map(position).collect();
+    let positions: HashSet<_> = rails.live.iter().copied().map(position).collect();
     down.retain(|&port| {
         let was_used = match node.port(port).link {
             Link::Roce => node.port(port).is_routable(),
@@ -208,22 +201,22 @@ fn spares(snapshot: &Snapshot, ports: &Verdicts) -> BTreeSet<PortId> {
     down
 }
 
-fn others_in_reach(snapshot: &Snapshot, settings: &Settings, ports: &Verdicts) -> Vec<PortId> {
+fn others_in_reach(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> Vec<PortId> {
     let node = &snapshot.node;
     // The last of several rails does not show whether the others, which peers still have, were on its subnet.
-    if ports.live.len() < 2 && ports.all().len() > 1 {
+    if rails.live.len() < 2 && rails.all().len() > 1 {
         return Vec::new();
     }
     let is_wanted = |port: PortId| {
         // A virtual function adds no bandwidth, and another maker's card may not talk to the rails.
         let is_like_rails = matches!(
-            ports.verdicts[&port],
+            rails.verdicts[&port],
             Verdict::Slower | Verdict::FarFromGpus | Verdict::FRONT_END | Verdict::DEFAULT_ROUTE
         );
         is_like_rails && node.is_live(port) && is_in_devices(node, settings, port)
     };
     let mut others: Vec<_> = node.port_ids().collect();
-    others.retain(|&port| is_wanted(port) && reach::reaches_rails(snapshot, port, &ports.live));
+    others.retain(|&port| is_wanted(port) && reach::reaches_rails(snapshot, port, &rails.live));
     others
 }
 

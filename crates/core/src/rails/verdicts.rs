@@ -1,10 +1,10 @@
 //! What became of each port, and why there may be no rails to use.
 
-use super::{cards_of, names_cards};
+use super::{Rails, names_cards};
 use crate::node::{Link, Location, Node, PortId, PortState, Subnet, nearest};
 use crate::settings::Settings;
 use crate::text::joined;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
 /// Whether a port is a rail. It displays as the reason.
@@ -64,28 +64,7 @@ impl fmt::Display for Verdict {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Verdicts {
-    pub verdicts: BTreeMap<PortId, Verdict>,
-    /// The rails that ranks can use now.
-    pub live: Vec<PortId>,
-    /// The cards of `live`.
-    pub cards: Vec<usize>,
-}
-
-impl From<BTreeMap<PortId, Verdict>> for Verdicts {
-    fn from(verdicts: BTreeMap<PortId, Verdict>) -> Self {
-        let live = verdicts.iter().filter(|entry| *entry.1 == Verdict::Rail);
-        let live: Vec<_> = live.map(|entry| *entry.0).collect();
-        Self {
-            cards: cards_of(&live),
-            live,
-            verdicts,
-        }
-    }
-}
-
-impl Verdicts {
+impl Rails {
     /// Returns the rails, live or not.
     pub fn all(&self) -> Vec<PortId> {
         let rails = self.verdicts.iter().filter(|entry| entry.1.is_rail());
@@ -109,7 +88,7 @@ impl Verdicts {
     }
 
     /// Returns the live cards that tie for nearest to `location`. For a GPU, ask
-    /// [`super::Rails::cards_for_gpu`], which also knows Data Direct.
+    /// [`Self::cards_for_gpu`], which also knows Data Direct.
     pub fn nearest_to(&self, node: &Node, location: &Location) -> Vec<usize> {
         nearest(self.cards.iter().copied(), |card| {
             location.nearness(&node.cards[card].location)
@@ -124,12 +103,20 @@ impl Verdicts {
             .collect()
     }
 
-    /// Says why no rank should be pinned to these rails, as far as the verdicts alone can tell.
+    /// Says why no rank should be pinned to these rails, if there is a reason.
     pub fn refusal(&self, node: &Node, settings: &Settings) -> Option<Refusal> {
         if !self.live.is_empty() {
             let subnets = self.infiniband_subnets(node);
-            let is_mixed = subnets.len() > 1 && !names_cards(settings);
-            return is_mixed.then(|| Refusal::MixedSubnets(joined(subnets, ", ")));
+            if names_cards(settings) {
+                return None;
+            }
+            if subnets.len() > 1 {
+                return Some(Refusal::MixedSubnets(joined(subnets, ", ")));
+            }
+            let [one, other] = self.shared_lid?.map(|port| node.port_name(port));
+            return Some(Refusal::MixedSubnets(format!(
+                "{one} and {other} have one LID"
+            )));
         }
         let (rails, cards) = (self.all(), node.card_list());
         if !rails.is_empty() {
@@ -146,21 +133,6 @@ impl Verdicts {
         } else {
             Refusal::NothingLeft { filters, cards }
         })
-    }
-}
-
-impl Verdicts {
-    /// Returns the GPUs to which no live rail is nearer than `card`, by their places alone.
-    /// [`super::Rails::gpus_beside`] also knows Data Direct.
-    pub fn gpus_beside(&self, node: &Node, card: usize) -> Vec<usize> {
-        let is_beside = |&gpu: &usize| {
-            let nearness =
-                |card: usize| node.gpus[gpu].location.nearness(&node.cards[card].location);
-            self.cards
-                .iter()
-                .all(|&rail| nearness(rail) <= nearness(card))
-        };
-        (0..node.gpus.len()).filter(is_beside).collect()
     }
 }
 

@@ -28,7 +28,7 @@ impl Binding {
         let mut words = text.split(';');
         words
             .next()
-            .filter(|&it| it == VERSION)
+            .filter(|&version| version == VERSION)
             .ok_or_else(invalid)?;
         let mut binding = Self::default();
         for word in words {

@@ -151,7 +151,7 @@ impl Changes {
         let mut record = self.get(wrote::WROTE).unwrap_or_default().to_owned();
         for setting in TABLE
             .iter()
-            .filter(|it| !NOT_HANDED_DOWN.contains(&it.name))
+            .filter(|setting| !NOT_HANDED_DOWN.contains(&setting.name))
         {
             let Some(value) = folded.get(setting) else {
                 // A flag can cancel a variable, as `--nic-bind` does an order of cards.

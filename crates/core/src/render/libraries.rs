@@ -13,7 +13,10 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
     changes.set.reserve(8);
     changes.put(PORTS, node.port_list(&share.ports));
     let choices = &plan.app(local_rank).libraries;
-    for (dialect, list) in choices.lists().filter(|it| settings.libraries.wants(it.0)) {
+    for (dialect, list) in choices
+        .lists()
+        .filter(|entry| settings.libraries.wants(entry.0))
+    {
         let (ports, is_assigned) = if dialect.node_wide {
             (&plan.node_ports, plan.follows_launcher)
         } else {
@@ -78,12 +81,15 @@ pub fn nvd(node: &Node, assigned: &[String]) -> Changes {
     let cards = assigned.iter().filter_map(|name| node.card_named(name));
     let cards = cards.map(|card| &node.cards[card]);
     let claimed =
-        cards.filter(|it| it.id.is_some_and(|id| id.is_nvd_card()) && it.has_plain_name());
+        cards.filter(|card| card.id.is_some_and(|id| id.is_nvd_card()) && card.has_plain_name());
     let names: Vec<_> = claimed.map(|card| card.name.as_str()).collect();
     let mut changes = Changes::default();
     if !names.is_empty() {
         changes.put(NCCL, names.join(","));
-        changes.put(UCX, joined(names.iter().map(|it| format!("{it}:*")), ","));
+        changes.put(
+            UCX,
+            joined(names.iter().map(|name| format!("{name}:*")), ","),
+        );
     }
     changes
 }

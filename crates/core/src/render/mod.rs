@@ -84,7 +84,10 @@ pub fn summary(plan: &Plan, share: &Share, changes: &Changes) -> String {
     let mut line = match &plan.no_cards {
         None => format!("{} ({reason})", plan.node().port_list(&share.ports)),
         Some(NoCards::Nvd) if !changes.set.is_empty() => {
-            let set = changes.set.iter().map(|it| format!("{}={}", it.0, it.1));
+            let set = changes
+                .set
+                .iter()
+                .map(|entry| format!("{}={}", entry.0, entry.1));
             format!("{} ({reason})", joined(set, " "))
         }
         Some(_) if changes.set.is_empty() => format!("nothing written ({reason})"),

@@ -75,7 +75,9 @@ pub fn observation(plan: &Plan, job: &str) -> String {
         line.far += usize::from(row.far);
         line.would_change += usize::from(sets || changes.binding().is_some());
         bytes += serde_json::to_string(&row).map_or(0, |json| json.len());
-        line.ranks.extend((bytes <= MAX_ROWS_BYTES).then_some(row));
+        if bytes <= MAX_ROWS_BYTES {
+            line.ranks.push(row);
+        }
     }
     // Plain strings and numbers always serialise.
     serde_json::to_string(&line).unwrap_or_default()
@@ -87,7 +89,7 @@ fn row(plan: &Plan, local_rank: usize, share: &Share, numbers: &[usize]) -> Row 
         .request
         .ranks
         .get(local_rank)
-        .and_then(|it| it.cpus.as_ref());
+        .and_then(|rank| rank.cpus.as_ref());
     let listed = listed_ports(plan, local_rank, share);
     let near = plan.equally_near(share);
     let is_far_from_cores = |port: &PortId| {
@@ -101,7 +103,7 @@ fn row(plan: &Plan, local_rank: usize, share: &Share, numbers: &[usize]) -> Row 
         .app(local_rank)
         .gpus()
         .iter()
-        .map(|it| it.index)
+        .map(|gpu| gpu.index)
         .collect();
     seen.dedup();
     let gpu_list = |gpus: &[usize]| joined(gpus.iter().map(|&gpu| numbers[gpu]), ",");
@@ -117,7 +119,7 @@ fn row(plan: &Plan, local_rank: usize, share: &Share, numbers: &[usize]) -> Row 
             ports: (!share.ports.is_empty()).then(|| node.port_list(&share.ports)),
             gpus: gpu_list(&share.gpus),
             cores: share.cpus.as_ref().map(ToString::to_string),
-            memory: share.memory.as_ref().map(|it| it.nodes.to_string()),
+            memory: share.memory.as_ref().map(|policy| policy.nodes.to_string()),
         },
         far,
     }
@@ -126,7 +128,9 @@ fn row(plan: &Plan, local_rank: usize, share: &Share, numbers: &[usize]) -> Row 
 /// The ports in the first list that the rank has for a library of this fabric.
 fn listed_ports(plan: &Plan, local_rank: usize, share: &Share) -> Option<Vec<PortId>> {
     let own = *share.ports.first()?;
-    let mut dialects = DIALECTS.iter().filter(|it| it.drives(plan.node(), own));
+    let mut dialects = DIALECTS
+        .iter()
+        .filter(|dialect| dialect.drives(plan.node(), own));
     dialects.find_map(|dialect| {
         let value = plan.library_value(local_rank, dialect.variable)?;
         Some(lists::read(dialect, plan.node(), value).ports)

@@ -27,9 +27,10 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
 }
 
 fn put_unless_set(changes: &mut Changes, app: &App, name: &'static str, value: String) {
-    match app.has_set(name) {
-        true => changes.leave(name, "already set"),
-        false => changes.put(name, value),
+    if app.has_set(name) {
+        changes.leave(name, "already set")
+    } else {
+        changes.put(name, value)
     }
 }
 

@@ -105,7 +105,7 @@ impl App {
                 super::Environment::Own(_) if is_ranks_own => Scope::Rank,
                 _ => Scope::Job,
             },
-            narrowing: any_gpu.map(|gpu| Narrowing::of(node, gpu, &vars)),
+            narrowing: any_gpu.map(|gpu| Narrowing::for_gpu(node, gpu, &vars)),
             libraries: Choices::read(&Sources {
                 vars: given.and(Some(&vars)),
                 files: &snapshot.library_variables,

@@ -19,7 +19,7 @@ pub struct Narrowing {
 
 impl Narrowing {
     /// `gpu` is any of the rank's.
-    pub fn of(node: &Node, gpu: usize, vars: &Vars) -> Self {
+    pub fn for_gpu(node: &Node, gpu: usize, vars: &Vars) -> Self {
         let gpu = &node.gpus[gpu];
         let (mut inner_lists, mut reading) = (Vec::new(), None);
         match gpu.vendor {

@@ -100,9 +100,10 @@ pub fn visibility(node: &Node, vars: &Vars, unconfined: bool) -> Visibility {
     if let Some(list) = outer {
         // A list that `assign` narrowed counts as the one that Slurm wrote did.
         let slurms = wrote::earlier_list(vars, variable).unwrap_or(list);
-        let counted = match all.iter().all(|&gpu| node.gpus[gpu].openable.is_some()) {
-            true => Counted::Exactly(allowed.clone()),
-            false => slurm_gpus::counted(&all, slurms, vars, unconfined),
+        let counted = if all.iter().all(|&gpu| node.gpus[gpu].openable.is_some()) {
+            Counted::Exactly(allowed.clone())
+        } else {
+            slurm_gpus::counted(&all, slurms, vars, unconfined)
         };
         gpus = match counted {
             Counted::Among(among) => {
@@ -235,7 +236,10 @@ pub(crate) fn with_peers(node: &Node, own: &[VisibleGpu]) -> Vec<VisibleGpu> {
 
 /// CUDA puts the fastest first, which among equal GPUs is PCI order.
 pub(crate) fn cuda_counts_by_pci(node: &Node, vars: &Vars) -> bool {
-    let nvidia = node.gpus.iter().filter(|it| it.vendor == GpuVendor::Nvidia);
+    let nvidia = node
+        .gpus
+        .iter()
+        .filter(|gpu| gpu.vendor == GpuVendor::Nvidia);
     let mut models = nvidia.map(|gpu| gpu.id.device);
     let first = models.next();
     vars.get(CUDA_ORDER) == Some("PCI_BUS_ID") || models.all(|model| Some(model) == first)
@@ -262,9 +266,12 @@ fn select<'a>(node: &Node, counted: &[usize], list: &'a str) -> Result<Vec<Visib
             // The runtimes stop at the first invalid entry.
             _ => break,
         };
-        let is_repeat = |gpu: &VisibleGpu| match entry.starts_with(MIG) {
-            true => gpu.token == entry,
-            false => gpu.index == index,
+        let is_repeat = |gpu: &VisibleGpu| {
+            if entry.starts_with(MIG) {
+                gpu.token == entry
+            } else {
+                gpu.index == index
+            }
         };
         if !gpus.iter().any(is_repeat) {
             let token = entry.into();

@@ -15,9 +15,9 @@ const STORED: &str = r#"{"version":1,"host":"n1","cards":[{"name":"a","pci":"000
 fn record(host: &str, cards: &str) -> Record {
     let mut snapshot = Snapshot::from(node(&format!("socket[ cores:1 host[ {cards} ] ]")));
     snapshot.host = host.into();
-    Record::of(
+    Record::new(
         &snapshot,
-        &Rails::of(&snapshot, &Layers::default().resolve().unwrap()),
+        &Rails::find(&snapshot, &Layers::default().resolve().unwrap()),
     )
 }
 

@@ -63,7 +63,7 @@ impl Machine {
 
 /// Each port's verdict, as `a:1 rail; b:1 link is down`.
 pub fn verdicts(node: &Node, site: &str) -> String {
-    let rails = Rails::of(
+    let rails = Rails::find(
         &node.clone().into(),
         &settings(given(site), Layer::default()),
     );

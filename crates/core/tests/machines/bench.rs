@@ -70,7 +70,7 @@ impl Bench {
 impl Probed {
     pub fn of(snapshot: Snapshot, settings: Settings) -> Self {
         Self {
-            rails: Rails::of(&snapshot, &settings),
+            rails: Rails::find(&snapshot, &settings),
             snapshot,
             settings,
         }

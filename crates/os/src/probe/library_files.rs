@@ -57,16 +57,21 @@ impl<'a> JobPaths<'a> {
 
     fn files(&self, place: &Place) -> Vec<OwnFile> {
         let file = match *place {
-            Place::Named(variable) => match self.is_foreign(variable) {
-                true => Some(OwnFile::Unseen(variable)),
-                false => self
-                    .get(variable)
-                    .map(|path| OwnFile::Readable(path.into())),
-            },
-            Place::Dotfile(name) => match self.is_foreign(HOME) {
-                true => Some(OwnFile::Unseen(name.trim_start_matches('.'))),
-                false => self.under(HOME, self.get(HOME).map(Path::new), name),
-            },
+            Place::Named(variable) => {
+                if self.is_foreign(variable) {
+                    Some(OwnFile::Unseen(variable))
+                } else {
+                    self.get(variable)
+                        .map(|path| OwnFile::Readable(path.into()))
+                }
+            }
+            Place::Dotfile(name) => {
+                if self.is_foreign(HOME) {
+                    Some(OwnFile::Unseen(name.trim_start_matches('.')))
+                } else {
+                    self.under(HOME, self.get(HOME).map(Path::new), name)
+                }
+            }
             Place::Under(variable, path) => {
                 self.under(variable, self.get(variable).map(Path::new), path)
             }
@@ -77,7 +82,7 @@ impl<'a> JobPaths<'a> {
                 (self.whose == Whose::Task).then(|| OwnFile::Readable(path.into()))
             }
             Place::Else(first, others) => match self.files(first).pop() {
-                None => return others.iter().flat_map(|it| self.files(it)).collect(),
+                None => return others.iter().flat_map(|place| self.files(place)).collect(),
                 file => file,
             },
         };
@@ -131,7 +136,9 @@ pub(super) fn wanted(settings: &Settings) -> impl Iterator<Item = bool> {
 }
 
 fn is_wanted(settings: &Settings, files: &Files) -> bool {
-    files.dialects().any(|it| settings.libraries.wants(it))
+    files
+        .dialects()
+        .any(|dialect| settings.libraries.wants(dialect))
 }
 
 /// Lays the system's files, a job's, or both, over what the snapshot has.

@@ -194,7 +194,7 @@ pub fn add_library_files(
 pub struct PathVariables(Vec<Option<std::ffi::OsString>>);
 
 impl PathVariables {
-    pub fn of(job: &Vars) -> Self {
+    pub fn from_vars(job: &Vars) -> Self {
         let files = library::files::all().into_iter();
         let names = files.flat_map(library::files::Files::path_variables);
         let names = names.chain([library::NCCL_TOPO_FILE]);

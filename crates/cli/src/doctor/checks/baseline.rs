@@ -70,7 +70,7 @@ impl<'a> Comparison<'a> {
         if !records_pci_paths(&then) {
             assume_unchanged(&mut then, now, &cards);
         }
-        let rails_then = Rails::of(&then, settings);
+        let rails_then = Rails::find(&then, settings);
         Self {
             profile: Profile::new(now, rails),
             profile_then: Profile::new(&then, &rails_then),

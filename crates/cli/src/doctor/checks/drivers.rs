@@ -4,11 +4,11 @@ use super::defect::{Defect, Observation};
 use crate::finding::{Finding, finding};
 use nearnic_core::node::Link;
 use nearnic_core::node::catalog::VGA;
-use nearnic_core::rails::{Verdicts, cards_of};
+use nearnic_core::rails::{Rails, cards_of};
 use nearnic_core::snapshot::{Snapshot, UnboundCard};
 use std::collections::BTreeSet;
 
-pub(super) fn check(snapshot: &Snapshot, rails: &Verdicts) -> Vec<Observation> {
+pub(super) fn check(snapshot: &Snapshot, rails: &Rails) -> Vec<Observation> {
     let mut observations = Vec::new();
     let mut seen = BTreeSet::new();
     for (index, gpu) in snapshot.node.gpus.iter().enumerate() {
@@ -54,7 +54,7 @@ fn needs_driver(snapshot: &Snapshot, gpu: usize) -> bool {
 }
 
 /// It is of a rail's model or, on a node that is left without rails, it is made for nothing but a fabric.
-pub(super) fn would_be_rail(snapshot: &Snapshot, rails: &Verdicts, card: &UnboundCard) -> bool {
+pub(super) fn would_be_rail(snapshot: &Snapshot, rails: &Rails, card: &UnboundCard) -> bool {
     let rail_cards = cards_of(&rails.all());
     if snapshot.node.has_fabric() {
         let mut models = rail_cards.iter().map(|&rail| snapshot.node.cards[rail].id);

@@ -7,7 +7,7 @@ use super::Fitness;
 use super::counters::{LINK_DOWNS, count_list, counted_since, hourly_limit};
 use super::pci::{Device, functions};
 use crate::finding::{Finding, first_and_count};
-use nearnic_core::rails::Verdicts;
+use nearnic_core::rails::Rails;
 use nearnic_core::snapshot::Snapshot;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -83,7 +83,7 @@ impl History {
     }
 
     /// Takes in the counters of the rails and of the PCI paths, and returns a problem for each that is growing.
-    pub fn growing(&mut self, snapshot: &Snapshot, rails: &Verdicts, now: u64) -> Vec<Finding> {
+    pub fn growing(&mut self, snapshot: &Snapshot, rails: &Rails, now: u64) -> Vec<Finding> {
         let mut findings = Vec::new();
         for port in rails.all() {
             if snapshot.card(port.card).ports.is_empty() {

@@ -4,7 +4,7 @@ use super::counters::{count_list, is_too_many, rise};
 use super::defect::{Defect, Observation};
 use crate::finding::{Finding, finding};
 use nearnic_core::node::{PciAddress, PciId};
-use nearnic_core::rails::{Verdicts, cards_of};
+use nearnic_core::rails::{Rails, cards_of};
 use nearnic_core::request::visible::gpu_numbers;
 use nearnic_core::snapshot::{PciFunction, PciLink, PciSpeed, Snapshot};
 use nearnic_core::text::{joined, printable};
@@ -72,7 +72,7 @@ impl<'a> Device<'a> {
     }
 
     /// The rails' cards, then the GPUs. The partitions of one GPU share its link, and count once.
-    pub fn in_use(snapshot: &'a Snapshot, rails: &Verdicts) -> Vec<Self> {
+    pub fn in_use(snapshot: &'a Snapshot, rails: &Rails) -> Vec<Self> {
         let address = |gpu: usize| snapshot.node.gpus[gpu].location.address;
         let mut gpus: Vec<_> = (0..snapshot.node.gpus.len()).collect();
         gpus.dedup_by(|a, b| address(*a).is_some() && address(*a) == address(*b));
@@ -137,7 +137,7 @@ impl<'a> Device<'a> {
 }
 
 /// The GPUs' own links, and those of the switches above rails and GPUs.
-pub(super) fn narrow_links(snapshot: &Snapshot, rails: &Verdicts) -> Vec<Observation> {
+pub(super) fn narrow_links(snapshot: &Snapshot, rails: &Rails) -> Vec<Observation> {
     let devices = Device::in_use(snapshot, rails);
     let mut observations = Vec::new();
     for gpu in &devices {
@@ -209,7 +209,7 @@ pub(super) fn functions<'a>(devices: &'a [Device<'a>]) -> BTreeMap<PciAddress, S
 /// The errors on the paths of rails and GPUs, less those that `earlier`, a capture of the same host, already had.
 pub(super) fn errors(
     snapshot: &Snapshot,
-    rails: &Verdicts,
+    rails: &Rails,
     earlier: Option<&Snapshot>,
 ) -> Vec<Observation> {
     let devices = Device::in_use(snapshot, rails);

@@ -6,7 +6,7 @@
 use super::defect::{Defect, Observation};
 use crate::finding::Finding;
 use nearnic_core::node::{Nearness, PciAddress};
-use nearnic_core::rails::{Verdicts, cards_of};
+use nearnic_core::rails::{Rails, cards_of};
 use nearnic_core::snapshot::{Acs, Snapshot};
 use nearnic_core::text::{joined, printable};
 use std::collections::BTreeSet;
@@ -63,7 +63,7 @@ impl Route {
     }
 }
 
-pub(super) fn check(snapshot: &Snapshot, rails: &Verdicts) -> Vec<Observation> {
+pub(super) fn check(snapshot: &Snapshot, rails: &Rails) -> Vec<Observation> {
     let (mut ports, mut redirected, mut translated) = (BTreeSet::new(), Vec::new(), Vec::new());
     let mut is_unknown = false;
     for card in cards_of(&rails.all()) {

@@ -4,7 +4,7 @@ use super::defect::{Defect, Observation};
 use super::missing::{self, FIND_DEVICE};
 use crate::finding::{Finding, Severity};
 use nearnic_core::node::{Link, Node, PortId, PortState, Subnet};
-use nearnic_core::rails::{Rails, Refusal, Verdict, Verdicts};
+use nearnic_core::rails::{Rails, Refusal, Verdict};
 use nearnic_core::settings::{SITE_FILE, Settings};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::{counted, joined, printable, quoted};
@@ -68,7 +68,7 @@ fn stray_prefix(node: &Node, rails: &Rails) -> Option<Finding> {
     ))
 }
 
-pub(crate) fn summary(node: &Node, rails: &Verdicts, refusal: Option<Refusal>) -> Finding {
+pub(crate) fn summary(node: &Node, rails: &Rails, refusal: Option<Refusal>) -> Finding {
     let Some(refusal) = refusal else {
         let count = counted(rails.live.len(), "live rail");
         return Finding::ok("rails", format!("{count}: {}", node.port_list(&rails.live)));
@@ -96,7 +96,7 @@ fn spare(node: &Node, port: PortId) -> Finding {
     )
 }
 
-pub(crate) fn dead_rail(node: &Node, rails: &Verdicts, port: PortId) -> Option<Finding> {
+pub(crate) fn dead_rail(node: &Node, rails: &Rails, port: PortId) -> Option<Finding> {
     let name = node.port_name(port);
     let (check, message, fix) = match rails.verdicts[&port] {
         Verdict::GONE => ("ports", format!("{name} has left the PCI bus"), FIND_DEVICE),
@@ -171,7 +171,7 @@ fn unreachable_subnets(snapshot: &Snapshot, rails: &Rails) -> Option<Finding> {
     })
 }
 
-pub(crate) fn mixed_fabrics(node: &Node, rails: &Verdicts) -> Option<Finding> {
+pub(crate) fn mixed_fabrics(node: &Node, rails: &Rails) -> Option<Finding> {
     let is_lesser = |port: &PortId| {
         matches!(rails.verdicts[port], Verdict::LesserFabric(_)) && node.is_live(*port)
     };

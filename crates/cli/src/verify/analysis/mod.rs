@@ -121,7 +121,7 @@ impl RankReport {
         report.check_later_changes(&plan, &share, facts.vars, is_far_from_gpu);
         report.check_surroundings(&plan, facts.vars);
         if running.local_rank == 0 {
-            report.node = Some(Record::of(&plan.snapshot, &plan.rails));
+            report.node = Some(Record::new(&plan.snapshot, &plan.rails));
         }
         report
     }

@@ -84,7 +84,7 @@ struct GpuShares {
 
 impl Division {
     /// `None` where nothing is assigned.
-    pub fn of(
+    pub fn divide(
         snapshot: &Snapshot,
         assign: Assign,
         job: &Job,

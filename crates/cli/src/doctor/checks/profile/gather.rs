@@ -8,7 +8,7 @@ use crate::doctor::checks::peer_to_peer::Route;
 use crate::finding::gigabits;
 use nearnic_core::inventory::{CardRecord, Record};
 use nearnic_core::node::{Link, PciAddress, PortId, PortState, Subnet};
-use nearnic_core::rails::{Verdict, Verdicts};
+use nearnic_core::rails::{Rails, Verdict};
 use nearnic_core::request::visible::gpu_numbers;
 use nearnic_core::snapshot::{PciFunction, Snapshot};
 use nearnic_core::text::joined;
@@ -69,7 +69,7 @@ fn state(state: String) -> Option<Value> {
 
 impl Profile {
     /// Takes the profile of a snapshot, whose verdicts `rails` are.
-    pub fn new(snapshot: &Snapshot, rails: &Verdicts) -> Self {
+    pub fn new(snapshot: &Snapshot, rails: &Rails) -> Self {
         let node = &snapshot.node;
         let mut parts = vec![whole_node(snapshot)];
         // Virtual functions come and go with the pods that use them.
@@ -155,7 +155,7 @@ fn whole_node(snapshot: &Snapshot) -> Part {
     part
 }
 
-fn card(snapshot: &Snapshot, rails: &Verdicts, index: usize) -> Part {
+fn card(snapshot: &Snapshot, rails: &Rails, index: usize) -> Part {
     let (card, details) = (&snapshot.node.cards[index], snapshot.card(index));
     let class = Class::Card(card.ports.first().map(|port| port.link));
     let mut part = Part::new(class, &card.name, card.location.address);
@@ -230,7 +230,7 @@ fn add_model_and_place(part: &mut Part, numa_node: Option<usize>) {
     part.add(None, Fact::NumaNode, numa_node.map(plain));
 }
 
-fn add_port(part: &mut Part, snapshot: &Snapshot, rails: &Verdicts, id: PortId) {
+fn add_port(part: &mut Part, snapshot: &Snapshot, rails: &Rails, id: PortId) {
     let (port, verdict) = (snapshot.node.port(id), rails.verdicts[&id]);
     if is_representor(snapshot, id) {
         return;
