@@ -114,16 +114,20 @@ pub(super) fn speeds(node: &Node, ports: &[PortId], by_rate: bool) -> BTreeMap<P
     };
     let product = |port: PortId| (card(port).id, node.port(port).link);
     // A port that cannot be measured is as fast as its model is elsewhere, as far as its PCI link allows.
+    let (mut fastest_of_model, mut fastest_on_link) = (BTreeMap::new(), BTreeMap::new());
+    for &port in ports {
+        let of_model = fastest_of_model.entry(product(port)).or_default();
+        *of_model = measured(port).max(*of_model);
+        let on_link = fastest_on_link
+            .entry((product(port), pci(port)))
+            .or_default();
+        *on_link = measured(port).max(*on_link);
+    }
     let by_model = |port: PortId| {
-        let same_model = ports
-            .iter()
-            .copied()
-            .filter(|&other| product(other) == product(port));
-        let same_link = same_model.clone().filter(|&other| pci(other) == pci(port));
-        if let Some(speed) = same_link.filter_map(measured).max() {
+        if let Some(speed) = fastest_on_link[&(product(port), pci(port))] {
             return Some(speed);
         }
-        let speed = same_model.filter_map(measured).max()?;
+        let speed = fastest_of_model[&product(port)]?;
         Some(speed.min(pci(port).unwrap_or(u64::MAX)))
     };
     let known: Vec<_> = ports
@@ -138,13 +142,11 @@ pub(super) fn speeds(node: &Node, ports: &[PortId], by_rate: bool) -> BTreeMap<P
     // No live port of this model: scale the fastest port's rate by their PCI bandwidths. The ports of
     // one adapter share its PCI link.
     let slot = |port: PortId| card(port).location.address.map(PciAddress::slot);
-    let in_slot = |port| {
-        ports
-            .iter()
-            .filter(|&&other| slot(other) == slot(port))
-            .count() as u64
-    };
-    let share = |port| Some(pci(port)? / in_slot(port)).filter(|&mbps| mbps > 0);
+    let mut ports_in_slot = BTreeMap::<_, u64>::new();
+    for &port in ports {
+        *ports_in_slot.entry(slot(port)).or_default() += 1;
+    }
+    let share = |port| Some(pci(port)? / ports_in_slot[&slot(port)]).filter(|&mbps| mbps > 0);
     let estimate = |port: PortId| {
         let Some((top, reference)) = fastest else {
             return share(port);
