@@ -14,7 +14,7 @@ nearnic_on() {
     for guest in n1 n2; do
         case $1 in
         "$guest" | both) on $guest plugins on "$driver" ;;
-        component) on $guest plugins component ;;
+        component) on $guest plugins component "$driver" ;;
         *) on $guest plugins off ;;
         esac
     done

@@ -29,6 +29,8 @@ done
 nearnic_on component
 measure component 1 srun 4 --cpu-bind=map_cpu:0,1,2,3 -- "$small_pairs"
 gains "srun with the component alone gains as much" component "$small_pairs" 1.9
+measure component 1 srun 4 --cpu-bind=map_cpu:0,1,2,3 --gpus-per-task=1 --gpu-bind=map_gpu:0,1,2,3 -- "$small_pairs"
+gains "also where each task may open only its own GPU" component "$small_pairs" 1.9
 
 # with_and_without JOB...
 with_and_without() { for installed in neither both; do nearnic_on $installed && measure $installed 1 "$@"; done; }
