@@ -4,7 +4,7 @@
 use crate::Failure;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use nearnic_core::text::printable;
-use rustix::fs::{Access, access};
+use nearnic_os::program;
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 
@@ -35,15 +35,14 @@ pub struct Loaded {
 }
 
 fn folders(variable: &str) -> Vec<PathBuf> {
-    std::env::split_paths(&std::env::var_os(variable).unwrap_or_default())
-        .filter(|folder| folder.is_absolute())
-        .collect()
+    let mut folders = program::folders_in(variable);
+    folders.retain(|folder| folder.is_absolute());
+    folders
 }
 
 /// Finds a program on PATH, or where its whole path says.
 pub fn find_program(name: &str) -> Option<PathBuf> {
-    let mut candidates = folders("PATH").into_iter().map(|folder| folder.join(name));
-    candidates.find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok())
+    program::find_in(folders("PATH"), name.as_ref())
 }
 
 /// Where the first launcher on PATH is installed.

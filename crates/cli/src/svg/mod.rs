@@ -176,7 +176,7 @@ fn rank_chip<'a>(
         let sets = members
             .iter()
             .filter_map(|&rank| part(&ranks[rank]).as_ref());
-        let set: CpuSet = sets.flat_map(CpuSet::iter).collect();
+        let set = CpuSet::union(sets);
         (!set.is_empty()).then(|| format!("{noun} {set}"))
     };
     let numbers: BTreeSet<_> = members.iter().map(|&member| numbers[member]).collect();
