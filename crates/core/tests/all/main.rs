@@ -6,4 +6,5 @@ mod inventory;
 mod live;
 mod model;
 mod rails;
+mod ranks;
 mod rig;

@@ -1,11 +1,12 @@
 //! Launching pretend jobs on model machines, whose live state comes from a generated sysfs tree.
 
 use crate::model;
+use crate::ranks::rank;
 use nearnic_core::node::Node;
 use nearnic_core::plan::plan;
 use nearnic_core::rails::Rails;
 use nearnic_core::render::{Changes, render};
-use nearnic_core::request::{Environment, Rank, Ranks, Request};
+use nearnic_core::request::{Environment, Ranks, Request};
 use nearnic_core::settings::{Layer, Layers, Settings};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
@@ -78,20 +79,6 @@ pub fn verdicts(node: &Node, site: &str) -> String {
 pub struct Got {
     pub changes: Changes,
     pub messages: Vec<String>,
-}
-
-/// A rank from words such as `cpus=0-3 assigned=a,b CUDA_VISIBLE_DEVICES=1`; `gpu=1` is short for the last.
-pub fn rank(words: &str) -> (Rank, Vec<String>) {
-    let (mut rank, mut environment) = (Rank::default(), Vec::new());
-    for word in words.split_whitespace() {
-        match word.split_once('=').unwrap() {
-            ("cpus", cpus) => rank.cpus = Some(cpus.parse().unwrap()),
-            ("assigned", names) => rank.assigned = names.split(',').map(String::from).collect(),
-            ("gpu", list) => environment.push(format!("CUDA_VISIBLE_DEVICES={list}")),
-            _ => environment.push(word.into()),
-        }
-    }
-    (rank, environment)
 }
 
 /// Launches `ranks`, separated by `|`: all from one daemon, or each as a task that knows only itself.

@@ -1,5 +1,8 @@
 //! Pretend jobs on model machines. Nothing here reads the machine that runs the tests.
 
+#[path = "../all/ranks.rs"]
+mod ranks;
+
 use crate::model;
 use nearnic_core::node::{CpuSet, Node};
 use nearnic_core::plan::{Plan, Share, plan};
@@ -13,6 +16,7 @@ use nearnic_os::probe::hwloc;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
 
 pub use Planner::*;
+pub use ranks::rank;
 
 /// Two sockets, each with two GPUs and two cards on a switch, and a storage card.
 pub const GPU_NODE: &str = "
@@ -97,20 +101,6 @@ pub struct Got {
     pub share: Share,
     pub changes: Changes,
     pub summary: String,
-}
-
-/// A rank from words such as `cpus=0-3 assigned=a,b OMP_PLACES=x`; `gpu=1` is short for CUDA's list.
-pub fn rank(words: &str) -> (Rank, Vec<String>) {
-    let (mut rank, mut environment) = (Rank::default(), Vec::new());
-    for word in words.split_whitespace() {
-        match word.split_once('=').unwrap() {
-            ("cpus", cpus) => rank.cpus = Some(cpus.parse().unwrap()),
-            ("assigned", names) => rank.assigned = names.split(',').map(String::from).collect(),
-            ("gpu", list) => environment.push(format!("CUDA_VISIBLE_DEVICES={list}")),
-            _ => environment.push(word.into()),
-        }
-    }
-    (rank, environment)
 }
 
 /// Launches `ranks`, separated by `|`. The launcher knows it if they all have one environment.
