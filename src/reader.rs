@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 /// With so many readers hanging, no other starts.
 const MAX_HANGING: usize = 64;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum ReadError {
     #[error(transparent)]
     Failed(#[from] ProbeError),

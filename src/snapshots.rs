@@ -22,7 +22,8 @@ pub struct Snapshots {
     /// A forked task has its own, since the daemon's may have been locked at the fork.
     task_readers: Option<Readers>,
     budget: Budget,
-    site: Option<Layer>,
+    /// A failure is kept too, so that a job reads the file once and is told once.
+    site: Option<Result<Layer, ReadError>>,
     /// Newest last.
     nodes: Vec<NodeRead>,
 }
@@ -65,11 +66,11 @@ impl Snapshots {
         let site = match self.site.take() {
             Some(site) => site,
             None if self.daemon.site_file_hangs => {
-                return Err(ReadError::Unfinished(Files::Site.name(), Unfinished::Late));
+                Err(ReadError::Unfinished(Files::Site.name(), Unfinished::Late))
             }
-            None => readers.read(&[Files::Site], &mut self.budget, |_| probe::site_file())?,
+            None => readers.read(&[Files::Site], &mut self.budget, |_| probe::site_file()),
         };
-        Ok(self.site.insert(site).clone())
+        self.site.insert(site).clone()
     }
 
     pub fn for_app(&mut self, settings: &Settings, vars: &Vars) -> Result<AppNode, ReadError> {

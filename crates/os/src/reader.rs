@@ -38,7 +38,7 @@ pub fn reading_limit() -> Duration {
 }
 
 /// Why work gave no answer. Each message follows a subject, such as "reading the node".
-#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
 pub enum Unfinished {
     #[error("took too long")]
     Late,
