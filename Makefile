@@ -13,6 +13,8 @@ demo:
 	ci/setup demo
 	ci/build
 	ci/demo
+	@echo
+	tests/interfaces/demo
 
 # Two virtual nodes with a real RDMA stack.
 demo-rdma:
@@ -43,7 +45,7 @@ format:
 soak:
 	LONG=1 ci/setup test
 	ci/build tests
-	status=0; for suite in tests/c/run tests/launch/cluster tests/programs/run tests/rig/run tests/aarch64/run; do LONG=1 $$suite || status=1; done; exit $$status
+	status=0; for suite in tests/c/run tests/launch/cluster tests/programs/run tests/interfaces/run tests/rig/run tests/aarch64/run; do LONG=1 $$suite || status=1; done; exit $$status
 	LONG=1 cargo test --locked -p nearnic --test links
 	ci/fuzz 60
 

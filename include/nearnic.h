@@ -11,6 +11,7 @@
 /* Upstream's key, so that either component can be at either end. */
 #define NEARNIC_BLOB_KEY "pmix.pnet.nvd.blob"
 #define NEARNIC_INVENTORY_KEY "nearnic.inventory"
+#define NEARNIC_ADDRESSES_KEY "nearnic.addresses"
 /* Asked of the host like PMIx's own keys, and answered with strings: the command through which the launcher starts each
  * rank, and the binding policy that the site has made the launcher's default. */
 #define NEARNIC_AGENT_KEY "nearnic.exec_agent"

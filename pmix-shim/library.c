@@ -244,12 +244,17 @@ pmix_status_t library_ask(const nearnic_query_t *query)
     if (!strcmp(query->key, NEARNIC_AGENT_KEY)) return answer_now(query, prrte_parameter("odls", "base", "exec_agent"));
     if (!strcmp(query->key, NEARNIC_DEFAULT_BINDING_KEY))
         return answer_now(query, prrte_parameter("hwloc", "default", "binding_policy"));
-    /* Without it, the server would wait for a value that no one will ever put. */
-    static const pmix_info_t optional = {.key = PMIX_OPTIONAL, .value = {.type = PMIX_BOOL, .data.flag = true}};
+    static const pmix_info_t directives[] = {
+        /* Without it, the server would wait for a value that no one will ever put. */
+        {.key = PMIX_OPTIONAL, .value = {.type = PMIX_BOOL, .data.flag = true}},
+        /* Without it, PMIx 4.2 looks for a rank's host by waiting for its progress thread, which may be this one. */
+        {.key = PMIX_JOB_INFO, .value = {.type = PMIX_BOOL, .data.flag = true}},
+    };
+    size_t count = strcmp(query->key, PMIX_HOSTNAME) ? 1 : 2;
     nearnic_query_t *kept = malloc(sizeof *kept);
     if (!kept) return PMIX_ERR_NOMEM;
     *kept = *query;
-    pmix_status_t status = pmix.PMIx_Get_nb(&kept->proc, kept->key, &optional, 1, on_value, kept);
+    pmix_status_t status = pmix.PMIx_Get_nb(&kept->proc, kept->key, directives, count, on_value, kept);
     if (status != PMIX_SUCCESS) free(kept);
     return status;
 }

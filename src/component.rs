@@ -5,7 +5,7 @@
 #![forbid(unsafe_code)]
 
 use super::COMPONENT;
-use super::daemon::Daemon;
+use super::daemon::{Daemon, Work};
 use super::environ::Environ;
 use super::fork::Part;
 use super::host::{Host, List, is_slurmstepd};
@@ -74,12 +74,17 @@ pub fn allocate(nspace: &CStr, info: &[Info], list: &List) -> Option<()> {
     };
     let mut entries = None;
     if is_set(PMIX_SETUP_APP_ENVARS) || is_set(PMIX_SETUP_APP_ALL) {
-        entries = Some(harvest(&process::environment(), &daemon.layers.folded()));
+        let mut harvested = harvest(&process::environment(), &daemon.layers.folded());
+        harvested.retain(|entry| daemon.forwards(entry));
+        entries = Some(harvested);
     } else {
         log::info!("allocate harvests nothing: PMIX_SETUP_APP_ENVARS was not given");
     }
     inventory()?.prepare(info, entries.as_mut());
     let entries = entries.unwrap_or_default();
+    if entries.is_empty() && daemon.work == Work::OnlyInterfaces {
+        return None;
+    }
     let refuse = |error: &_| say(&format!("no variables are forwarded, since {error}"));
     let blob = blob::encode(&entries).inspect_err(refuse).ok()?;
     log::info!(
@@ -106,9 +111,9 @@ pub fn allocate(nspace: &CStr, info: &[Info], list: &List) -> Option<()> {
 
 /// Keeps the job's variables, or says why it cannot. Returns `None` while closed.
 pub fn receive_blobs(nspace: &CStr, info: &[Info]) -> Option<Result<(), ForwardError>> {
-    if_open(|_| ())?;
+    let daemon = if_open(|component| component.daemon.clone())?;
     let job = quoted(&nspace.to_string_lossy());
-    let kept = unpack(info, &job).map(|forwarded| {
+    let kept = unpack(&daemon, info, &job).map(|forwarded| {
         if let Some(forwarded) = forwarded {
             if_open(|component| component.jobs.forward(nspace, forwarded));
         }
@@ -123,7 +128,7 @@ pub fn receive_blobs(nspace: &CStr, info: &[Info]) -> Option<Result<(), ForwardE
 }
 
 /// There are two blobs where upstream's component is active too.
-fn unpack(info: &[Info], job: &str) -> Result<Option<Forwarded>, ForwardError> {
+fn unpack(daemon: &Daemon, info: &[Info], job: &str) -> Result<Option<Forwarded>, ForwardError> {
     let mut entries = Vec::new();
     for (_, value) in info.iter().filter(|info| info.0 == NEARNIC_BLOB_KEY) {
         let Value::Bytes { compressed, bytes } = *value else {
@@ -131,6 +136,7 @@ fn unpack(info: &[Info], job: &str) -> Result<Option<Forwarded>, ForwardError> {
         };
         blob::unpack(compressed, bytes, &mut entries)?;
     }
+    entries.retain(|entry| daemon.forwards(entry));
     log::info!(
         "received {} for job {job}",
         counted(entries.len(), "variable")

@@ -4,8 +4,10 @@
 //! whether there is anything to do on this node.
 #![forbid(unsafe_code)]
 
-use super::host::{Host, Topology, is_slurmstepd, spank_plugin_is_loaded};
+use super::host::{Host, Topology, is_mpirun_or_its_daemon, is_slurmstepd, spank_plugin_is_loaded};
 use super::reader::{Budget, Files, Process, ReadError, Readers};
+use nearnic_core::interfaces;
+use nearnic_core::inventory::Addresses;
 use nearnic_core::settings::{Layer, Layers, Settings, TABLE};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
@@ -29,6 +31,16 @@ pub struct Daemon {
     /// With defaults in place of unusable values. Those are reported to each job that they affect, since a daemon's
     /// own stderr often goes nowhere.
     pub settings: Settings,
+    pub work: Work,
+}
+
+/// What the component has opened for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Work {
+    Everything,
+    /// The node has no card. Of the launch shell's variables only nearnic's own travel, since a library's may
+    /// name cards.
+    OnlyInterfaces,
 }
 
 impl Daemon {
@@ -54,16 +66,21 @@ impl Daemon {
         };
         let (readers, mut budget) = (Readers::new(process), Budget::default());
         let launcher_settings = layers.resolve_leniently().0;
-        let site = match first_read(&readers, &mut budget, topology, launcher_settings) {
-            FirstRead::SiteFile(site) => Some(site),
-            FirstRead::NearnicIsOff => None,
-            FirstRead::TopologyIsUnsafe => return None,
-        };
+        let (site, has_interface_to_choose) =
+            match first_read(&readers, &mut budget, topology, launcher_settings) {
+                FirstRead::Read {
+                    site,
+                    has_interface_to_choose,
+                } => (Some(Ok(site)), has_interface_to_choose),
+                FirstRead::Failed(error) => (Some(Err(error)), false),
+                FirstRead::NearnicIsOff => (None, false),
+                FirstRead::TopologyIsUnsafe => return None,
+            };
         if let Some(Ok(site)) = &site {
             layers.site = site.clone();
         }
         let (settings, error) = layers.resolve_leniently();
-        let daemon = Self {
+        let mut daemon = Self {
             host,
             // PMIx marks even a topology from a file as this system's.
             hardware: hwloc::hardware(topology.root()?).replayed(true),
@@ -74,18 +91,25 @@ impl Daemon {
             site_file_hangs: process == Process::Slurmstepd
                 && matches!(site, Some(Err(ReadError::Unfinished(_, Unfinished::Late)))),
             settings,
+            work: Work::Everything,
         };
         if daemon.has_work(&mut budget) {
             log::info!("open, with cards {}", daemon.hardware.node().card_list());
             return Some(daemon);
         }
+        let has_choice = has_interface_to_choose || daemon.settings.interfaces.is_some();
+        if has_choice && daemon.may_choose_interfaces() {
+            log::info!("open, with no card, to choose IP interfaces");
+            daemon.work = Work::OnlyInterfaces;
+            return Some(daemon);
+        }
         // No job will be told of a mistake that may be what kept it closed.
-        let reasons_to_open = ["always_open", "assign", "devices"];
+        let reasons_to_open = ["always_open", "assign", "devices", "interfaces"];
         let error = error.filter(|error| reasons_to_open.contains(&error.setting));
         match (site, error) {
             (Some(Err(error)), _) => say(&format!("not used: {error}")),
             (_, Some(error)) => say(&error.to_string()),
-            _ => log::info!("declining: no fabric card"),
+            _ => log::info!("declining: no fabric card, and no IP interface to choose"),
         }
         None
     }
@@ -114,9 +138,32 @@ impl Daemon {
             && self.readers.read(&node, budget, has_fabric).unwrap_or(true)
     }
 
+    fn may_choose_interfaces(&self) -> bool {
+        self.has_read_site_file && interfaces::are_wanted(&self.settings, true)
+    }
+
+    /// Tells whether a variable of the launch shell travels from or to this node. `entry` is `NAME=value`.
+    pub fn forwards(&self, entry: &[u8]) -> bool {
+        self.work == Work::Everything || entry.starts_with(b"NEARNIC_")
+    }
+
+    /// Reads the node's IP addresses, unless the daemon's own settings rule that out.
+    pub fn addresses(&self) -> Option<Addresses> {
+        if !self.may_choose_interfaces() {
+            return None;
+        }
+        let node = [Files::Node(self.settings.clone().into())];
+        let read = self
+            .readers
+            .read(&node, &mut Budget::default(), |_| probe::own_addresses());
+        read.inspect_err(|error| log::info!("no addresses: {error}"))
+            .ok()?
+    }
+
     /// Reads the node for no job in particular, unless the daemon's own settings rule that out.
     pub fn look(&self) -> Option<Result<Snapshot, ReadError>> {
-        let is_wanted = self.has_read_site_file && !self.settings.is_off();
+        let is_wanted =
+            self.has_read_site_file && !self.settings.is_off() && self.work == Work::Everything;
         is_wanted.then(|| {
             let node = [Files::Node(self.settings.clone().into())];
             self.readers.read(&node, &mut Budget::default(), |_| {
@@ -127,13 +174,18 @@ impl Daemon {
 }
 
 enum FirstRead {
-    SiteFile(Result<Layer, ReadError>),
+    Read {
+        site: Layer,
+        has_interface_to_choose: bool,
+    },
+    Failed(ReadError),
     /// So the site file was not read.
     NearnicIsOff,
     TopologyIsUnsafe,
 }
 
-/// One reader first shows that the host survives being asked for its topology, and then reads the site file.
+/// One reader first shows that the host survives being asked for its topology, and then reads the site file and
+/// the IP interfaces.
 fn first_read(
     readers: &Readers,
     budget: &mut Budget,
@@ -149,10 +201,9 @@ fn first_read(
         topology.root();
         next_stage();
         if is_off {
-            Ok(Layer::default())
-        } else {
-            probe::site_file()
+            return Ok((Layer::default(), false));
         }
+        Ok((probe::site_file()?, has_interface_to_choose()))
     });
     match site {
         Err(ReadError::Unfinished(stage, why))
@@ -168,6 +219,16 @@ fn first_read(
             FirstRead::TopologyIsUnsafe
         }
         _ if is_off => FirstRead::NearnicIsOff,
-        site => FirstRead::SiteFile(site),
+        Ok((site, has_interface_to_choose)) => FirstRead::Read {
+            site,
+            has_interface_to_choose,
+        },
+        Err(error) => FirstRead::Failed(error),
     }
+}
+
+/// Only Gloo minds where the host's name leads. It does not start PMIx, so only a launcher that shows the
+/// component its ranks' variables can serve it.
+fn has_interface_to_choose() -> bool {
+    probe::has_several_interfaces() || (is_mpirun_or_its_daemon() && probe::hides_its_address())
 }

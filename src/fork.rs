@@ -9,7 +9,7 @@ use super::environ::{Edit, Environ};
 use super::planner::Planner;
 use nearnic_core::forward::{Forwarded, carrier};
 use nearnic_core::render::{Changes, PackedNode, observation, render, render_share, summary};
-use nearnic_core::wrote::PLACED;
+use nearnic_core::wrote::{PLACED, SUBNETS};
 use nearnic_os::probe::process;
 use nearnic_pmix::sys::pmix_rank_t;
 use std::borrow::Cow;
@@ -156,6 +156,10 @@ impl Launch {
             visible_vars,
             &mut self.packed_node,
         );
+        // A launch inside the rank has other hosts.
+        if vars.get(SUBNETS).is_some() {
+            changes.unset.push(SUBNETS.into());
+        }
         if let Some(note) = self.planner.note_for_agent(&vars) {
             changes.put(PLACED, note);
         }

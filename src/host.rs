@@ -116,10 +116,10 @@ impl Host {
         list.append(self.append_allocation, PMIX_ADD_ENVAR, &envar, PMIX_ENVAR)
     }
 
-    pub fn append_record(&self, list: &List, record: &[u8]) -> bool {
+    pub fn append_record(&self, list: &List, key: &CStr, record: &[u8]) -> bool {
         list.append(
             self.append_inventory,
-            NEARNIC_INVENTORY_KEY,
+            key,
             &byte_object(record),
             PMIX_BYTE_OBJECT,
         )
@@ -214,10 +214,26 @@ pub fn spank_plugin_is_loaded() -> bool {
 
 /// Whether this is Slurm's step daemon, whose tasks call `setup_fork` themselves.
 pub fn is_slurmstepd() -> bool {
-    // It writes its step over its arguments, and so over libc's idea of its name.
+    program_path().ends_with(b"slurmstepd")
+}
+
+/// Tells whether this is a launcher or a daemon of PRRTE or of Open MPI 4.
+pub fn is_mpirun_or_its_daemon() -> bool {
+    let name = program_path()
+        .rsplit(|&byte| byte == b'/')
+        .next()
+        .unwrap_or_default();
+    let starts = ["prte", "orte", "mpirun", "mpiexec"];
+    starts
+        .iter()
+        .any(|start| name.starts_with(start.as_bytes()))
+}
+
+/// slurmstepd writes its step over its arguments, and so over libc's idea of its name.
+fn program_path() -> &'static [u8] {
     // SAFETY: this is NULL or the kernel's copy of the path that was run, which lasts as long as the process.
     let path = unsafe { c_str(libc::getauxval(libc::AT_EXECFN) as *const c_char) };
-    path.is_some_and(|path| path.to_bytes().ends_with(b"slurmstepd"))
+    path.unwrap_or_default().to_bytes()
 }
 
 /// The host's log function, and the process it may be called in: PMIx's output is not safe in a forked child.

@@ -3,24 +3,26 @@
 //! When the head launches a job, and when it closes, it warns once of nodes that disagree and writes `inventory_file`.
 //! A child writes that file while the job starts, and only closing waits for it.
 //! Where their rails do not reach each other, it has the job leave out a rail that is dead on some.
+//! It also tells the job's nodes which of their IP addresses are duplicates, and which subnets they share.
 #![forbid(unsafe_code)]
 
 use super::component::Info;
-use super::daemon::Daemon;
+use super::daemon::{Daemon, Work};
 use super::host::List;
 use super::lock::Lock;
 use nearnic_core::forward::Entry;
 use nearnic_core::inventory::{
-    Archive, Delivery, RecordError, hosts_in, may_order_cards, short_name,
+    Addresses, Archive, Delivery, RecordError, hosts_in, may_order_cards, short_name,
 };
 use nearnic_core::rails::Rails;
 use nearnic_core::settings::{Setting, Settings};
 use nearnic_core::text::quoted;
+use nearnic_core::wrote::SUBNETS;
 use nearnic_os::probe::files::write_atomically;
 use nearnic_os::probe::process::hostname;
 use nearnic_os::{Answers, Reader, Unfinished, reading_limit, say};
 use nearnic_pmix::Value;
-use nearnic_pmix::sys::{NEARNIC_INVENTORY_KEY, PMIX_NODE_MAP};
+use nearnic_pmix::sys::{NEARNIC_ADDRESSES_KEY, NEARNIC_INVENTORY_KEY, PMIX_NODE_MAP};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Instant;
@@ -115,18 +117,22 @@ impl Inventory {
     }
 
     pub fn collect(&self, list: &List) {
+        let host = self.daemon.host;
         match self.own_record().map(|record| record.encode_within_limit()) {
-            Some(Ok(record)) => _ = self.daemon.host.append_record(list, &record),
+            Some(Ok(record)) => _ = host.append_record(list, NEARNIC_INVENTORY_KEY, &record),
             Some(Err(error)) => say(&format!(
                 "{}: its inventory record is left out, since {error}",
                 hostname()
             )),
             None => {}
         }
+        if let Some(addresses) = self.daemon.addresses() {
+            host.append_record(list, NEARNIC_ADDRESSES_KEY, &addresses.encode());
+        }
     }
 
     pub fn deliver(&self, info: &[Info]) {
-        for (_, value) in info.iter().filter(|info| info.0 == NEARNIC_INVENTORY_KEY) {
+        for (key, value) in info {
             let Value::Bytes {
                 compressed: false,
                 bytes,
@@ -134,11 +140,20 @@ impl Inventory {
             else {
                 continue;
             };
-            match Delivery::decode(bytes) {
-                Ok(record) => self.insert(record),
-                Err(error) => self.skip(&error),
+            if *key == NEARNIC_ADDRESSES_KEY {
+                match Addresses::decode(bytes) {
+                    Ok(addresses) => self
+                        .state
+                        .with(|state| state.archive.insert_addresses(addresses)),
+                    Err(error) => self.skip(&error),
+                }
+            } else if *key == NEARNIC_INVENTORY_KEY && self.daemon.work == Work::Everything {
+                match Delivery::decode(bytes) {
+                    Ok(record) => self.insert(record),
+                    Err(error) => self.skip(&error),
+                }
+                self.state.with(|state| state.has_deliveries = true);
             }
-            self.state.with(|state| state.has_deliveries = true);
         }
     }
 
@@ -182,7 +197,7 @@ impl Inventory {
     ///
     /// Records are as old as the daemons, and a link may have come back since. So only the job that prterun started
     /// them for is changed, with the jobs that it spawns. It is the first, and has the head's own environment.
-    pub fn prepare(&self, info: &[Info], forwarded: Option<&mut Vec<Entry>>) {
+    pub fn prepare(&self, info: &[Info], mut forwarded: Option<&mut Vec<Entry>>) {
         let Some((_, map)) = info.iter().find(|info| info.0 == PMIX_NODE_MAP) else {
             return;
         };
@@ -191,7 +206,11 @@ impl Inventory {
             _ => None,
         };
         let head = hostname();
-        self.add_head((hosts.iter().flatten()).any(|host| short_name(host) == short_name(&head)));
+        let runs_ranks = (hosts.iter().flatten()).any(|host| short_name(host) == short_name(&head));
+        self.add_head(runs_ranks);
+        if let (Some(hosts), Some(forwarded)) = (&hosts, &mut forwarded) {
+            forwarded.extend(self.subnets_entry(hosts, runs_ranks));
+        }
         let may_agree = !self.job_has_devices() && leaves_cards_to_nearnic(&self.daemon.settings);
         let agreed = self.state.with(|state| {
             if !state.has_launched {
@@ -209,6 +228,23 @@ impl Inventory {
         if let Some(explanation) = explanation {
             say(&explanation);
         }
+    }
+
+    /// Returns the variable that tells the first job what the addresses of its `hosts` show.
+    fn subnets_entry(&self, hosts: &[String], head_runs_ranks: bool) -> Option<Entry> {
+        let has_fresh_records = self
+            .state
+            .with(|state| !state.has_launched && state.archive.has_addresses());
+        if !has_fresh_records || self.daemon.settings.observe {
+            return None;
+        }
+        if head_runs_ranks {
+            if let Some(own) = self.daemon.addresses() {
+                self.state.with(|state| state.archive.insert_addresses(own));
+            }
+        }
+        let subnets = self.state.with(|state| state.archive.subnets_of(hosts))?;
+        Some(format!("{SUBNETS}={}", subnets.to_variable()).into_bytes())
     }
 
     /// No one delivers the head's own record.
@@ -246,7 +282,7 @@ impl Inventory {
 
     /// To be called for a job with ranks on other nodes. A file that lacks them all must not pass for the cluster's.
     pub fn expect_deliveries(&self) {
-        if self.daemon.settings.inventory_file.is_none() {
+        if self.daemon.settings.inventory_file.is_none() || self.daemon.work != Work::Everything {
             return;
         }
         let is_due = self.state.with(|state| {

@@ -7,7 +7,10 @@ mod parameters;
 
 use nearnic_core::node::{CpuSet, Node};
 use nearnic_core::request::launcher::{is_nearnic_agent, starts_with_nearnic};
-use nearnic_core::request::{Choice, MAX_LOCAL_RANKS, Rank};
+use nearnic_core::request::{Choice, JobHosts, MAX_LOCAL_RANKS, Rank};
+use nearnic_core::snapshot::JobSubnets;
+use nearnic_core::vars::Vars;
+use nearnic_core::wrote::SUBNETS;
 use nearnic_pmix::sys::*;
 use nearnic_pmix::{ALL_RANKS, Value, c_str, fill};
 use std::collections::BTreeMap;
@@ -76,6 +79,8 @@ pub struct Peers {
     pub apps: u32,
     /// On all nodes.
     size: u32,
+    /// The hosts of its first and its last rank on other nodes.
+    other_hosts: Vec<String>,
     /// The launcher's policy, such as `CORE:IF-SUPPORTED`.
     binding: String,
     /// The user gave a rank file, or a list of CPUs.
@@ -200,7 +205,22 @@ impl Inquiry {
                 ..*query
             })
         };
-        self.known.peers.iter().flat_map(queries).collect()
+        let mut queries: Vec<_> = self.known.peers.iter().flat_map(queries).collect();
+        if self.known.spans_nodes() {
+            let mut elsewhere =
+                (0..self.known.size).filter(|&rank| self.known.place(rank).is_none());
+            for rank in [elsewhere.next(), elsewhere.next_back()]
+                .into_iter()
+                .flatten()
+            {
+                queries.push(Query {
+                    rank,
+                    key: PMIX_HOSTNAME,
+                    ..*query
+                });
+            }
+        }
+        queries
     }
 
     pub fn is_complete(&self) -> bool {
@@ -249,6 +269,7 @@ impl Peers {
         match *value {
             Value::Number(apps) if key == PMIX_JOB_NUM_APPS => self.apps = apps,
             Value::Number(size) if key == PMIX_JOB_SIZE => self.size = size,
+            Value::Text(_) if key == PMIX_HOSTNAME => self.other_hosts.push(text.into()),
             _ if key == PMIX_BINDTO => self.binding = text.into(),
             _ if key == PMIX_MAPBY => {
                 self.lists_cpus |= text.contains("BYUSER") || text.contains("PE-LIST")
@@ -317,6 +338,23 @@ impl Peers {
 
     pub fn count(&self) -> usize {
         self.peers.len()
+    }
+
+    /// Tells whether the job has ranks both here and on other nodes.
+    pub fn spans_nodes(&self) -> bool {
+        self.count() > 0 && self.size as usize > self.count()
+    }
+
+    /// `vars` may hold what the head saw in the nodes' addresses.
+    pub fn hosts(&self, vars: &Vars) -> JobHosts {
+        let subnets = vars.get(SUBNETS).and_then(JobSubnets::from_variable);
+        let mut sample = self.other_hosts.clone();
+        sample.dedup();
+        JobHosts {
+            spans_nodes: self.spans_nodes(),
+            sample,
+            subnets: subnets.unwrap_or_default(),
+        }
     }
 
     pub fn local_rank(&self, rank: pmix_rank_t) -> Option<usize> {

@@ -4,11 +4,12 @@
 //! said becomes a [`Request`]. Where a step fails, the user is told once and the job runs without a card.
 #![forbid(unsafe_code)]
 
-use super::daemon::Daemon;
+use super::daemon::{Daemon, Work};
 use super::peers::Peers;
 use super::reader::ReadError;
 use super::snapshots::{AppNode, Snapshots};
 use nearnic_core::forward::ensure_room;
+use nearnic_core::interfaces;
 use nearnic_core::node::CpuSet;
 use nearnic_core::plan::{Plan, Plans};
 use nearnic_core::request::launcher::starts_with_nearnic;
@@ -150,12 +151,15 @@ impl Planner {
 
     /// Switches `settings` off if the node cannot be known. Such a plan still takes back an outer launch's variables.
     fn read_node(&mut self, settings: &mut Settings, vars: &Vars) -> AppNode {
+        if self.daemon.work == Work::OnlyInterfaces && !self.needs_bare_node(settings) {
+            settings.policy = Policy::Off;
+        }
         if self.failure.is_none()
             && !settings.is_off()
             && !settings.compat_nvd
             && self.peers.count() > 0
         {
-            match self.snapshots.for_app(settings, vars) {
+            match self.snapshots.for_app(settings, vars, &self.peers) {
                 Ok(app_node) => return app_node,
                 Err(error) => (self.failure, self.failed_to_read) = (Some(error.to_string()), true),
             }
@@ -173,6 +177,12 @@ impl Planner {
             snapshot: Arc::new(snapshot),
             binding: None,
         }
+    }
+
+    /// Tells whether this job has any use for a node without cards.
+    fn needs_bare_node(&self, settings: &Settings) -> bool {
+        let asks_for_more = settings.report || settings.assign.any() || !settings.env.is_empty();
+        asks_for_more || interfaces::are_wanted(settings, self.peers.spans_nodes())
     }
 
     fn no_plans(&self, app_node: &AppNode) -> Plans {

@@ -5,8 +5,11 @@
 #![forbid(unsafe_code)]
 
 use super::daemon::Daemon;
+use super::peers::Peers;
 use super::reader::{Budget, Files, Process, ReadError, Readers};
+use nearnic_core::interfaces;
 use nearnic_core::node::CpuSet;
+use nearnic_core::request::JobHosts;
 use nearnic_core::settings::{Layer, Settings};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
@@ -31,8 +34,15 @@ pub struct Snapshots {
 struct NodeRead {
     settings: Settings,
     shared: Arc<Snapshot>,
-    /// The last app's, with its paths and whether it assigns.
-    last: Option<((PathVariables, bool), AppNode)>,
+    last: Option<(AppNeeds, AppNode)>,
+}
+
+/// Apps that are equal in this read the same.
+#[derive(PartialEq)]
+struct AppNeeds {
+    paths: PathVariables,
+    assigns: bool,
+    chooses_interfaces: bool,
 }
 
 /// The node, with one app's own files.
@@ -73,23 +83,33 @@ impl Snapshots {
         self.site.insert(site).clone()
     }
 
-    pub fn for_app(&mut self, settings: &Settings, vars: &Vars) -> Result<AppNode, ReadError> {
-        let key = (PathVariables::from_vars(vars), settings.assign.any());
+    pub fn for_app(
+        &mut self,
+        settings: &Settings,
+        vars: &Vars,
+        peers: &Peers,
+    ) -> Result<AppNode, ReadError> {
+        let needs = AppNeeds {
+            paths: PathVariables::from_vars(vars),
+            assigns: settings.assign.any(),
+            chooses_interfaces: interfaces::are_wanted(settings, peers.spans_nodes()),
+        };
         let mut nodes = self.nodes.iter();
         let index = nodes.position(|node| probe::same_look(&node.settings, settings));
         let earlier = index.map(|index| &self.nodes[index]);
         let last = earlier.and_then(|node| node.last.as_ref());
-        if let Some((_, app)) = last.filter(|last| last.0 == key) {
+        if let Some((_, app)) = last.filter(|last| last.0 == needs) {
             return Ok(app.clone());
         }
-        let (shared, app) = self.read(earlier.map(|node| node.shared.clone()), settings, vars)?;
+        let earlier = earlier.map(|node| node.shared.clone());
+        let (shared, app) = self.read(earlier, settings, vars, &peers.hosts(vars))?;
         if let Some(index) = index.or((self.nodes.len() == KEPT).then_some(0)) {
             self.nodes.remove(index);
         }
         self.nodes.push(NodeRead {
             settings: settings.clone(),
             shared,
-            last: Some((key, app.clone())),
+            last: Some((needs, app.clone())),
         });
         Ok(app)
     }
@@ -99,6 +119,7 @@ impl Snapshots {
         earlier: Option<Arc<Snapshot>>,
         settings: &Settings,
         vars: &Vars,
+        hosts: &JobHosts,
     ) -> Result<(Arc<Snapshot>, AppNode), ReadError> {
         let (readers, whose) = match &self.task_readers {
             Some(readers) => (readers, Whose::Task),
@@ -117,8 +138,9 @@ impl Snapshots {
                 };
                 let needs_binding = whose == Whose::Task || settings.assign.any();
                 let binding = needs_binding.then(process::binding).flatten();
-                next_stage();
                 let mut own = Snapshot::clone(&shared);
+                probe::add_reach(&mut own, settings, hosts)?;
+                next_stage();
                 probe::add_own(&mut own, settings, vars, whose)?;
                 let own = (own != *shared).then(|| Arc::new(own));
                 Ok((shared, own, binding, hardware.product_data().clone()))

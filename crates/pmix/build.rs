@@ -30,7 +30,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .allowlist_var("PMIX_(SUCCESS|ERR_(NOT_AVAILABLE|UNPACK_FAILURE)|RANK_WILDCARD|GLOBAL)")
         .allowlist_var("PMIX_(UNDEF|BOOL|STRING|UINT(16|32)|(COMPRESSED_)?BYTE_OBJECT|DATA_ARRAY|ENVAR|REGEX)")
         .allowlist_var("PMIX_(SETUP_APP_(ENVARS|ALL)|ADD_ENVAR|PERSONALITY|(PROC|NODE)_MAP|LOCAL_PEERS|CPUSET|DEVICE_ID)")
-        .allowlist_var("PMIX_(LOCAL_RANK|JOB_NUM_APPS|APPNUM|BINDTO|MAPBY|APP_ARGV)")
+        .allowlist_var("PMIX_(LOCAL_RANK|JOB_NUM_APPS|APPNUM|BINDTO|MAPBY|APP_ARGV|HOSTNAME)")
         .allowlist_var("PMIX_(OPTIONAL|COLLECT_DATA|JOB_SIZE|LOCAL_SIZE|HWLOC_XML_V[12])")
         .generate_cstr(true)
         .generate_comments(false)

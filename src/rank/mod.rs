@@ -5,6 +5,7 @@
 //! amiss it changes nothing. The rules are in [`nearnic_core::correction`].
 
 mod cma;
+mod loaded;
 mod ucx;
 
 use crate::environ;
@@ -17,7 +18,7 @@ use nearnic_core::settings::Settings;
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
 use nearnic_core::wrote;
-use nearnic_os::probe::{self, process};
+use nearnic_os::probe::{self, open_mpi, process};
 use nearnic_os::say;
 
 /// A plan of the largest node fits in this. Running out of memory half-way would abort the program.
@@ -53,6 +54,11 @@ impl RunningRank for ThisProcess {
     }
 
     fn read_library_files(&self, snapshot: &mut Snapshot, settings: &Settings) -> bool {
+        if snapshot.reach.is_some() {
+            let mut libraries = loaded::libraries();
+            libraries.retain(|path| loaded::has_name(path, "libmpi.so"));
+            open_mpi::add_parameters(snapshot, &self.vars, &libraries);
+        }
         probe::add_library_files(snapshot, settings, &self.vars).is_ok()
     }
 

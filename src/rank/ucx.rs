@@ -3,12 +3,13 @@
 //! A program that links UCX has it loaded before `main`. Open MPI may instead load it just after
 //! `PMIx_Init`, through a plugin of its own.
 
-mod loaded;
 mod search;
 
+use super::loaded::{self, has_name};
 use nearnic_core::library::ucx::{DISTANCE_OPTIONS, LOAD_TIME_OPTIONS, UNUSED_VARIABLES};
 use nearnic_core::render::Changes;
 use nearnic_core::vars::Vars;
+use nearnic_os::shared_library::has_string;
 use std::path::{Path, PathBuf};
 
 /// UCX's base library, which reads its options.
@@ -45,7 +46,7 @@ impl Installation {
             // A wheel's copy is no sign of what Open MPI will load.
             [file] if self.is_loaded => has_name(file, LIBRARY) && loaded::has_option(file, option),
             _ if self.is_loaded => false,
-            files => files.iter().all(|file| search::has_option(file, option)),
+            files => files.iter().all(|file| has_string(file, option)),
         }
     }
 
@@ -73,11 +74,6 @@ impl Installation {
         }
         Some(())
     }
-}
-
-fn has_name(path: &Path, start: &str) -> bool {
-    let name = path.file_name().unwrap_or_default();
-    name.as_encoded_bytes().starts_with(start.as_bytes())
 }
 
 /// UCX's own name for an option.

@@ -17,6 +17,7 @@ pub struct Args {
 
 /// A node without a fabric is captured too, since that may be the fault to report.
 pub fn run(args: &Args) -> Outcome {
-    output::print(&NodeState::load(&args.site, Depth::Full)?.snapshot.to_json())?;
+    let state = NodeState::load(&args.site, Depth::Full)?.with_interfaces()?;
+    output::print(&state.snapshot.to_json())?;
     Ok(true)
 }

@@ -46,12 +46,13 @@ pub struct Finding {
 pub type Check = &'static str;
 
 /// The checks of `watch` and `verify`, whose findings travel to the rank that prints.
-const JOB_CHECKS: [Check; 7] = [
+const JOB_CHECKS: [Check; 8] = [
     "cores",
     "memory",
     "memlock",
     "gpus",
     "cards",
+    "network",
     "variables",
     "job",
 ];

@@ -9,6 +9,7 @@ mod parameters;
 use crate::Failure;
 use crate::site::SiteArgs;
 use nearnic_core::node::GpuVendor;
+use nearnic_core::request::JobHosts;
 use nearnic_core::request::visible::list_variable;
 use nearnic_core::settings::{CONFIG, Layer, Layers, Settings};
 use nearnic_core::snapshot::{MAX_CAPTURE_BYTES, Snapshot};
@@ -109,12 +110,53 @@ impl Machine {
         Ok(snapshot)
     }
 
+    /// Adds the evidence for choosing IP interfaces, which a capture has already.
+    pub fn add_reach(
+        &self,
+        snapshot: &mut Snapshot,
+        settings: &Settings,
+        vars: &Vars,
+        hosts: &JobHosts,
+    ) -> Result<(), Failure> {
+        if self.capture().is_none() {
+            probe::add_reach(snapshot, settings, hosts).map_err(failed)?;
+            add_library_files(snapshot, settings, vars)?;
+        }
+        Ok(())
+    }
+
+    /// Does as [`Self::add_reach`], for a command that is part of no job, and so speaks of one on several nodes.
+    pub fn preview_reach(
+        &self,
+        snapshot: &mut Snapshot,
+        settings: &Settings,
+        vars: &Vars,
+    ) -> Result<(), Failure> {
+        // A topology file with cards stands for another machine, whose interfaces are not these.
+        let is_this_machine = !snapshot.replayed || snapshot.node.cards.is_empty();
+        let hosts = JobHosts {
+            spans_nodes: is_this_machine,
+            ..JobHosts::default()
+        };
+        self.add_reach(snapshot, settings, vars, &hosts)
+    }
+
     pub fn capture(&self) -> Option<&Snapshot> {
         match self {
             Self::Captured(snapshot) => Some(snapshot),
             Self::Hardware(_) => None,
         }
     }
+}
+
+/// Reads the files in which a user may have chosen interfaces.
+pub fn add_library_files(
+    snapshot: &mut Snapshot,
+    settings: &Settings,
+    vars: &Vars,
+) -> Result<(), Failure> {
+    probe::open_mpi::add_likely_parameters(snapshot, vars);
+    probe::add_library_files(snapshot, settings, vars).map_err(failed)
 }
 
 impl Inputs {

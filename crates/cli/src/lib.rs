@@ -10,6 +10,7 @@ pub mod doctor;
 mod exec;
 pub mod finding;
 mod inputs;
+pub mod interfaces;
 mod libraries;
 pub mod links;
 mod man;

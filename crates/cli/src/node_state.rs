@@ -20,6 +20,13 @@ impl NodeState {
         Self::new(Inputs::load(args)?, depth)
     }
 
+    /// Adds what a job on several nodes would make of the IP interfaces.
+    pub fn with_interfaces(mut self) -> Result<Self, Failure> {
+        let Inputs { machine, vars, .. } = &self.inputs;
+        machine.preview_reach(&mut self.snapshot, &self.settings, vars)?;
+        Ok(self)
+    }
+
     pub fn new(inputs: Inputs, depth: Depth) -> Result<Self, Failure> {
         let (snapshot, settings) = inputs.look(depth)?;
         Ok(Self {

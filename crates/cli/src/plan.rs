@@ -83,20 +83,20 @@ struct Row {
     memory: Option<String>,
     threads: Option<usize>,
     ports: Vec<String>,
+    interfaces: Vec<String>,
     env: BTreeMap<String, String>,
     reason: String,
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let mut state = NodeState::load(&args.site, Depth::Launch)?;
+    let mut state = NodeState::load(&args.site, Depth::Launch)?.with_interfaces()?;
     if state.settings.observe {
         state.settings.observe = false;
         say("observe is on, so jobs are left as they are; this is what they would get");
     }
     let plan = plan(&state.snapshot, &state.settings, &request(args, &state)?);
     let refusal = match &plan.no_cards {
-        // GPUs and cores are worth planning without a card too.
-        Some(NoCards::Refused(Refusal::NoFabric)) if state.settings.assign.any() => None,
+        Some(NoCards::Refused(Refusal::NoFabric)) if has_more_than_cards(&plan) => None,
         Some(NoCards::Refused(Refusal::NoFabric)) => Some(NO_FABRIC.to_owned()),
         Some(NoCards::Refused(refusal)) => Some(refusal.to_string()),
         _ => None,
@@ -123,6 +123,14 @@ pub fn run(args: &Args) -> Outcome {
         Some(cause) => Err(cause.into()),
         None => Ok(true),
     }
+}
+
+/// GPUs, cores and IP interfaces are worth planning without a card too.
+fn has_more_than_cards(plan: &Plan) -> bool {
+    let all = plan.snapshot.interfaces.iter();
+    let configured = all.filter(|interface| interface.is_configured() && !interface.is_loopback());
+    let has_choice = configured.count() > 1 || plan.settings.interfaces.is_some();
+    plan.settings.assign.any() || (has_choice && plan.interfaces.apply())
 }
 
 fn request(args: &Args, state: &NodeState) -> Result<Request, Failure> {
@@ -222,6 +230,10 @@ fn for_drawing(share: Share) -> Placed {
 
 fn rows(plan: &Plan, shares: &[Share]) -> Vec<Row> {
     let (node, numbers) = (plan.node(), gpu_numbers(plan.node()));
+    let mut interfaces = Vec::new();
+    if plan.interfaces.apply() {
+        interfaces.extend(plan.interfaces.names().into_iter().map(String::from));
+    }
     let row = |(local_rank, share): (usize, &Share)| {
         let changes = render_share(plan, local_rank, share);
         let set = changes.set.iter();
@@ -232,6 +244,7 @@ fn rows(plan: &Plan, shares: &[Share]) -> Vec<Row> {
             memory: share.memory.as_ref().map(|memory| memory.nodes.to_string()),
             threads: share.threads.map(|threads| threads.count),
             ports: share.ports.iter().map(|&id| node.port_name(id)).collect(),
+            interfaces: interfaces.clone(),
             env: set
                 .map(|(name, value)| (name.to_string(), value.to_string()))
                 .collect(),
@@ -263,7 +276,14 @@ fn json(plan: &Plan, rows: &[Row]) -> String {
 
 fn tables(plan: &Plan, rows: &[Row]) -> String {
     let mut ranks = Table::new(&[
-        "rank", "gpu", "cores", "memory", "threads", "ports", "reason",
+        "rank",
+        "gpu",
+        "cores",
+        "memory",
+        "threads",
+        "ports",
+        "interfaces",
+        "reason",
     ]);
     for row in rows {
         let cells = [
@@ -273,6 +293,7 @@ fn tables(plan: &Plan, rows: &[Row]) -> String {
             or_empty(row.memory.as_ref()),
             or_empty(row.threads),
             row.ports.join(","),
+            row.interfaces.join(","),
             row.reason.clone(),
         ];
         ranks.row(cells, None);

@@ -47,7 +47,8 @@ fn matters_to(command: &str, setting: &Setting) -> bool {
             "exec" => shapes_ranks,
             "plan" | "verify" => shapes_ranks && !matches!(name, "observe" | "report"),
             "card" => name == "ports_per_rank",
-            "doctor" => matches!(name, "assign" | "overwrite"),
+            "topo" => name == "interfaces",
+            "doctor" => matches!(name, "assign" | "interfaces" | "overwrite"),
             _ => false,
         }
 }

@@ -1,4 +1,4 @@
-//! `nearnic topo`: each port with its verdict, each GPU with its cards, and what is uncertain.
+//! `nearnic topo`: each port with its verdict, each GPU with its cards, the IP interfaces, and what is uncertain.
 
 use crate::doctor::checks::{gres_conf, is_representor, port_severity};
 use crate::doctor::names_machine;
@@ -7,17 +7,19 @@ use crate::finding::Severity;
 use crate::node_state::NodeState;
 use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::{NO_FABRIC, SiteArgs};
-use crate::{Outcome, svg};
+use crate::{Outcome, interfaces, svg};
+use nearnic_core::interfaces::Interfaces;
 use nearnic_core::node::{Link, PortId, RoceVersion};
 use nearnic_core::rails::{Rails, Refusal, Verdict};
 use nearnic_core::request::visible::gpu_numbers;
 use nearnic_core::settings::SITE_FILE;
 use nearnic_core::text::{counted, joined, printable};
 use nearnic_os::probe::Depth;
+use nearnic_os::probe::process::say;
 use serde::Serialize;
 use serde_json::json;
 
-/// Show the node's cards and GPUs, and which cards jobs will use
+/// Show the node's cards, GPUs and IP interfaces, and which of them jobs will use
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   nearnic topo
@@ -74,7 +76,11 @@ struct GpuRow {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let state = NodeState::load(&args.site, Depth::Launch)?;
+    let state = NodeState::load(&args.site, Depth::Launch)?.with_interfaces()?;
+    let ip = Interfaces::judge(&state.snapshot, &state.settings);
+    if let Some(complaint) = &ip.complaint {
+        say(complaint);
+    }
     let (node, rails) = (&state.snapshot.node, &state.rails);
     let numbers = gpu_numbers(node);
     let ports: Vec<_> = node
@@ -83,16 +89,20 @@ pub fn run(args: &Args) -> Outcome {
         .collect();
     let gpus = gpu_rows(&state, &numbers);
     output::print(&match args.format {
-        Format::Table => tables(&ports, &gpus) + &doubts(rails),
+        Format::Table => tables(&ports, &gpus, &ip) + &doubts(rails),
         Format::Csv => csv(&ports, &gpus),
         Format::Json => {
             let doubts = rails.doubts.iter();
             let doubts: Vec<_> = doubts
                 .map(|doubt| json!({"text": doubt.text, "lines": doubt.lines}))
                 .collect();
-            output::json(
-                &json!({"version": JSON_VERSION, "cards": ports, "gpus": gpus, "doubts": doubts}),
-            )
+            output::json(&json!({
+                "version": JSON_VERSION,
+                "cards": ports,
+                "gpus": gpus,
+                "interfaces": interfaces::rows(&ip),
+                "doubts": doubts,
+            }))
         }
         Format::Gres if node.gpus.is_empty() => {
             return Err("this machine has no GPU".to_owned().into());
@@ -219,7 +229,7 @@ impl PortRow {
     }
 }
 
-fn tables(ports: &[PortRow], gpus: &[GpuRow]) -> String {
+fn tables(ports: &[PortRow], gpus: &[GpuRow], ip: &Interfaces) -> String {
     let mut cards = Table::new(&[
         "card", "port", "state", "link", "pci", "numa", "subnet", "gid", "gid_type", "gpus", "use",
     ]);
@@ -252,6 +262,7 @@ fn tables(ports: &[PortRow], gpus: &[GpuRow]) -> String {
     let tables = [
         (!ports.is_empty()).then(|| cards.aligned() + &footnote),
         (!gpus.is_empty()).then(|| table.aligned()),
+        interfaces::table(ip),
     ];
     joined(tables.into_iter().flatten(), "\n")
 }

@@ -12,11 +12,11 @@
 //! Only the libraries' variables change, and only those that still hold what nearnic wrote, or nothing.
 
 use crate::library::ucx::{self, Observed, Steering};
-use crate::library::{CRAY_MAP, DIALECTS};
+use crate::library::{CRAY_MAP, DIALECTS, SOCKET_DIALECTS};
 use crate::node::CpuSet;
 use crate::plan::{Basis, Plan, Share};
 use crate::render::handover::hash_gpu_variables;
-use crate::render::{Changes, Handover, libraries, summary};
+use crate::render::{Changes, Handover, libraries, sockets, summary};
 use crate::request::{Environment, Rank, Ranks, Request};
 use crate::settings::{Assign, Layer, Layers, SettingError, Settings, unknown_variables};
 use crate::snapshot::Snapshot;
@@ -77,21 +77,27 @@ fn plan_changes(
         rank.cpus(),
     );
     let local_rank = handover.local_rank;
-    let Some(mut share) = plan.rank(local_rank).filter(|_| plan.no_cards.is_none()) else {
+    let Some(mut share) = plan.rank(local_rank) else {
         return difference(vars, &ours, Changes::default());
     };
-    if has_same_settings {
+    let has_cards = plan.no_cards.is_none();
+    if has_cards && has_same_settings {
         // The front end knew all the node's ranks, and so has the better answer while its premises hold.
         plan.node_ports = handover.ports_in(&handover.node_ports);
         if premises_hold(handover, vars, &plan, &share) {
             share = plan.with_ports(local_rank, share, handover.ports_in(&handover.ports));
         }
     }
-    if plan.app(local_rank).libraries.ucx.steering == Steering::Allowed {
+    if has_cards && plan.app(local_rank).libraries.ucx.steering == Steering::Allowed {
         plan.add_observation(rank.observe_ucx());
     }
     let mut wanted = Changes::default();
-    libraries::write(&mut wanted, &plan, local_rank, &share);
+    if has_cards {
+        libraries::write(&mut wanted, &plan, local_rank, &share);
+    }
+    if !plan.settings.compat_nvd {
+        sockets::write(&mut wanted, &plan, local_rank);
+    }
     let line = summary(&plan, &share, &wanted);
     let mut changes = difference(vars, &ours, wanted);
     if plan.settings.report && changes != Changes::default() {
@@ -128,6 +134,11 @@ fn correctable(vars: &Vars, settings: &Settings) -> Vec<&'static str> {
     let lists = DIALECTS.iter().map(|dialect| dialect.variable);
     let mut names: Vec<_> = lists.filter(|&name| name != CRAY_MAP).collect();
     names.extend(ucx::BESIDES_LIST);
+    for dialect in SOCKET_DIALECTS {
+        if !names.contains(&dialect.variable) {
+            names.push(dialect.variable);
+        }
+    }
     let users: Vec<_> = wrote::changed(vars).chain(settings.env.names()).collect();
     names.retain(|name| !users.contains(name));
     names.push(PORTS);

@@ -27,6 +27,7 @@ pub mod settings;
 
 pub mod snapshot;
 
+pub mod interfaces;
 pub mod rails;
 pub mod request;
 

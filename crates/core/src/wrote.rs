@@ -24,13 +24,15 @@ pub const FORWARD: &str = "NEARNIC_FORWARD";
 pub(crate) const OWNER: &str = "NEARNIC_OWNER";
 /// What a rank needs to correct its plan.
 pub const NODE: &str = "NEARNIC_NODE";
+/// What the head saw in the addresses of the job's nodes. It goes no further than the daemons.
+pub const SUBNETS: &str = "NEARNIC_SUBNETS";
 
 const DEFAULT_BINDING: &str = ";default";
 
 /// Tells whether a variable is one of those above.
 pub fn is_bookkeeping(name: &str) -> bool {
     let all = [
-        PORTS, WROTE, GPUS_WERE, BINDING, BOUND, PLACED, FORWARD, OWNER, NODE,
+        PORTS, WROTE, GPUS_WERE, BINDING, BOUND, PLACED, FORWARD, OWNER, NODE, SUBNETS,
     ];
     all.contains(&name)
 }

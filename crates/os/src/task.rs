@@ -4,8 +4,9 @@
 //! the rank's own files and plans. Back in the process itself, [`Placement::apply`] binds it.
 
 use crate::probe::hwloc::{self, MAX_XML_BYTES};
-use crate::probe::{self, Hardware, Whose, files, process};
+use crate::probe::{self, Hardware, Whose, files, open_mpi, process};
 use crate::{BindError, Unfinished, affinity, bind, hardware_cache, memory_policy, syslog};
+use nearnic_core::interfaces::Interfaces;
 use nearnic_core::plan::Plan;
 use nearnic_core::render::{Binding, Changes, observation, render};
 use nearnic_core::request::launcher::{Kind, Launched, Launcher, Task};
@@ -15,6 +16,7 @@ use nearnic_core::text::quoted;
 use nearnic_core::vars::Vars;
 use nearnic_core::wrote::{BOUND, WROTE};
 use serde::{Deserialize, Serialize};
+use std::ffi::OsStr;
 use std::path::Path;
 
 /// Why a rank is left untouched, in words that can come back from a child process.
@@ -76,6 +78,8 @@ pub fn own_task(vars: &Vars) -> Task {
 pub struct OwnRank<'a> {
     pub launched: Launched,
     pub vars: &'a Vars,
+    /// What it is about to run.
+    pub program: &'a OsStr,
     pub layers: &'a Layers,
     /// The layers, resolved.
     pub settings: &'a Settings,
@@ -112,7 +116,7 @@ pub struct Placement {
     /// The job's other ranks are likely to have these messages too.
     pub complaints: Vec<String>,
     pub has_no_card: bool,
-    /// The node has no card, and cards are all that was asked for.
+    /// The node has no card, and the job needs nothing else of nearnic.
     pub has_nothing_to_place: bool,
     /// For the system log.
     observation: Option<String>,
@@ -129,6 +133,10 @@ impl Placement {
         let (settings, local_rank) = (rank.settings, rank.launched.local_rank);
         if is_live {
             probe::add_own(&mut snapshot, settings, rank.vars, Whose::Task)?;
+            if Interfaces::judge(&snapshot, settings).have_list() {
+                let libraries = open_mpi::libraries_of(rank.program, rank.vars);
+                open_mpi::add_parameters(&mut snapshot, rank.vars, &libraries);
+            }
         }
         let request = task.request(rank.launched, rank.vars, rank.layers);
         let plan = Plan::new(snapshot.into(), settings.clone(), request);
@@ -157,7 +165,8 @@ impl Placement {
             let binding = placement.changes.binding().unwrap_or_default();
             placement.changes.put(BOUND, binding.to_string());
         } else {
-            placement.has_nothing_to_place = !plan.node().has_fabric();
+            let chooses_interfaces = plan.snapshot.reach.is_some();
+            placement.has_nothing_to_place = !plan.node().has_fabric() && !chooses_interfaces;
         }
         Ok(placement)
     }

@@ -160,8 +160,12 @@ pub unsafe extern "C" fn slurm_spank_task_init(
             }
         }
         let set_variable = |name: &str, value: Option<&str>| spank.set_variable(name, value);
-        STEP.get()?
-            .place(local_rank, &spank.environment(), set_variable);
+        STEP.get()?.place(
+            local_rank,
+            &spank.environment(),
+            &spank.program(),
+            set_variable,
+        );
         Some(())
     })
 }

@@ -12,7 +12,8 @@ pub mod sys {
 
 use crate::option::SrunOption;
 use nearnic_core::vars::Vars;
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, OsString, c_char, c_int};
+use std::os::unix::ffi::OsStringExt;
 
 /// Batch scripts, the extern step and interactive shells have step numbers from here up.
 const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
@@ -115,6 +116,17 @@ impl Spank {
             sys::spank_get_item(self.0, sys::S_JOB_ENV, &raw mut array);
             strings(array, usize::MAX)
         })
+    }
+
+    /// The first word of the step's command.
+    pub fn program(&self) -> OsString {
+        let (mut count, mut array): (c_int, *const *const c_char) = (0, std::ptr::null());
+        // SAFETY: the handle is live, and spank.h gives this item an `int *` and a `char ***`, to so many strings.
+        let mut words = unsafe {
+            sys::spank_get_item(self.0, sys::S_JOB_ARGV, &raw mut count, &raw mut array);
+            strings(array, usize::from(count > 0))
+        };
+        OsString::from_vec(words.pop().unwrap_or_default())
     }
 
     /// Sets a variable of the task, or removes it.

@@ -4,14 +4,17 @@
 //! time limit. A task that is left untouched says why, unless another has given the same reason.
 #![forbid(unsafe_code)]
 
+use nearnic_core::interfaces::Interfaces;
+use nearnic_core::request::JobHosts;
 use nearnic_core::request::launcher::{Kind, Launched, SrunChoices, Task};
-use nearnic_core::settings::{Layer, Layers, Policy};
+use nearnic_core::settings::{Layer, Layers, Policy, Settings};
 use nearnic_core::snapshot::Snapshot;
 use nearnic_core::vars::Vars;
 use nearnic_os::probe::{self, Depth, Hardware, hwloc, process};
 use nearnic_os::task::{Declined, OwnRank, Placement, hardware, own_task};
 use nearnic_os::{Reader, Siblings, Unfinished, in_grandchild_for, reading_limit, say};
 use serde::{Deserialize, Serialize};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -65,10 +68,11 @@ impl Step {
         &self,
         local_rank: usize,
         vars: &Vars,
+        program: &OsStr,
         set_variable: impl FnMut(&str, Option<&str>),
     ) {
         let host = process::hostname();
-        let mut placement = match self.plan(local_rank, vars) {
+        let mut placement = match self.plan(local_rank, vars, program) {
             Ok(placement) => placement,
             Err(Declined(cause)) => {
                 return self.say_once(&format!("{host}: {cause}; no card is chosen for this job"));
@@ -103,7 +107,7 @@ impl Step {
         }
     }
 
-    fn plan(&self, local_rank: usize, vars: &Vars) -> Result<Placement, Declined> {
+    fn plan(&self, local_rank: usize, vars: &Vars, program: &OsStr) -> Result<Placement, Declined> {
         let node = self.node.as_ref().map_err(Clone::clone)?;
         let layers = Layers {
             job: Layer::from_vars(vars, true),
@@ -120,6 +124,7 @@ impl Step {
                 count: Some(self.count),
             },
             vars,
+            program,
             layers: &layers,
             settings: &settings,
         };
@@ -129,7 +134,9 @@ impl Step {
             _ => return Placement::plan(&rank, &Task::default(), Snapshot::default(), false),
         };
         let found = &node.snapshot.node;
-        if found.cards.is_empty() && found.gpus.is_empty() && node.hardware.is_none() {
+        let has_devices = !found.cards.is_empty() || !found.gpus.is_empty();
+        let has_list = Interfaces::judge(&node.snapshot, &settings).have_list();
+        if !has_devices && !has_list && node.hardware.is_none() {
             // No file or device of the task's matters here, so it needs no reader.
             return Placement::plan(&rank, &self.task(vars), node.snapshot.clone(), false);
         }
@@ -150,7 +157,7 @@ impl Step {
 
     fn read_and_plan(&self, rank: &OwnRank, node: &Node) -> Result<Placement, Declined> {
         let snapshot = match &node.hardware {
-            Some(hardware) => probe::look(hardware, rank.settings, Depth::Launch)?,
+            Some(hardware) => look(hardware, rank.settings, rank.vars)?,
             None => node.snapshot.clone(),
         };
         Placement::plan(rank, &self.task(rank.vars), snapshot, true)
@@ -202,13 +209,19 @@ fn read_as_root(
         return Ok((layers.site, None));
     }
     let hardware = hardware(replay)?;
-    let snapshot = probe::look(&hardware, &settings, Depth::Launch)?;
+    let snapshot = look(&hardware, &settings, job)?;
     let sysfs = job
         .get("NEARNIC_SYSFS_ROOT")
         .filter(|path| !path.is_empty());
     let is_jobs_own = sysfs.is_some_and(|path| Path::new(path) != settings.sysfs_root);
     let hardware = is_jobs_own.then_some(hardware);
     Ok((layers.site, Some(Node { hardware, snapshot })))
+}
+
+fn look(hardware: &Hardware, settings: &Settings, job: &Vars) -> Result<Snapshot, Declined> {
+    let mut snapshot = probe::look(hardware, settings, Depth::Launch)?;
+    probe::add_reach(&mut snapshot, settings, &JobHosts::of_slurm_step(job))?;
+    Ok(snapshot)
 }
 
 fn topology(word: &str) -> Option<&str> {

@@ -19,9 +19,10 @@ use crate::finding::{Finding, Severity, first_and_count};
 use crate::inputs::{self, Machine, read_capture};
 use crate::output::{self, JSON_VERSION, Table, or_empty};
 use crate::site::SiteArgs;
-use crate::{Failure, Outcome};
+use crate::{Failure, Outcome, interfaces};
 use clap::ValueEnum;
 use history::Store;
+use nearnic_core::interfaces::Interfaces;
 use nearnic_core::rails::Rails;
 use nearnic_core::settings::Settings;
 use nearnic_core::snapshot::Snapshot;
@@ -84,7 +85,7 @@ pub fn run(args: &Args) -> Outcome {
     let is_live = args.site.snapshot.is_none();
     let vars = Vars::from_entries(&process::environment());
     let good = read_baseline(args, is_quick)?;
-    let node = read_node(&args.site, Machine::named(&args.site)?, &vars);
+    let node = read_node(&args.site, Machine::named(&args.site)?, &vars, is_quick);
     let settings = node.as_ref().ok().map(|(_, settings)| settings);
 
     let mut findings = Vec::new();
@@ -115,6 +116,8 @@ pub fn run(args: &Args) -> Outcome {
             // A health check's own variables and limits are not those of jobs.
             if !is_quick {
                 findings.extend(checks::surroundings(snapshot, &rails, &vars));
+                let ip = Interfaces::judge(snapshot, settings);
+                findings.extend(interfaces::check(snapshot, &ip, &vars));
                 let capture = (!is_live).then_some(snapshot);
                 let layers = inputs::layers(&args.site, &vars, capture)?;
                 findings.extend(checks::site_assign(&layers));
@@ -205,6 +208,7 @@ fn read_node(
     args: &SiteArgs,
     named: Option<Machine>,
     vars: &Vars,
+    is_quick: bool,
 ) -> Result<(Snapshot, Settings), Finding> {
     let unusable = |cause| Finding::problem("settings", cause, "correct or unset it");
     let layers = inputs::layers(args, vars, named.as_ref().and_then(Machine::capture));
@@ -216,9 +220,12 @@ fn read_node(
         return Ok((snapshot, settings));
     }
     let read = || {
-        named
-            .map_or_else(Machine::here, Ok)?
-            .look(&settings, vars, Depth::Full)
+        let machine = named.map_or_else(Machine::here, Ok)?;
+        let mut snapshot = machine.look(&settings, vars, Depth::Full)?;
+        if !is_quick {
+            machine.preview_reach(&mut snapshot, &settings, vars)?;
+        }
+        Ok(snapshot)
     };
     match in_child(Instant::now() + READING_LIMIT.max(reading_limit()), || {
         read().map_err(Failure::into_cause)

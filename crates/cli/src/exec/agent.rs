@@ -13,6 +13,7 @@ use nearnic_os::task::Placement;
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::parent_id;
 
 /// The hidden command that `nearnic-agent` runs. The number is the version of what it prints.
 pub const VERB: &str = "internal-plan-1";
@@ -62,7 +63,7 @@ pub fn plan_for_parent(hidden: &[OsString]) -> Outcome {
         snapshot: None,
         settings: SettingFlags(Layer::default()),
     };
-    let mut placement = own_plan::placement(&no_flags, Afterwards::Exits)?;
+    let mut placement = own_plan::placement(&no_flags, &agents_program(), Afterwards::Exits)?;
     placement.changes.defer_binding();
     let mut entries = String::new();
     // With the binding deferred, there is nothing to refuse.
@@ -75,4 +76,11 @@ pub fn plan_for_parent(hidden: &[OsString]) -> Outcome {
     let mut stdout = std::io::stdout();
     let written = stdout.write_all(entries.as_bytes());
     Ok(written.and_then(|()| stdout.flush()).is_ok())
+}
+
+/// The program is the first argument of `nearnic-agent`, which is this process's parent.
+fn agents_program() -> OsString {
+    let words = std::fs::read(format!("/proc/{}/cmdline", parent_id())).unwrap_or_default();
+    let program = words.split(|&byte| byte == 0).nth(1);
+    OsStr::from_bytes(program.unwrap_or_default()).into()
 }

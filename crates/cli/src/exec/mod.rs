@@ -79,7 +79,7 @@ pub fn run(args: &Args) -> Outcome {
     }
     let placement = match agent::components_plan(&args.site) {
         Some(placement) => placement,
-        None => own_plan::placement(&args.site, Afterwards::RunsProgram)?,
+        None => own_plan::placement(&args.site, &args.command[0], Afterwards::RunsProgram)?,
     };
     become_program(&args.command, &placement)
 }

@@ -4,6 +4,7 @@ use super::{launcher, own_task};
 use crate::Failure;
 use crate::inputs::{self, Machine};
 use crate::site::{NO_FABRIC, SiteArgs};
+use nearnic_core::request::JobHosts;
 use nearnic_core::request::launcher::{Kind, Launched, Task};
 use nearnic_core::settings::{Layer, Layers};
 use nearnic_core::snapshot::Snapshot;
@@ -13,6 +14,7 @@ use nearnic_os::process_limit::limit_in_the_way;
 use nearnic_os::task::{self, Declined, OwnRank, Placement};
 use nearnic_os::{Unfinished, in_child_for, in_grandchild_for, reading_limit, say};
 use serde::{Deserialize, Serialize};
+use std::ffi::OsStr;
 use std::os::unix::process::parent_id;
 use std::path::Path;
 
@@ -39,7 +41,11 @@ impl<E: Into<Declined>> From<E> for Trouble {
 }
 
 /// Plans, and says what there is to say. It fails only for a machine that the user must put right.
-pub fn placement(site: &SiteArgs, afterwards: Afterwards) -> Result<Placement, Failure> {
+pub fn placement(
+    site: &SiteArgs,
+    program: &OsStr,
+    afterwards: Afterwards,
+) -> Result<Placement, Failure> {
     let vars = Vars::from_entries(&process::environment());
     let launched = match launcher().launched() {
         Ok(launched) => launched,
@@ -48,7 +54,7 @@ pub fn placement(site: &SiteArgs, afterwards: Afterwards) -> Result<Placement, F
             return Ok(Placement::default());
         }
     };
-    match plan(site, launched, &vars, afterwards)? {
+    match plan(site, launched, &vars, program, afterwards)? {
         Ok(mut placement) => {
             tell_user(&placement, launched);
             hand_down_flags(&mut placement, site, &vars);
@@ -75,6 +81,7 @@ fn plan(
     site: &SiteArgs,
     launched: Launched,
     vars: &Vars,
+    program: &OsStr,
     afterwards: Afterwards,
 ) -> Result<Result<Placement, Trouble>, Failure> {
     let given = Layers {
@@ -84,7 +91,15 @@ fn plan(
     };
     // No file can switch on what these switch off, so none is read.
     if given.resolve().is_ok_and(|settings| settings.is_off()) {
-        return Ok(place(&given, None, None, launched, &Task::default(), vars));
+        return Ok(place(
+            &given,
+            None,
+            None,
+            launched,
+            &Task::default(),
+            vars,
+            program,
+        ));
     }
     if afterwards == Afterwards::RunsProgram {
         if let Err(crowded) = check_process_limit(launched) {
@@ -104,7 +119,7 @@ fn plan(
         let layers = inputs::layers(site, vars, named.as_ref().and_then(Machine::capture));
         let layers = layers.map_err(|failure| Declined(failure.into_cause()))?;
         let task = own_task(launched, parent, vars);
-        place(&layers, named, replay, launched, &task, vars)
+        place(&layers, named, replay, launched, &task, vars, program)
     };
     let planned = match afterwards {
         Afterwards::RunsProgram => in_grandchild_for(reading_limit(), read_and_place),
@@ -136,11 +151,13 @@ fn place(
     launched: Launched,
     task: &Task,
     vars: &Vars,
+    program: &OsStr,
 ) -> Result<Placement, Trouble> {
     let settings = &layers.resolve()?;
     let rank = OwnRank {
         launched,
         vars,
+        program,
         layers,
         settings,
     };
@@ -148,13 +165,20 @@ fn place(
         _ if settings.is_off() => {
             return Ok(Placement::plan(&rank, task, Snapshot::default(), false)?);
         }
-        Some(Machine::Captured(snapshot)) => {
+        Some(Machine::Captured(mut snapshot)) => {
+            // Its interfaces are another machine's, and a wrong name would stop the program.
+            snapshot.reach = None;
             return Ok(Placement::plan(&rank, task, snapshot, false)?);
         }
         Some(Machine::Hardware(hardware)) => hardware,
         None => task::hardware(replay).map_err(Trouble::NoMachine)?,
     };
-    let snapshot = probe::look(&hardware, settings, Depth::Launch)?;
+    let mut snapshot = probe::look(&hardware, settings, Depth::Launch)?;
+    probe::add_reach(
+        &mut snapshot,
+        settings,
+        &JobHosts::from_vars(vars, launched),
+    )?;
     Ok(Placement::plan(&rank, task, snapshot, true)?)
 }
 

@@ -178,6 +178,23 @@ impl Client {
         self.exchange(step, &[0], &[], limit).map(drop)
     }
 
+    /// Is [`Self::exchange`], except that where a rank is missing it ends as [`Self::gather`] does.
+    pub(super) fn compare(
+        &self,
+        step: usize,
+        report: &[u8],
+        from: &[usize],
+        limit: Duration,
+    ) -> Result<Messages, Gathered> {
+        if self.share(step, report, limit) {
+            return Ok(self.fetch(step, from, limit));
+        }
+        Err(self.roll_call(step).map(|mut reports| {
+            reports[self.rank()] = Some(report.to_vec());
+            reports
+        }))
+    }
+
     pub(super) fn gather(&self, step: usize, report: &[u8], limit: Duration) -> Gathered {
         let mut reports = if self.share(step, report, limit) {
             let reports = (self.rank() == 0).then(|| self.fetch(step, &self.everyone(), limit));

@@ -132,6 +132,27 @@ impl Meeting {
         }
     }
 
+    /// Is [`Self::gather`], after each rank has seen the first report of the rank `from`, and `revise` has made
+    /// its last report. If a rank is silent, the first reports are gathered.
+    pub fn compare_and_gather(
+        &mut self,
+        report: &[u8],
+        from: usize,
+        limit: Duration,
+        revise: impl FnOnce(Option<Vec<u8>>) -> Vec<u8>,
+    ) -> io::Result<Gathered> {
+        self.step += 1;
+        let mut seen = match &mut self.channel {
+            Channel::Pmix(client) => match client.compare(self.step, report, &[from], limit) {
+                Ok(seen) => seen,
+                Err(gathered) => return Ok(gathered),
+            },
+            Channel::Pmi(pmi) => pmi.exchange(self.step, report, &[from], limit)?,
+            Channel::Node(_) => Vec::new(),
+        };
+        self.gather(&revise(seen.pop().flatten()), limit)
+    }
+
     /// Asks the launcher to kill all ranks. srun would otherwise wait for ever for one that is stopped.
     pub fn end_job(self) {
         match self.channel {

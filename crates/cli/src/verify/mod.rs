@@ -1,9 +1,10 @@
 //! `nearnic verify`: run as the job, each rank judges itself, and one prints for all.
 //!
-//! A rank first [meets](crate::meet) the others. It then makes its report ([`rank`]) and sends it. The
-//! rank that receives them adds what only all together show, and prints ([`summary`]).
+//! A rank first [meets](crate::meet) the others. It then makes its report ([`rank`]), tries to reach the next node
+//! ([`connect`]), and sends the report. The rank that receives them adds what only all together show, and prints ([`summary`]).
 
 pub mod analysis;
+mod connect;
 mod rank;
 mod summary;
 
@@ -16,6 +17,7 @@ use crate::site::SiteArgs;
 use crate::verify::analysis::{RankReport, Start, across_ranks, judge_together, rank_list};
 use nearnic_core::request::launcher::Kind;
 use nearnic_os::probe::process::{self, say};
+use rank::Account;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -48,40 +50,55 @@ pub fn run(args: &Args) -> Outcome {
     let meeting = Meeting::join(args.libpmix.as_deref(), args.timeout);
     let meeting = meeting.inspect_err(|cause| say(&format!("{cause}; this rank reports alone")));
     let Ok(Some(mut meeting)) = meeting else {
-        let (report, _) = rank::own_report(args, None)?;
-        return summary::show(&[report], &[], &[], args.format);
+        let account = rank::own_account(args, None, false)?;
+        return summary::show(&[account.report], &[], &[], args.format);
     };
-    let client = meeting.pmix().copied();
+    let (client, spans_nodes) = (meeting.pmix().copied(), rank::spans_nodes(&meeting));
     // A rank that cannot judge itself still takes part, so that the others need not wait for it.
-    let (report, start) = rank::own_report(args, client.as_ref()).unwrap_or_else(|failure| {
-        let mut report = RankReport {
-            rank: rank::number(client.as_ref()),
-            host: process::hostname(),
-            ..RankReport::default()
-        };
-        report.add_problem("job", failure.into_cause());
-        (report, Start::default())
-    });
-    let bytes = serde_json::to_vec(&(&report, start)).unwrap_or_default();
-    let outcome = match meeting.gather(&bytes, args.timeout) {
+    let mut account =
+        rank::own_account(args, client.as_ref(), spans_nodes).unwrap_or_else(|failure| {
+            let mut account = Account::default();
+            account.report.rank = rank::number(client.as_ref());
+            account.report.host = process::hostname();
+            account.report.add_problem("job", failure.into_cause());
+            account
+        });
+    let bytes = serde_json::to_vec(&account).unwrap_or_default();
+    let gathered = if spans_nodes {
+        let next = (meeting.rank() + 1) % meeting.size();
+        meeting.compare_and_gather(&bytes, next, args.timeout, |of_next| {
+            try_next_rank(&mut account, &of_next.unwrap_or_default());
+            serde_json::to_vec(&account).unwrap_or_default()
+        })
+    } else {
+        meeting.gather(&bytes, args.timeout)
+    };
+    let outcome = match gathered {
         // Only the rank that prints may fail: a launcher ends the job at the first failure.
         Ok(None) => Ok(true),
         Ok(Some(gathered)) => show_all(&gathered, meeting.is_one_node(), args),
         Err(error) => {
             let message = format!("the ranks could not compare reports: {error}");
             let finding = Finding::without_fix(Severity::Problem, "job", message);
-            summary::show(&[report], &[], &[finding], args.format)
+            summary::show(&[account.report], &[], &[finding], args.format)
         }
     };
     meeting.leave();
     outcome
 }
 
+fn try_next_rank(account: &mut Account, of_next: &[u8]) {
+    let next: Account = serde_json::from_slice(of_next).unwrap_or_default();
+    if let (Some(own), Some(next)) = (account.offer.take(), next.offer) {
+        account.report.findings.extend(own.try_peer(&next));
+    }
+}
+
 fn show_all(gathered: &[Option<Vec<u8>>], is_one_node: bool, args: &Args) -> Outcome {
     let (mut reports, mut missing) = (Vec::<(RankReport, Start)>::new(), Vec::new());
     for (rank, bytes) in gathered.iter().enumerate() {
-        match bytes.as_deref().map(serde_json::from_slice) {
-            Some(Ok(report)) => reports.push(report),
+        match bytes.as_deref().map(serde_json::from_slice::<Account>) {
+            Some(Ok(account)) => reports.push((account.report, account.start)),
             _ => missing.push(rank),
         }
     }

@@ -1,20 +1,24 @@
 //! Gathering what one rank has and what its launcher says of the job, for the core to judge.
 
 use super::Args;
+use super::connect::Offer;
 use crate::Failure;
 use crate::args::entry_for;
 use crate::exec::{launcher, own_task};
-use crate::inputs::{Inputs, Machine};
-use crate::meet::{Client, number_in};
-use crate::verify::analysis::{Facts, RankReport, Running, Start};
+use crate::inputs::{Inputs, Machine, add_library_files};
+use crate::meet::{Client, Meeting, number_in};
+use crate::verify::analysis::{Facts, RankReport, Running, Start, listening, plan_as_it_is};
 use crate::watch::cgroup::Cgroups;
 use nearnic_core::node::CpuSet;
+use nearnic_core::render::Handover;
 use nearnic_core::request::launcher::{Kind, Launched};
-use nearnic_core::request::{Rank, Ranks};
+use nearnic_core::request::{JobHosts, Rank, Ranks};
+use nearnic_core::settings::{Policy, Settings};
 use nearnic_os::probe::{self, Depth, hwloc};
 use nearnic_pmix::sys::*;
 use nearnic_pmix::{ALL_RANKS, Value};
 use rustix::process::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
 use std::os::unix::process::parent_id;
 use std::path::Path;
 
@@ -26,7 +30,34 @@ struct Peers {
     own: usize,
 }
 
-pub fn own_report(args: &Args, client: Option<&Client>) -> Result<(RankReport, Start), Failure> {
+/// What a rank sends to the one that prints.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Account {
+    pub report: RankReport,
+    pub start: Start,
+    /// Only a job on several nodes has one.
+    pub offer: Option<Offer>,
+}
+
+/// Tells whether the job has ranks on other nodes. All its ranks give the same answer.
+pub fn spans_nodes(meeting: &Meeting) -> bool {
+    let local_peers = |client: &Client| {
+        client.local(ALL_RANKS, PMIX_LOCAL_PEERS, |value| {
+            Some(value.local_peers().len())
+        })
+    };
+    let here = meeting
+        .pmix()
+        .and_then(local_peers)
+        .or_else(|| launcher().launched().ok()?.count);
+    here.is_some_and(|here| meeting.size() > here)
+}
+
+pub fn own_account(
+    args: &Args,
+    client: Option<&Client>,
+    spans_nodes: bool,
+) -> Result<Account, Failure> {
     let inputs = inputs(args, client)?;
     let (mut snapshot, settings) = inputs.look(Depth::Launch)?;
     // The limit is often low only inside jobs, where nobody runs `doctor`. A topology file alone stands for another
@@ -44,6 +75,28 @@ pub fn own_report(args: &Args, client: Option<&Client>) -> Result<(RankReport, S
         (None, launched) => launched.map_err(|error| error.to_string())?,
     };
     let (local_rank, vars) = (launched.local_rank, &inputs.vars);
+    if spans_nodes {
+        let hosts = JobHosts {
+            spans_nodes,
+            ..JobHosts::from_vars(vars, launched)
+        };
+        // Whether the nodes reach each other matters all the more where nearnic is off.
+        let settings = Settings {
+            policy: Policy::Auto,
+            compat_nvd: false,
+            ..settings.clone()
+        };
+        // The plugin may have known more of the job's hosts than a rank can.
+        match Handover::received(vars, &snapshot.host).map(Handover::into_snapshot) {
+            Some(planned) if planned.reach.is_some() => {
+                (snapshot.interfaces, snapshot.reach) = (planned.interfaces, planned.reach);
+                add_library_files(&mut snapshot, &settings, vars)?;
+            }
+            _ => inputs
+                .machine
+                .add_reach(&mut snapshot, &settings, vars, &hosts)?,
+        }
+    }
     let task = own_task(launched, parent_id(), vars);
     let mut request = task.request(launched, vars, &inputs.layers);
     let mut cpus = task.cpus.clone();
@@ -83,6 +136,14 @@ pub fn own_report(args: &Args, client: Option<&Client>) -> Result<(RankReport, S
                 .transpose()?,
         },
     };
+    let mut offer = None;
+    if spans_nodes && inputs.machine.capture().is_none() {
+        let plan = plan_as_it_is(&snapshot, &settings, request.clone(), vars);
+        let listening = listening(&plan, local_rank, vars, launched.by);
+        let opened = Offer::open(&snapshot.host, running.rank, listening);
+        offer =
+            Some(opened.map_err(|cause| format!("cannot listen for the other nodes: {cause}"))?);
+    }
     let report = RankReport::judge(&snapshot, &settings, request, &running);
     let mut start = Start::new(vars, &report);
     start.has_meant_cpus |= !args.expected.cpus.is_empty();
@@ -90,7 +151,11 @@ pub fn own_report(args: &Args, client: Option<&Client>) -> Result<(RankReport, S
     if local_rank == 0 {
         start.node = Some((snapshot.node, Cgroups::read(std::process::id()).cpus()));
     }
-    Ok((report, start))
+    Ok(Account {
+        report,
+        start,
+        offer,
+    })
 }
 
 /// This rank's number in the whole job, or on its node where the launcher gives no other.

@@ -160,7 +160,7 @@ fn read_node(site: &SiteArgs) -> Result<NodeState, Failure> {
             Machine::Hardware(task::hardware(None).map_err(|declined| Failure::Failed(declined.0))?)
         }
     };
-    NodeState::new(Inputs::new(machine, site)?, Depth::Full)
+    NodeState::new(Inputs::new(machine, site)?, Depth::Full)?.with_interfaces()
 }
 
 /// The times at which `--every` wants a report.

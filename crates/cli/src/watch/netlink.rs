@@ -1,18 +1,12 @@
 //! What the kernel tells any user over netlink: whose queue pairs each card has, and each TCP socket's bytes.
 
+use nearnic_os::netlink::{attribute, attributes, dump, field, text, word};
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::AddressFamily;
+use rustix::net::netlink::{RDMA, SOCK_DIAG};
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv6Addr};
-use std::time::{Duration, Instant};
-
-// From linux/netlink.h.
-const NLMSG_ERROR: u16 = 2;
-const NLMSG_DONE: u16 = 3;
-const NLM_F_REQUEST_DUMP: u16 = 0x301;
-const NLA_TYPE_MASK: u16 = 0x3fff;
-const HEADING: usize = 16;
 
 // From rdma/rdma_netlink.h and rdma/ib_user_ioctl_verbs.h.
 const NLDEV_GET: u16 = (5 << 10) | 1;
@@ -39,75 +33,6 @@ const DIAG_MESSAGE: usize = 72;
 const BYTES_ACKED: usize = 120;
 const BYTES_RECEIVED: usize = 128;
 
-/// A card's firmware answers for each queue pair, and a large job has very many.
-const LONGEST_DUMP: Duration = Duration::from_secs(2);
-
-fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
-    bytes.get(at..)?.first_chunk().copied()
-}
-
-fn word(bytes: &[u8], at: usize) -> Option<u32> {
-    field(bytes, at).map(u32::from_ne_bytes)
-}
-
-fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
-    std::iter::from_fn(move || {
-        let length = usize::from(u16::from_ne_bytes(field(bytes, 0)?));
-        let (kind, value) = (u16::from_ne_bytes(field(bytes, 2)?), bytes.get(4..length)?);
-        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
-        Some((kind & NLA_TYPE_MASK, value))
-    })
-}
-
-fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
-    let (_, value) = attributes(bytes).find(|&(found, _)| found == kind)?;
-    Some(value)
-}
-
-/// Sends one request, and hands over the body of each answer.
-fn dump(
-    protocol: Protocol,
-    kind: u16,
-    body: &[u8],
-    mut each: impl FnMut(&[u8]) -> Option<()>,
-) -> io::Result<()> {
-    let (family, flags) = (AddressFamily::NETLINK, SocketFlags::CLOEXEC);
-    let socket = net::socket_with(family, SocketType::RAW, flags, Some(protocol))?;
-    let length = (HEADING + body.len()) as u32;
-    let heading = [
-        &length.to_ne_bytes()[..],
-        &kind.to_ne_bytes(),
-        &NLM_F_REQUEST_DUMP.to_ne_bytes(),
-        &[0; 8],
-    ];
-    net::send(
-        &socket,
-        &[&heading.concat(), body].concat(),
-        SendFlags::empty(),
-    )?;
-    let (mut buffer, deadline) = (vec![0; 32 << 10], Instant::now() + LONGEST_DUMP);
-    while Instant::now() < deadline {
-        let (length, _) = net::recv(&socket, &mut buffer[..], RecvFlags::empty())?;
-        let mut rest = &buffer[..length];
-        while let Some(body) = word(rest, 0).and_then(|end| rest.get(HEADING..end as usize)) {
-            match (
-                field(rest, 4).map(u16::from_ne_bytes),
-                word(body, 0).unwrap_or(0) as i32,
-            ) {
-                (Some(NLMSG_DONE), 0) => return Ok(()),
-                (Some(NLMSG_DONE | NLMSG_ERROR), code) => {
-                    return Err(io::Error::from_raw_os_error(code.wrapping_neg()));
-                }
-                _ => each(body),
-            };
-            rest = rest
-                .get((HEADING + body.len()).next_multiple_of(4)..)
-                .unwrap_or_default();
-        }
-    }
-    Err(io::ErrorKind::TimedOut.into())
-}
-
 /// A program's queue pair.
 pub struct QueuePair {
     /// The thread that made it.
@@ -131,12 +56,8 @@ impl QueuePair {
 
 pub fn queue_pairs() -> io::Result<Vec<QueuePair>> {
     let mut cards = Vec::new();
-    let listed = dump(net::netlink::RDMA, NLDEV_GET, &[], |card| {
-        let name = String::from_utf8_lossy(attribute(card, DEV_NAME)?);
-        cards.push((
-            word(attribute(card, DEV_INDEX)?, 0)?,
-            name.trim_end_matches('\0').to_owned(),
-        ));
+    let listed = dump(Some(RDMA), NLDEV_GET, &[], |card| {
+        cards.push((word(attribute(card, DEV_INDEX)?, 0)?, text(card, DEV_NAME)?));
         Some(())
     });
     let mut pairs = Vec::new();
@@ -154,7 +75,7 @@ pub fn queue_pairs() -> io::Result<Vec<QueuePair>> {
             &index.to_ne_bytes(),
         ]
         .concat();
-        dump(net::netlink::RDMA, NLDEV_RES_QP_GET, &request, |body| {
+        dump(Some(RDMA), NLDEV_RES_QP_GET, &request, |body| {
             for (_, entry) in attributes(attribute(body, RES_QP)?) {
                 let number = |kind| word(attribute(entry, kind)?, 0);
                 let byte = |kind| attribute(entry, kind)?.first().copied();
@@ -177,8 +98,16 @@ pub fn queue_pairs() -> io::Result<Vec<QueuePair>> {
     Ok(pairs)
 }
 
-/// The bytes of each connection that may lead to a rank on another host, by its socket's inode.
-pub fn tcp_bytes(own_addresses: &[IpAddr]) -> io::Result<HashMap<u32, u64>> {
+#[derive(Clone, Copy)]
+pub struct Connection {
+    /// This end's.
+    pub address: IpAddr,
+    /// Sent and received.
+    pub bytes: u64,
+}
+
+/// The connections that may lead to a rank on another host, by their sockets' inodes.
+pub fn tcp_connections(own_addresses: &[IpAddr]) -> io::Result<HashMap<u32, Connection>> {
     let mut sockets = HashMap::new();
     for family in [AddressFamily::INET, AddressFamily::INET6] {
         let mut request = [0; DIAG_REQUEST];
@@ -188,36 +117,32 @@ pub fn tcp_bytes(own_addresses: &[IpAddr]) -> io::Result<HashMap<u32, u64>> {
             1 << (INET_DIAG_INFO - 1),
         ]);
         request[4..8].copy_from_slice(&(1u32 << TCP_ESTABLISHED).to_ne_bytes());
-        dump(
-            net::netlink::SOCK_DIAG,
-            SOCK_DIAG_BY_FAMILY,
-            &request,
-            |socket| {
-                let address = |at| match family {
-                    AddressFamily::INET => field::<4>(socket, at).map(IpAddr::from),
-                    _ => field(socket, at).map(|bytes| Ipv6Addr::from(bytes).to_canonical()),
-                };
-                let (port, own, peer) = (
-                    u16::from_be_bytes(field(socket, 6)?),
-                    address(8)?,
-                    address(24)?,
+        dump(Some(SOCK_DIAG), SOCK_DIAG_BY_FAMILY, &request, |socket| {
+            let address = |at| match family {
+                AddressFamily::INET => field::<4>(socket, at).map(IpAddr::from),
+                _ => field(socket, at).map(|bytes| Ipv6Addr::from(bytes).to_canonical()),
+            };
+            let (port, own, peer) = (
+                u16::from_be_bytes(field(socket, 6)?),
+                address(8)?,
+                address(24)?,
+            );
+            // Ranks cannot listen below 1024, as web and file servers do.
+            if port >= 1024 && peer != own && !peer.is_loopback() && !own_addresses.contains(&peer)
+            {
+                let info = attribute(socket.get(DIAG_MESSAGE..)?, INET_DIAG_INFO)?;
+                let count = |at| field(info, at).map(u64::from_ne_bytes);
+                let bytes = count(BYTES_ACKED)? + count(BYTES_RECEIVED)?;
+                sockets.insert(
+                    word(socket, 68)?,
+                    Connection {
+                        address: own,
+                        bytes,
+                    },
                 );
-                // Ranks cannot listen below 1024, as web and file servers do.
-                if port >= 1024
-                    && peer != own
-                    && !peer.is_loopback()
-                    && !own_addresses.contains(&peer)
-                {
-                    let info = attribute(socket.get(DIAG_MESSAGE..)?, INET_DIAG_INFO)?;
-                    let count = |at| field(info, at).map(u64::from_ne_bytes);
-                    sockets.insert(
-                        word(socket, 68)?,
-                        count(BYTES_ACKED)? + count(BYTES_RECEIVED)?,
-                    );
-                }
-                Some(())
-            },
-        )?;
+            }
+            Some(())
+        })?;
     }
     Ok(sockets)
 }

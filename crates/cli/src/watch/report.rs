@@ -299,6 +299,6 @@ fn row(recorder: &Recorder, state: &NodeState, record: &Record, rank: &Rank) -> 
         memory_by_node: rank.memory.clone(),
         gpus: knows("GPUs").then(|| rank.gpus.iter().map(|used| numbers[used.gpu]).collect()),
         queue_pairs: knows("queue pairs").then(|| rank.queue_pairs.clone()),
-        tcp_bytes: (knows("TCP") && !state.rails.all().is_empty()).then_some(rank.tcp_bytes),
+        tcp_bytes: (knows("TCP") && !state.rails.all().is_empty()).then_some(rank.all_tcp_bytes()),
     }
 }

@@ -1,12 +1,11 @@
 //! Healthy snapshots at full depth, and ways to damage them.
 
 use nearnic_cli::finding::{Finding, Severity};
+use nearnic_core::node::Interface;
 use nearnic_core::node::{Card, Gid, IpNetwork, Link, Port, PortState, RoceVersion};
 use nearnic_core::rails::Rails;
 use nearnic_core::settings::Settings;
-use nearnic_core::snapshot::{
-    CardDetails, Counters, GpuDetails, Interface, PciLink, PciSpeed, Snapshot,
-};
+use nearnic_core::snapshot::{CardDetails, Counters, GpuDetails, PciLink, PciSpeed, Snapshot};
 use nearnic_os::probe::hwloc;
 
 pub const GEN4: PciSpeed = PciSpeed {

@@ -95,7 +95,11 @@ fn rank(number: usize, words: &str, all: &CpuSet) -> Rank {
         packets: pairs(words, "packets")
             .map(|(card, count)| (format!("{card}:1"), count))
             .collect(),
-        tcp_bytes: u64::from(count("tcp").unwrap_or(0)) * MIB,
+        tcp_bytes: [(
+            [10, 0, 0, 1].into(),
+            u64::from(count("tcp").unwrap_or(0)) * MIB,
+        )]
+        .into(),
     }
 }
 

@@ -1,7 +1,8 @@
 //! The records of a cluster.
 
 use super::record::VERSION;
-use super::{Comparison, Delivery, Record, RecordError};
+use super::{Addresses, Comparison, Delivery, Record, RecordError, job_subnets};
+use crate::snapshot::JobSubnets;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,6 +31,8 @@ pub struct Archive {
     apart: BTreeSet<String>,
     /// The hosts that have a `card_order` of their own.
     with_card_order: BTreeSet<String>,
+    /// Those of the hosts that have several IP interfaces.
+    addresses: BTreeMap<String, Addresses>,
 }
 
 impl Archive {
@@ -51,6 +54,26 @@ impl Archive {
             }
         }
         self.insert(delivery.record);
+    }
+
+    pub fn insert_addresses(&mut self, addresses: Addresses) {
+        self.addresses.insert(addresses.host.clone(), addresses);
+    }
+
+    pub fn has_addresses(&self) -> bool {
+        !self.addresses.is_empty()
+    }
+
+    /// Compares the addresses of `hosts`, if several of them have sent theirs.
+    pub fn subnets_of(&self, hosts: &[String]) -> Option<JobSubnets> {
+        let known = hosts
+            .iter()
+            .filter_map(|host| of_host(&self.addresses, host));
+        let mut nodes: Vec<_> = known.collect();
+        // Two names of one host must not make its addresses duplicates.
+        nodes.sort_by_key(|node| &node.host);
+        nodes.dedup_by_key(|node| &node.host);
+        (nodes.len() > 1).then(|| job_subnets(&nodes, nodes.len() == hosts.len()))
     }
 
     /// Counts the hosts that have a record.
@@ -84,7 +107,10 @@ impl Archive {
 
     /// Compares `hosts`, if each of them has a record. Launchers may drop a host's domain.
     pub fn of_hosts(&self, hosts: &[String]) -> Option<Comparison<'_>> {
-        let records: Option<Vec<_>> = hosts.iter().map(|host| self.record_of(host)).collect();
+        let records: Option<Vec<_>> = hosts
+            .iter()
+            .map(|host| of_host(&self.records, host))
+            .collect();
         let records = records?;
         let any_is_in =
             |hosts: &BTreeSet<String>| records.iter().any(|record| hosts.contains(&record.host));
@@ -94,13 +120,13 @@ impl Archive {
             records,
         })
     }
+}
 
-    fn record_of(&self, host: &str) -> Option<&Record> {
-        let name = short_name(host);
-        let in_domains = self.records.range(format!("{name}.")..format!("{name}/"));
-        let known = self.records.get(host).or(self.records.get(name));
-        known.or(in_domains.map(|entry| entry.1).next())
-    }
+fn of_host<'a, T>(by_host: &'a BTreeMap<String, T>, host: &str) -> Option<&'a T> {
+    let name = short_name(host);
+    let in_domains = by_host.range(format!("{name}.")..format!("{name}/"));
+    let known = by_host.get(host).or(by_host.get(name));
+    known.or(in_domains.map(|entry| entry.1).next())
 }
 
 /// A host's name without its domain.

@@ -3,6 +3,7 @@
 //! Each daemon makes a [`Record`] of its node. The head gathers them in an [`Archive`], which it
 //! checks for disagreements and can write to a file.
 
+mod addresses;
 mod agreement;
 mod archive;
 mod comparison;
@@ -11,6 +12,7 @@ mod node_map;
 mod own_order;
 mod record;
 
+pub use addresses::{Addresses, job_subnets};
 pub use agreement::{Agreement, NodeRails, Rail, agree};
 pub use archive::{Archive, read_file, short_name};
 pub use comparison::Comparison;

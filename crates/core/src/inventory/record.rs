@@ -93,7 +93,7 @@ impl Delivery {
     }
 }
 
-fn within_limit<Bytes: AsRef<[u8]>>(bytes: Bytes) -> Result<Bytes, RecordError> {
+pub(super) fn within_limit<Bytes: AsRef<[u8]>>(bytes: Bytes) -> Result<Bytes, RecordError> {
     if bytes.as_ref().len() > MAX_RECORD_BYTES {
         return Err(RecordError::TooLarge);
     }

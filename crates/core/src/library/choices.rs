@@ -1,7 +1,9 @@
 //! What a user chose for the libraries, read once from a rank's environment and their files.
 
 use super::files::Configured;
-use super::{DIALECTS, Dialect, psm, ucx};
+use super::{
+    Conflict, DIALECTS, Dialect, SOCKET_DIALECTS, SocketDialect, first_conflict, psm, ucx,
+};
 use crate::text::entries;
 use crate::vars::Vars;
 use std::collections::BTreeMap;
@@ -35,6 +37,8 @@ impl<'a> Sources<'a> {
 pub struct Choices {
     /// In the order of [`DIALECTS`].
     lists: [ListChoice; DIALECTS.len()],
+    /// In the order of [`SOCKET_DIALECTS`].
+    interface_lists: [ListChoice; SOCKET_DIALECTS.len()],
     pub ucx: ucx::Choices,
     /// `PSM3_MULTIRAIL` has each rank stripe over several cards.
     pub psm3_stripes: bool,
@@ -57,7 +61,14 @@ pub enum ListChoice {
 impl Choices {
     pub fn read(sources: &Sources) -> Self {
         Self {
-            lists: std::array::from_fn(|row| ListChoice::read(&DIALECTS[row], sources)),
+            lists: std::array::from_fn(|row| {
+                let row = &DIALECTS[row];
+                ListChoice::read(row.variable, row.alternatives, row.conflicts, sources)
+            }),
+            interface_lists: std::array::from_fn(|row| {
+                let row = &SOCKET_DIALECTS[row];
+                ListChoice::read(row.variable, row.alternatives, row.conflicts, sources)
+            }),
             ucx: ucx::Choices::read(sources),
             psm3_stripes: psm::stripes(sources),
         }
@@ -66,24 +77,33 @@ impl Choices {
     pub fn lists(&self) -> impl Iterator<Item = (&'static Dialect, &ListChoice)> {
         DIALECTS.iter().zip(&self.lists)
     }
+
+    pub fn interface_lists(&self) -> impl Iterator<Item = (&'static SocketDialect, &ListChoice)> {
+        SOCKET_DIALECTS.iter().zip(&self.interface_lists)
+    }
 }
 
 impl ListChoice {
-    fn read(dialect: &Dialect, sources: &Sources) -> Self {
-        if let Some(why) = dialect.conflict(|name| sources.value(name)) {
+    fn read(
+        variable: &str,
+        alternatives: &[&'static str],
+        conflicts: &[Conflict],
+        sources: &Sources,
+    ) -> Self {
+        if let Some(why) = first_conflict(conflicts, |name| sources.value(name)) {
             return Self::RuledOut(why);
         }
         let Some(vars) = sources.vars else {
             return Self::Hidden;
         };
-        let mut alternatives = dialect.alternatives.iter();
-        if vars.get(dialect.variable).is_some() {
+        let mut alternatives = alternatives.iter();
+        if vars.get(variable).is_some() {
             Self::InEnvironment
-        } else if is_left_to_vllm(dialect.variable, vars) {
+        } else if is_left_to_vllm(variable, vars) {
             Self::Alternative(VLLM_SELECTION)
         } else if let Some(name) = alternatives.find(|name| sources.value(name).is_some()) {
             Self::Alternative(name)
-        } else if let Some(configured) = sources.files.get(dialect.variable) {
+        } else if let Some(configured) = sources.files.get(variable) {
             Self::InFile(configured.to_string())
         } else {
             Self::Free

@@ -1,6 +1,6 @@
 //! Where the libraries keep their own settings, such as `ucx.conf`. `probe` reads them.
 
-use super::{DIALECTS, Dialect};
+use super::{DIALECTS, Dialect, SOCKET_DIALECTS, SocketDialect};
 use crate::text::quoted;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -77,9 +77,22 @@ impl Files {
             .filter(move |dialect| dialect.files == Some(self))
     }
 
+    pub fn socket_dialects(&self) -> impl Iterator<Item = &'static SocketDialect> {
+        SOCKET_DIALECTS
+            .iter()
+            .filter(move |dialect| dialect.files == Some(self))
+    }
+
+    /// The variables that hold lists of cards or of interfaces.
+    pub fn lists(&self) -> impl Iterator<Item = &'static str> {
+        let of_cards = self.dialects().map(|dialect| dialect.variable);
+        of_cards.chain(self.socket_dialects().map(|dialect| dialect.variable))
+    }
+
     /// The variables that are worth keeping from these files.
     pub fn variables(&self) -> impl Iterator<Item = &'static str> {
-        self.dialects().flat_map(Dialect::variables)
+        let of_cards = self.dialects().flat_map(Dialect::variables);
+        of_cards.chain(self.socket_dialects().flat_map(SocketDialect::variables))
     }
 
     pub fn path_variables(&self) -> Vec<&'static str> {

@@ -9,13 +9,15 @@ use super::{Detour, Dialect, EVERY_LINK, Effect, VERBS, card_names, is_no};
 use crate::node::{Card, Link, Node, PortId};
 use crate::text::{entries, joined};
 
+pub(super) const FILES: Files = Files {
+    system: &["/etc/libfabric.conf", "/opt/amazon/efa/etc/libfabric.conf"],
+    own: &[Place::Beside("libfabric.so.1", "../etc/libfabric.conf")],
+    last_line_counts: false,
+    has_sections: false,
+};
+
 const PROVIDER: Dialect = Dialect {
-    files: Some(&Files {
-        system: &["/etc/libfabric.conf", "/opt/amazon/efa/etc/libfabric.conf"],
-        own: &[Place::Beside("libfabric.so.1", "../etc/libfabric.conf")],
-        last_line_counts: false,
-        has_sections: false,
-    }),
+    files: Some(&FILES),
     detours: &[
         Detour {
             variable: "FI_PROVIDER",

@@ -2,7 +2,7 @@
 //!
 //! A row has all of it: the variable, the cards that it drives, the syntax and limit of its list, the
 //! library's own files, the variables that rule a list out and the values that slow a job.
-//! `Choices` is what a user chose for the libraries, and [`lists`] reads lists that others wrote.
+//! [`sockets`] has the rows for IP interfaces. `Choices` is what a user chose for the libraries, and [`lists`] reads lists that others wrote.
 
 mod choices;
 pub mod files;
@@ -12,13 +12,16 @@ mod mpich;
 mod nccl;
 mod nvshmem;
 mod psm;
+pub mod sockets;
 pub mod ucx;
 
-pub(crate) use choices::{Choices, Sources};
+pub(crate) use choices::Choices;
+pub use choices::Sources;
 pub use libfabric::cxi_number;
 pub use mpich::{CRAY_MAP, CRAY_POLICY};
 pub use nccl::{FILES as NCCL_FILES, TOPO_FILE as NCCL_TOPO_FILE};
 pub use psm::PSM3;
+pub use sockets::{SOCKET_DIALECTS, SocketDialect};
 
 use crate::node::{Card, Link, Node, PortId};
 use files::Files;

@@ -108,17 +108,29 @@ const CONFLICTS: &[Conflict] = &[
         with: admits_no_rdma,
         why: "UCX_TLS admits no RDMA transport",
     },
-    Conflict {
-        variable: UNIFIED_MODE,
-        with: is_yes,
-        why: "UCX_UNIFIED_MODE needs the same devices in all ranks",
-    },
+    UNIFIED,
     Conflict {
         variable: MODULES,
         with: |modules| !admits(modules, &["ib"]),
         why: "UCX_MODULES leaves out ib",
     },
 ];
+
+/// Beside these, a list of only IP interfaces would do harm, or nothing.
+pub(super) const TCP_CONFLICTS: &[Conflict] = &[
+    Conflict {
+        variable: TRANSPORTS,
+        with: |transports| !admits(transports, &["tcp"]),
+        why: "UCX_TLS does not admit tcp",
+    },
+    UNIFIED,
+];
+
+const UNIFIED: Conflict = Conflict {
+    variable: UNIFIED_MODE,
+    with: is_yes,
+    why: "UCX_UNIFIED_MODE needs the same devices in all ranks",
+};
 
 /// What the user chose for UCX, besides its list.
 #[derive(Clone, Debug, PartialEq)]
@@ -127,6 +139,7 @@ pub struct Choices {
     pub steering: Steering,
     /// The job is known to have a UCX that opens RDMA cards, or is warned already if it has not.
     pub expects_verbs: bool,
+    pub may_use_rdma: bool,
     pub may_use_gpu_initiated: bool,
     /// The job's UCX is known to take [`distances`], and the user has set none of them.
     pub takes_distances: bool,
@@ -181,6 +194,7 @@ impl Choices {
                 || mode.eq_ignore_ascii_case("local_subnet"),
             steering,
             expects_verbs: names_rdma(transports) || sources.names().any(is_read_by_verbs),
+            may_use_rdma: !admits_no_rdma(transports) && admits(modules, &["ib"]),
             may_use_gpu_initiated: admits(transports, GPU_INITIATED),
             takes_distances: false,
             invalid_config: Warning::of_invalid_config(sources),

@@ -91,6 +91,13 @@ impl IpNetwork {
         self.prefix <= other.prefix && self.contains(other.address)
     }
 
+    pub fn is_link_local(self) -> bool {
+        match self.address {
+            IpAddr::V4(v4) => v4.is_link_local(),
+            IpAddr::V6(v6) => v6.is_unicast_link_local(),
+        }
+    }
+
     pub(crate) fn is_one_address(self) -> bool {
         self.prefix == width(self.address)
     }

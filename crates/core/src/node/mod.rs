@@ -7,6 +7,7 @@ mod address;
 pub mod catalog;
 mod cpuset;
 mod distance;
+mod interface;
 pub mod nccl_layout;
 pub mod products;
 mod stored;
@@ -15,6 +16,7 @@ pub use address::{Gid, IpNetwork, PciAddress, RoceVersion, Subnet};
 pub use catalog::{GpuVendor, Link, PciId};
 pub use cpuset::{CpuListError, CpuSet, MAX_CPUS};
 pub use distance::{Location, Nearness, nearest};
+pub use interface::{Device, Interface, Routes};
 
 use crate::text::{is_plain_name, joined, printable};
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,7 @@
 //! What the user is told once for a job.
 
 use super::{NoCards, Plan};
+use crate::interfaces::Interfaces;
 use crate::node::{Node, PortId};
 use crate::rails::{Rails, Refusal};
 use crate::request::launcher::Launcher;
@@ -12,12 +13,14 @@ pub fn collect(
     snapshot: &Snapshot,
     settings: &Settings,
     no_cards: Option<&NoCards>,
+    interfaces: &Interfaces,
 ) -> Vec<String> {
     let ignored = |name| {
         format!("{name} is ignored, since a process running as root takes no path from a job")
     };
     let mut complaints: Vec<_> = snapshot.ignored_paths.iter().map(ignored).collect();
     complaints.extend(settings.notices.iter().cloned());
+    complaints.extend(interfaces.complaint.clone());
     match no_cards {
         Some(NoCards::Off | NoCards::Nvd) => return Vec::new(),
         Some(NoCards::Refused(Refusal::NoFabric)) => {}

@@ -24,6 +24,7 @@ pub use reason::{Basis, GpuEvidence};
 
 pub(crate) use reason::reason;
 
+use crate::interfaces::Interfaces;
 use crate::library::{Sources, ucx};
 use crate::node::{CpuSet, Node, PortId};
 use crate::rails::{Rails, Refusal};
@@ -47,6 +48,7 @@ pub struct Plan {
     pub request: Request,
     pub rails: Rails,
     pub no_cards: Option<NoCards>,
+    pub interfaces: Interfaces,
     /// For the user, once for the job.
     pub complaints: Vec<String>,
     /// For a library that needs one list for the whole node.
@@ -133,8 +135,10 @@ impl Plan {
             None => Cards::divide(&snapshot, &rails, &settings, &job, division.as_ref()),
             Some(_) => Cards::default(),
         };
+        let interfaces = Interfaces::judge(&snapshot, &settings);
         Self {
-            complaints: complaints::collect(&snapshot, &settings, no_cards.as_ref()),
+            complaints: complaints::collect(&snapshot, &settings, no_cards.as_ref(), &interfaces),
+            interfaces,
             node_ports: named.node_ports.clone(),
             follows_launcher: named.follows_launcher,
             environments: environments(&request),

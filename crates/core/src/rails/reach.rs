@@ -4,8 +4,9 @@
 //! port's interface, so a route through any other is of no use to it. UCX also wants that
 //! interface to have the longest matching prefix of all, and the other rail has the subnet's own.
 
+use crate::node::Interface;
 use crate::node::{IpNetwork, Link, PortId};
-use crate::snapshot::{Interface, Snapshot};
+use crate::snapshot::Snapshot;
 use std::collections::{BTreeSet, HashMap};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -120,6 +120,11 @@ impl Handover {
         })
     }
 
+    /// The node as the front end saw it.
+    pub fn into_snapshot(self) -> Snapshot {
+        Arc::unwrap_or_clone(self.snapshot)
+    }
+
     /// The ports that a list of this handover names.
     pub(crate) fn ports_in(&self, list: &str) -> Vec<PortId> {
         let node = &self.snapshot.node;
@@ -143,6 +148,9 @@ fn pack(snapshot: &Snapshot) -> Option<String> {
     let mut snapshot = snapshot.clone();
     snapshot.library_variables.clear();
     snapshot.ignored_paths.clear();
+    if let Some(reach) = &mut snapshot.reach {
+        reach.knows_open_mpi = false;
+    }
     let mut deflated = DeflateEncoder::new(Vec::new(), Compression::fast());
     deflated.write_all(snapshot.to_json().as_bytes()).ok()?;
     Some(BASE64_STANDARD.encode(deflated.finish().ok()?))

@@ -1,6 +1,6 @@
 //! From a plan to what changes in one rank: its variables, its CPU mask and its memory policy.
 //!
-//! [`render`] writes nearnic's own variable, then each library's list, the GPU lists, OpenMP's
+//! [`render`] writes nearnic's own variable, then each library's lists, the GPU lists, OpenMP's
 //! variables and the site's templates. It records all that it wrote, and takes back what a launch
 //! around this one wrote. A front end only applies the [`Changes`].
 
@@ -9,6 +9,7 @@ mod changes;
 pub(crate) mod handover;
 pub(crate) mod libraries;
 mod observe;
+pub(crate) mod sockets;
 mod ucx;
 mod wrapper;
 
@@ -21,6 +22,7 @@ use libraries::nvd;
 
 use crate::plan::{NoCards, Plan, Share};
 use crate::text::joined;
+use crate::wrote::PORTS;
 
 /// Returns what to change in a rank, which is nothing if the job has no such rank.
 pub fn render(plan: &Plan, local_rank: usize) -> Changes {
@@ -50,7 +52,12 @@ fn render_rank(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
         let warnings = share.warnings.iter().chain(&changes.notes);
         changes.notes = warnings.map(|note| format!("{host}: {note}")).collect();
         changes.take_back(plan.app(local_rank));
-        if plan.no_cards.is_none() {
+        let may_change = match plan.no_cards {
+            None => true,
+            Some(NoCards::Refused(_)) => sockets::may_change_in_rank(plan, local_rank),
+            Some(NoCards::Off | NoCards::Nvd) => false,
+        };
+        if may_change {
             changes.handover = Some(Handover::new(plan, local_rank, share));
         }
     }
@@ -68,11 +75,13 @@ pub fn render_share(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
         (Some(NoCards::Refused(_)), _) => {}
         (None, _) => libraries::write(&mut changes, plan, local_rank, share),
     }
+    sockets::write(&mut changes, plan, local_rank);
     if !is_hidden {
         wrapper::write(&mut changes, plan, local_rank, share);
     }
     // Slurm hides the task's environment here, so keep any NEARNIC_WROTE that it has, unless a library's list is written.
-    if changes.set.len() > usize::from(is_hidden) {
+    let needs_record = |name: &str| !is_hidden || name != PORTS;
+    if changes.set.iter().any(|(name, _)| needs_record(name)) {
         changes.record();
     }
     changes
@@ -93,6 +102,9 @@ pub fn summary(plan: &Plan, share: &Share, changes: &Changes) -> String {
         Some(_) if changes.set.is_empty() => format!("nothing written ({reason})"),
         Some(_) => format!("no card ({reason})"),
     };
+    if plan.interfaces.have_list() {
+        line += &format!("; interfaces {}", plan.interfaces.names().join(","));
+    }
     if !share.handed_out.is_empty() {
         let tokens = share.handed_out.iter().map(|gpu| &gpu.token);
         line += &format!("; GPUs {}", joined(tokens, ","));

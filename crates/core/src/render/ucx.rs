@@ -12,7 +12,6 @@ use crate::node::{GpuVendor, Node, PortId};
 use crate::plan::{Plan, Share};
 use crate::rails::Rails;
 use crate::request::visible::VisibleGpu;
-use crate::snapshot::Snapshot;
 use crate::text::{is_plain_name, joined};
 
 /// However many cards there are, so many interfaces stay in the list.
@@ -62,7 +61,7 @@ fn write_list(
 ) {
     let node = plan.node();
     let may_warn = choices.invalid_config == Warning::MustStay;
-    let interfaces = interfaces(&plan.snapshot, may_warn);
+    let interfaces = interfaces(plan, may_warn);
     let room = dialect.limit - interfaces.len().min(LEAST_INTERFACES);
     if usable.len() > room {
         let (own, others): (Vec<_>, Vec<_>) = usable.iter().partition(|port| own.contains(port));
@@ -88,15 +87,25 @@ fn write_list(
     }
 }
 
+/// Writes the list of a UCX that has no card to use.
+pub fn write_interfaces(changes: &mut Changes, plan: &Plan, choices: &Choices) {
+    let may_warn = choices.invalid_config == Warning::MustStay;
+    changes.put(UCX, joined(interfaces(plan, may_warn), ","));
+    if choices.invalid_config == Warning::MaySilence {
+        changes.put(INVALID_CONFIG, "n".into());
+    }
+}
+
 /// Later releases of UCX pass over a bridge, and warn if it is listed. Where that warning would be
 /// seen, bridges are listed only if nothing else leads off the node.
-fn interfaces(snapshot: &Snapshot, may_warn: bool) -> Vec<&str> {
+fn interfaces(plan: &Plan, may_warn: bool) -> Vec<&str> {
+    let snapshot = &plan.snapshot;
     let is_bridge = |name: &str| {
         let mut interfaces = snapshot.interfaces.iter();
         interfaces.any(|interface| interface.name == name && interface.bridge)
     };
     let mut names: Vec<_> = snapshot.tcp_interfaces().collect();
-    names.retain(|name| is_plain_name(name));
+    names.retain(|name| is_plain_name(name) && !plan.interfaces.rules_out(name));
     // Bridges come after the other interfaces, and before loopback.
     let has_other_way = names.first().is_some_and(|name| !is_bridge(name));
     if may_warn && has_other_way {

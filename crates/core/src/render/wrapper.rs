@@ -103,6 +103,7 @@ fn field_value(plan: &Plan, local_rank: usize, share: &Share, field: Field) -> S
         }
         Field::Cards => crate::library::card_names(node, &share.ports).join(","),
         Field::Ports => node.port_list(&share.ports),
+        Field::Interfaces => plan.interfaces.names().join(","),
         Field::Rails if plan.no_cards.is_some() => String::new(),
         Field::Rails => node.port_list(&plan.rails.live),
     }

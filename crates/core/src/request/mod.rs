@@ -5,6 +5,7 @@
 //! interprets that as a typed job.
 
 pub(crate) mod app;
+mod hosts;
 mod job;
 pub mod launcher;
 pub(crate) mod level_zero;
@@ -12,6 +13,7 @@ pub(crate) mod narrowing;
 mod slurm_gpus;
 pub mod visible;
 
+pub use hosts::JobHosts;
 pub(crate) use job::Job;
 
 use crate::node::CpuSet;

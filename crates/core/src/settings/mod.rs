@@ -6,6 +6,7 @@
 
 mod assign;
 mod devices;
+mod interfaces;
 mod invalid;
 mod layer;
 mod parameter_file;
@@ -20,9 +21,10 @@ mod variables;
 
 pub use assign::Assign;
 pub use devices::{CardEntry, CardRef, DeviceFilter};
+pub use interfaces::InterfaceFilter;
 pub use layer::{Layer, UnknownSetting};
 pub use parameter_file::Parameter;
-pub use pattern::lists_host;
+pub use pattern::{first_and_last_host, lists_host};
 pub use resolve::{Layers, SettingError, Shown};
 pub use site::{CONFIG, SITE_FILE, SiteFileError};
 pub use table::{Kind, Setting, TABLE};
@@ -52,6 +54,7 @@ pub struct Settings {
     pub ports_per_rank: Option<usize>,
     pub devices: Option<DeviceFilter>,
     pub subnet: Option<Subnet>,
+    pub interfaces: Option<InterfaceFilter>,
     pub overwrite: bool,
     pub libraries: Libraries,
     pub assign: Assign,

@@ -42,6 +42,31 @@ pub fn lists_host(list: &str, host: &str) -> bool {
     split(list).any(|entry| Pattern::parse(entry).is_ok_and(|pattern| pattern.matches_host(host)))
 }
 
+/// Returns the two ends of a list of hosts: `a[01-04,09],b[1-2]x` gives `a01` and `b2x`.
+pub fn first_and_last_host(list: &str) -> Vec<String> {
+    let first = split(list).next().map(|entry| host_of(entry, false));
+    let last = split(list).last().map(|entry| host_of(entry, true));
+    first.into_iter().chain(last).collect()
+}
+
+/// Puts its first number, or its last, in place of each pair of brackets.
+fn host_of(entry: &str, takes_last: bool) -> String {
+    let mut host = String::new();
+    for (place, part) in entry.split(['[', ']']).enumerate() {
+        let mut numbers = part.split([',', '-']);
+        let is_bracketed = place % 2 == 1;
+        let text = if !is_bracketed {
+            Some(part)
+        } else if takes_last {
+            numbers.next_back()
+        } else {
+            numbers.next()
+        };
+        host.extend(text);
+    }
+    host
+}
+
 fn parse_glob(text: &str) -> Option<WildMatch> {
     if !text.is_empty() && !is_plain_name(&text.replace(['*', '?'], "_")) {
         return None;

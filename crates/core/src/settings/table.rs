@@ -2,7 +2,7 @@
 
 use super::invalid::Invalid;
 use super::values::{self, Globs};
-use super::{MAX_VALUE_BYTES, Settings, assign, devices, template};
+use super::{MAX_VALUE_BYTES, Settings, assign, devices, interfaces, template};
 use crate::node::Subnet;
 use crate::text::{nearest_word, trimmed};
 
@@ -137,17 +137,20 @@ settings! {
     "subnet" "NEARNIC_SUBNET" or "MPI_IB_PORT_GID", Text = "",
         "Use only ports on this subnet: an InfiniBand prefix, a whole GID, or an IP subnet such as 10.1.0.0/24",
         subnet: |text| Subnet::parse(text).map(Some).ok_or_else(|| Invalid::form("a prefix such as fec0:0:0:1 or 10.1.0.0/24, or a whole GID"));
+    "interfaces" "NEARNIC_INTERFACES", Text = "auto",
+        "The IP interfaces to use, best first: names, globs or subnets such as 10.1.0.0/16; a leading ^ negates the whole list",
+        interfaces: interfaces::filter;
     "overwrite" "NEARNIC_OVERWRITE", Switch = "0",
         "Replace device variables that the user set",
         overwrite: values::switch;
     "libraries" "NEARNIC_LIBRARIES", Text = "auto",
-        "Whose variables to write: auto (by fabric), none, or any of ucx, nccl, nvshmem, psm3, opx, psm2, cxi, efa, cray-mpich, mvapich",
+        "Whose variables to write: auto (by fabric), none, or any of ucx, nccl, nvshmem, psm3, opx, psm2, cxi, efa, cray-mpich, mvapich, openmpi, gloo, ofi-tcp",
         libraries: values::libraries;
     "assign" "NEARNIC_ASSIGN", Text = "none",
         "What else each rank gets: all, none, or any of gpus, cores, memory, strict-memory, threads, pin-threads",
         assign: assign::parse;
     "env" "NEARNIC_ENV", Text = "",
-        "More variables to write, as NAME=TEMPLATE;... with {local_rank}, {gpus}, {cores}, {memory}, {cards}, {ports} and {rails}",
+        "More variables to write, as NAME=TEMPLATE;... with {local_rank}, {gpus}, {cores}, {memory}, {cards}, {ports}, {rails} and {interfaces}",
         env: template::parse;
     "observe" "NEARNIC_OBSERVE", Switch = "0",
         "Change nothing, and log to syslog what each job has and what it would get",

@@ -19,9 +19,11 @@ pub enum Field {
     Ports,
     /// All live rails of its node.
     Rails,
+    /// The IP interfaces that it may use, best first.
+    Interfaces,
 }
 
-const FIELDS: [(&str, Field); 7] = [
+const FIELDS: [(&str, Field); 8] = [
     ("local_rank", Field::LocalRank),
     ("gpus", Field::Gpus),
     ("cores", Field::Cores),
@@ -29,6 +31,7 @@ const FIELDS: [(&str, Field); 7] = [
     ("cards", Field::Cards),
     ("ports", Field::Ports),
     ("rails", Field::Rails),
+    ("interfaces", Field::Interfaces),
 ];
 /// A rank's record of what was written must hold them all.
 const MAX_VARIABLES: usize = 500;
@@ -46,6 +49,11 @@ pub struct Templates(Vec<(String, Vec<Piece>)>);
 impl Templates {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn asks_for(&self, field: Field) -> bool {
+        let mut templates = self.0.iter();
+        templates.any(|(_, pieces)| pieces.contains(&Piece::Field(field)))
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {

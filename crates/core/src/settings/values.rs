@@ -1,7 +1,7 @@
 //! The syntax of the simpler values: words, switches, numbers and globs.
 
 use super::invalid::Invalid;
-use crate::library::{DIALECTS, Dialect};
+use crate::library::{DIALECTS, Dialect, SOCKET_DIALECTS, SocketDialect};
 use crate::text::{entries, joined};
 use wildmatch::WildMatch;
 
@@ -102,18 +102,34 @@ impl Libraries {
     pub fn wants(&self, dialect: &Dialect) -> bool {
         (self.by_fabric && dialect.by_default) || self.named.contains(&dialect.library)
     }
+
+    /// Tells whether this library's list of IP interfaces is to be written.
+    pub fn wants_sockets(&self, dialect: &SocketDialect) -> bool {
+        self.by_fabric || self.named.contains(&dialect.library)
+    }
+}
+
+/// Each once, though UCX and NCCL have a row for cards and one for interfaces.
+fn library_names() -> Vec<&'static str> {
+    let mut names: Vec<_> = DIALECTS.iter().map(|dialect| dialect.library).collect();
+    for dialect in SOCKET_DIALECTS {
+        if !names.contains(&dialect.library) {
+            names.push(dialect.library);
+        }
+    }
+    names
 }
 
 pub fn libraries(text: &str) -> Result<Libraries, Invalid> {
     let mut libraries = Libraries::default();
     for entry in entries(&text.to_ascii_lowercase()) {
         let name = if entry == "rccl" { "nccl" } else { entry };
-        match DIALECTS.iter().find(|dialect| dialect.library == name) {
-            Some(dialect) => libraries.named.push(dialect.library),
+        match library_names().into_iter().find(|known| *known == name) {
+            Some(known) => libraries.named.push(known),
             None if name == "auto" => libraries.by_fabric = true,
             None if name == "none" => {}
             None => {
-                let known = joined(DIALECTS.iter().map(|dialect| dialect.library), ", ");
+                let known = joined(library_names(), ", ");
                 return Err(Invalid::form(format!("auto, none, or any of {known}")));
             }
         }

@@ -10,6 +10,7 @@ mod counterparts;
 mod details;
 mod hardware;
 mod network;
+mod reach;
 
 pub use crate::library::files::Configured;
 pub use capture::{MAX_CAPTURE_BYTES, SnapshotError};
@@ -19,10 +20,11 @@ pub use details::{
 };
 pub use details::{Acs, PciFunction, UnboundCard};
 pub use hardware::NO_MEMORY;
-pub use network::{Interface, Route};
+pub use network::Route;
+pub use reach::{JobSubnets, ProvenSubnet, Reach};
 
 use crate::node::products::Role;
-use crate::node::{CpuSet, Location, Node, PciId, PortId, Region};
+use crate::node::{CpuSet, Interface, Location, Node, PciId, PortId, Region};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -53,8 +55,11 @@ pub struct Snapshot {
     pub memory_bytes: Option<u64>,
     /// The CPUs of the weaker cores, on a processor that has two kinds.
     pub slow_cpus: Option<CpuSet>,
-    /// The network interfaces that are running and have an address.
+    /// The IP interfaces, in the order of their names.
     pub interfaces: Vec<Interface>,
+    /// It is read only where an interface is to be chosen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reach: Option<Reach>,
     /// The kernel's routes through the interfaces of RoCE ports.
     pub routes: Vec<Route>,
     /// What the libraries' own files set, by variable. [`Self::configured`] looks it up.

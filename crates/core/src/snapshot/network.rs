@@ -4,19 +4,9 @@
 //! machine match nothing, and their subnets are unknown.
 
 use super::Snapshot;
-use crate::node::{IpNetwork, Link, PortId, Subnet};
+use crate::node::{Interface, IpNetwork, Link, PortId, Subnet};
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
-
-/// A network interface that is running and has an address that is not link-local.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Interface {
-    pub name: String,
-    /// Its addresses, each with the length of its subnet's prefix.
-    pub addresses: Vec<IpNetwork>,
-    pub bridge: bool,
-}
 
 /// A route in any of the kernel's tables.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,17 +17,16 @@ pub struct Route {
     pub interface: String,
 }
 
-impl Interface {
-    fn is_loopback(&self) -> bool {
-        self.addresses.iter().any(|own| own.address.is_loopback())
-    }
-}
-
 impl Snapshot {
+    fn routable_interfaces(&self) -> impl Iterator<Item = &Interface> {
+        let interfaces = self.interfaces.iter();
+        interfaces.filter(|interface| interface.is_routable())
+    }
+
     /// Returns the interfaces that UCX's TCP transport may offer. Bridges, which only its older
     /// releases use, come after the others, and loopback comes last.
     pub fn tcp_interfaces(&self) -> impl Iterator<Item = &str> {
-        let mut interfaces: Vec<_> = self.interfaces.iter().collect();
+        let mut interfaces: Vec<_> = self.routable_interfaces().collect();
         interfaces.sort_by_key(|interface| (interface.is_loopback(), interface.bridge));
         interfaces
             .into_iter()
@@ -61,15 +50,14 @@ impl Snapshot {
             return Vec::new();
         }
         let own = self
-            .interfaces
-            .iter()
+            .routable_interfaces()
             .filter(|interface| card.aliases.contains(&interface.name));
         let addresses = own.flat_map(|interface| &interface.addresses);
         addresses.map(|address| address.base()).collect()
     }
 
     fn network_of(&self, address: IpAddr) -> Option<(&Interface, IpNetwork)> {
-        self.interfaces.iter().find_map(|interface| {
+        self.routable_interfaces().find_map(|interface| {
             let own = interface.addresses.iter();
             Some((interface, own.copied().find(|own| own.address == address)?))
         })

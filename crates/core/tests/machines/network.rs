@@ -3,9 +3,9 @@
 use crate::bench::{Bench, Probed, is_alone};
 use crate::families::{CX6, card, two_cards};
 use crate::model::{ETH, Gids, IB, Machine};
+use nearnic_core::node::Interface;
 use nearnic_core::plan::plan;
 use nearnic_core::request::Request;
-use nearnic_core::snapshot::Interface;
 use std::process::Command;
 
 const NAMESPACE: &[&str] = &["unshare", "--map-root-user", "--net", "--mount"];
@@ -277,7 +277,7 @@ fn on_infiniband_only_a_shared_ipoib_subnet_shows_that() {
             snapshot.interfaces.push(Interface {
                 name,
                 addresses: Vec::from_iter(address),
-                bridge: false,
+                ..Interface::default()
             });
         }
         let addressed = Probed::of(snapshot, probed.settings.clone());

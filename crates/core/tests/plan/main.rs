@@ -6,6 +6,7 @@ mod assign_properties;
 mod correction;
 mod forks;
 mod gpus;
+mod interfaces;
 mod jobs;
 #[path = "../all/model.rs"]
 mod model;

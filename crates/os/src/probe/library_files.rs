@@ -136,9 +136,9 @@ pub(super) fn wanted(settings: &Settings) -> impl Iterator<Item = bool> {
 }
 
 fn is_wanted(settings: &Settings, files: &Files) -> bool {
-    files
-        .dialects()
-        .any(|dialect| settings.libraries.wants(dialect))
+    let libraries = &settings.libraries;
+    files.dialects().any(|dialect| libraries.wants(dialect))
+        || (files.socket_dialects()).any(|dialect| libraries.wants_sockets(dialect))
 }
 
 /// Lays the system's files, a job's, or both, over what the snapshot has.
@@ -148,8 +148,10 @@ pub(super) fn read(
     with_system: bool,
     job: Option<&JobPaths>,
 ) -> Result<(), ProbeError> {
+    let has_choice = !snapshot.node.cards.is_empty() || snapshot.reach.is_some();
     for files in library::all() {
-        if !snapshot.full_depth && (!is_wanted(settings, files) || snapshot.node.cards.is_empty()) {
+        let is_needed = snapshot.full_depth || (has_choice && is_wanted(settings, files));
+        if !is_needed {
             continue;
         }
         for path in files.system.iter().filter(|_| with_system) {
@@ -206,12 +208,12 @@ fn read_file(library: &Files, path: &Path, snapshot: &mut Snapshot) -> Result<()
 
 /// A file that was not read may set the library's lists. Of several, the strongest is named.
 fn assume_lists(library: &Files, file: &str, snapshot: &mut Snapshot) {
-    for dialect in library.dialects() {
-        let known = snapshot.configured(dialect.variable);
+    for variable in library.lists() {
+        let known = snapshot.configured(variable);
         if known.is_none_or(|known| known.value.is_none()) {
             let (value, file) = (None, file.into());
             let variables = &mut snapshot.library_variables;
-            variables.insert(dialect.variable.into(), Configured { value, file });
+            variables.insert(variable.into(), Configured { value, file });
         }
     }
 }

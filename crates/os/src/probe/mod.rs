@@ -1,10 +1,11 @@
 //! Reading the system: hwloc, sysfs, the network, the libraries' files and this process.
 //!
-//! A front end reads in three steps, each as seldom as it can:
+//! A front end reads in four steps, each as seldom as it can:
 //!
 //! 1. [`hwloc`] gives the [`Hardware`], which a daemon keeps between jobs.
 //! 2. [`look`] gives a [`Snapshot`] of the node as it is now, once for a job.
-//! 3. [`add_own`] adds what belongs to one job or task: its files, and the devices it may open.
+//! 3. [`add_reach`] adds the way to the job's other hosts, if it has any.
+//! 4. [`add_own`] adds what belongs to one job or task: its files, and the devices it may open.
 //!
 //! An absent file is a fact about the node, but a read that fails is an error, since a guess in its
 //! place could hand out a dead link. Any read may hang, so a caller inside someone else's process
@@ -18,17 +19,22 @@ mod gpus;
 mod hardware;
 mod health;
 pub mod hwloc;
+mod interface_devices;
 mod layout;
 mod library_files;
 mod network;
 mod nobody;
+pub mod open_mpi;
 mod ports;
 pub mod process;
+mod reach;
+mod routes;
 mod sysfs;
 mod ucx_sections;
 mod vpd;
 
 pub use hardware::Hardware;
+pub use reach::{add_reach, has_several_interfaces, hides_its_address, own_addresses};
 pub use sysfs::Sysfs;
 
 use library_files::JobPaths;
@@ -90,8 +96,12 @@ pub enum ProbeError {
 
 impl ProbeError {
     fn unreadable(path: &Path, cause: &io::Error) -> Self {
+        Self::failed(&quoted(&path.to_string_lossy()), cause)
+    }
+
+    fn failed(what: &str, cause: &io::Error) -> Self {
         Self::Unreadable {
-            what: quoted(&path.to_string_lossy()),
+            what: what.into(),
             cause: cause.to_string(),
         }
     }

@@ -5,12 +5,14 @@
 //! chose for the rank is taken from its records, since the evidence for that choice may be gone.
 //! [`across_ranks`] then finds what only all reports together show.
 
+mod addresses;
 mod binding;
 mod cards;
 mod gpus;
 mod job;
 mod together;
 
+pub use addresses::{Listening, listening};
 pub use job::{across_ranks, rank_list};
 pub use together::{Start, judge_together};
 
@@ -159,7 +161,7 @@ impl RankReport {
 }
 
 /// A launch inside this rank would take back what nearnic wrote. This plan keeps it.
-fn plan_as_it_is(
+pub fn plan_as_it_is(
     snapshot: &Snapshot,
     settings: &Settings,
     mut request: Request,

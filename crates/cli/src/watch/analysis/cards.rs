@@ -73,7 +73,7 @@ impl<'a> Cards<'a> {
     }
 
     fn tcp_bytes(&self) -> u64 {
-        self.job.ranks.iter().map(|rank| rank.tcp_bytes).sum()
+        self.job.ranks.iter().map(Rank::all_tcp_bytes).sum()
     }
 
     fn name(&self, port: PortId) -> String {
@@ -175,7 +175,12 @@ impl<'a> Cards<'a> {
             && rails.iter().all(shows_pairs)
             && !self.job_connects()
             && (is_counted || !self.job_has_pairs());
-        let ranks = numbers(self.job.ranks.iter().filter(|rank| rank.tcp_bytes > 0));
+        let ranks = numbers(
+            self.job
+                .ranks
+                .iter()
+                .filter(|rank| rank.all_tcp_bytes() > 0),
+        );
         let are_withheld = rails.iter().all(|port| !node.cards[port.card].openable);
         let (rest, fix) = if are_withheld {
             let fix = "give the container /dev/infiniband: docker --device, or an RDMA device plugin in Kubernetes";

@@ -8,6 +8,7 @@ mod allotment;
 mod cards;
 mod cores;
 mod gpus;
+mod interfaces;
 mod links;
 mod memory;
 mod thread_advice;
@@ -31,6 +32,7 @@ use nearnic_core::vars::Vars;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use words::named;
 
 /// The share of the time from which a loss is a problem.
@@ -76,8 +78,8 @@ pub struct Rank {
     pub queue_pairs: BTreeMap<String, QueuePairs>,
     /// Sent and received on its connections, by the port's name.
     pub packets: BTreeMap<String, u64>,
-    /// Sent to and received from other hosts.
-    pub tcp_bytes: u64,
+    /// Sent to and received from other hosts, by this end's address.
+    pub tcp_bytes: BTreeMap<IpAddr, u64>,
 }
 
 /// A rank's threads that have one CPU mask. Times are per second, so 2.0 is two threads all the time.
@@ -136,6 +138,7 @@ pub fn judge(host: &Host, job: &Job) -> Vec<Finding> {
     if cards.matter() {
         findings.extend(cards.judge());
         findings.extend(links::judge(host, job));
+        findings.extend(interfaces::slow_beside_idle(host, job));
     }
     findings.extend(gpus::far_cores(host, job));
     findings.extend(gpus::slow_links(host, job));
@@ -243,6 +246,10 @@ impl Job {
 impl Rank {
     pub fn busy_threads(&self) -> f64 {
         self.loads.iter().map(|load| load.busy_threads).sum()
+    }
+
+    pub fn all_tcp_bytes(&self) -> u64 {
+        self.tcp_bytes.values().sum()
     }
 
     pub fn gpu_indices(&self) -> Vec<usize> {

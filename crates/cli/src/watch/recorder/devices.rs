@@ -5,6 +5,7 @@ use crate::watch::analysis::QueuePairs;
 use crate::watch::gpus::{self, Client, Drivers};
 use crate::watch::processes::Member;
 use crate::watch::{memory, netlink, procfs};
+use nearnic_core::node::Interface;
 use std::collections::{BTreeMap, HashMap};
 
 impl Recorder<'_> {
@@ -143,13 +144,17 @@ impl Recorder<'_> {
     }
 
     pub(super) fn read_tcp(&mut self, running: &Running, has_baseline: bool) {
-        if self.state.rails.all().is_empty() {
+        let interfaces = &self.state.snapshot.interfaces;
+        let with_speed = interfaces
+            .iter()
+            .filter(|interface| interface.is_routable() && interface.speed_mbps.is_some());
+        let has_other_way = !self.state.rails.all().is_empty() || with_speed.count() > 1;
+        if !has_other_way {
             return;
         }
-        let interfaces = self.state.snapshot.interfaces.iter();
-        let networks = interfaces.flat_map(|interface| &interface.addresses);
+        let networks = interfaces.iter().flat_map(Interface::all_addresses);
         let own_addresses: Vec<_> = networks.map(|network| network.address).collect();
-        let now = match netlink::tcp_bytes(&own_addresses) {
+        let now = match netlink::tcp_connections(&own_addresses) {
             Ok(now) => now,
             Err(error) => {
                 self.unreadable.insert("TCP", error.to_string());
@@ -157,10 +162,10 @@ impl Recorder<'_> {
             }
         };
         let mut moved = HashMap::new();
-        for (&inode, &bytes) in &now {
-            let before = self.sockets.get(&inode).copied().unwrap_or(0);
-            if bytes > before {
-                moved.insert(inode, bytes - before);
+        for (&inode, connection) in &now {
+            let before = self.sockets.get(&inode).map_or(0, |before| before.bytes);
+            if connection.bytes > before {
+                moved.insert(inode, (connection.address, connection.bytes - before));
             }
         }
         self.sockets = now;
@@ -170,8 +175,11 @@ impl Recorder<'_> {
         for (id, record) in &mut self.ranks {
             let pids = running.get(id).into_iter().flatten();
             for (_, target) in pids.flat_map(|&pid| procfs::descriptors(pid)) {
-                let bytes = socket_inode(&target).and_then(|inode| moved.remove(&inode));
-                record.rank.tcp_bytes += bytes.unwrap_or(0);
+                if let Some((address, bytes)) =
+                    socket_inode(&target).and_then(|inode| moved.remove(&inode))
+                {
+                    *record.rank.tcp_bytes.entry(address).or_default() += bytes;
+                }
             }
         }
     }

@@ -12,6 +12,7 @@ pub use record::Record;
 
 use super::cgroup::Cgroups;
 use super::gpus::Drivers;
+use super::netlink::Connection;
 use super::processes::{Member, Process, Processes, Role, Selection};
 use super::procfs::{self, Ticks};
 use super::threads::Threads;
@@ -66,7 +67,7 @@ pub struct Recorder<'a> {
     /// By a process's id and start time.
     counters: HashMap<(u32, u64), Counters>,
     /// Each TCP socket's bytes, by its inode.
-    sockets: HashMap<u32, u64>,
+    sockets: HashMap<u32, Connection>,
     /// Each connection's sequence numbers, by its thread, port and number.
     sequences: HashMap<(u32, String, u32), [u32; 2]>,
     quotas: Quotas,

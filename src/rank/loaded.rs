@@ -29,6 +29,12 @@ pub fn libraries() -> Vec<PathBuf> {
     paths
 }
 
+/// Tells whether a file's name starts so.
+pub fn has_name(path: &Path, start: &str) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(start.as_bytes())
+}
+
 pub fn has_option(ucx: &Path, name: &str) -> bool {
     let mut value = [0; 256];
     let status = with_function(ucx, c"ucs_global_opts_get_value", |function| {
