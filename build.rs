@@ -1,18 +1,13 @@
-//! Compiles the shim. Only PMIx's public headers are needed, and libpmix is never linked.
+//! Compiles the shim. It needs none of PMIx's headers, and libpmix is never linked.
 
-use std::error::Error;
-
-fn main() -> Result<(), Box<dyn Error>> {
-    let search_path = std::env::var("DEP_NEARNIC_PMIX_INCLUDE")?;
-    let pmix_headers = std::env::split_paths(&search_path).filter(|folder| folder.is_dir());
+fn main() {
     let version = ["MAJOR", "MINOR", "PATCH"]
         .map(|part| std::env::var(format!("CARGO_PKG_VERSION_{part}")).unwrap_or_default());
     let mut shim = cc::Build::new();
     shim.files(["pmix-shim/component.c", "pmix-shim/library.c"])
-        .include("include")
+        .includes(["include", "pmix-shim/abi"])
         .std("gnu11");
-    shim.define("NEARNIC_VERSION", version.join(",").as_str())
-        .includes(pmix_headers);
+    shim.define("NEARNIC_VERSION", version.join(",").as_str());
     // Nothing in Rust refers to the shim's constructor, so the linker must be told to keep it.
     shim.link_lib_modifier("+whole-archive")
         .compile("nearnic_shim");
@@ -23,5 +18,4 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rustc-link-arg-cdylib=-Wl,-Bsymbolic");
     println!("cargo::rerun-if-changed=include");
     println!("cargo::rerun-if-changed=pmix-shim");
-    Ok(())
 }

@@ -4,6 +4,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 target=${CARGO_TARGET_DIR:-$root/target}
 release=$target/release
+# The hwloc that ci/hwloc unpacked for a machine without one, and that is installed with the command.
+own_hwloc=$target/hwloc/own
 # conda-forge's builds, which ci/setup installs.
 hosts=${XDG_CACHE_HOME:-$HOME/.cache}/nearnic
 openmpi4=$hosts/openmpi4
@@ -49,8 +51,10 @@ unpack_debian() {
     while (($#)) && [[ $1 != -- ]]; do whole+=("$1") && shift; done
     # shellcheck disable=SC2016 # apt fills it in
     mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 2>/dev/null | head -n 1)
+    # apt has no index before its first update.
+    [[ $mirror ]] || mirror=$(grep -rhosE 'https?://[^ ]+/debian/?( |$)' /etc/apt/sources.list{,.d} | head -n 1)
     mkdir -p "${folder%/*}"
-    scratch=$(mktemp -d -p "$hosts")
+    scratch=$(mktemp -d -p "${folder%/*}")
     local apt=(apt-get -qq -o Dir::Etc::SourceList="$scratch/sources.list" -o Dir::Etc::SourceParts=/dev/null
         -o Dir::State::Lists="$scratch/lists" -o Dir::State::status="$scratch/status" -o Dir::Cache="$scratch"
         -o APT::Architecture="$architecture" -o APT::Architectures="$architecture"

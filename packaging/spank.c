@@ -8,7 +8,7 @@
 
 SPANK_PLUGIN(nearnic, 1)
 
-#define ASSUMED(fact) _Static_assert(fact, "this Slurm's spank.h is unknown; build nearnic from source against it")
+#define ASSUMED(fact) _Static_assert(fact, "this Slurm's spank.h is unknown to this release of nearnic")
 #define IS(name, type) __builtin_types_compatible_p(__typeof__(name), type)
 
 ASSUMED(S_CTX_LOCAL == 1 && S_CTX_REMOTE == 2 && S_CTX_ALLOCATOR == 3 && ESPANK_SUCCESS == 0);

@@ -147,9 +147,9 @@ impl Daemon {
         self.work == Work::Everything || entry.starts_with(b"NEARNIC_")
     }
 
-    /// Reads the node's IP addresses, unless the daemon's own settings rule that out.
+    /// Reads the node's IP addresses, if this launcher's head compares them and the settings allow it.
     pub fn addresses(&self) -> Option<Addresses> {
-        if !self.may_choose_interfaces() {
+        if !self.may_choose_interfaces() || !is_mpirun_or_its_daemon() {
             return None;
         }
         let node = [Files::Node(self.settings.clone().into())];
@@ -227,8 +227,11 @@ fn first_read(
     }
 }
 
-/// Only Gloo minds where the host's name leads. It does not start PMIx, so only a launcher that shows the
-/// component its ranks' variables can serve it.
+/// Another kind of host opens for that only if it is given `interfaces`.
 fn has_interface_to_choose() -> bool {
-    probe::has_several_interfaces() || (is_mpirun_or_its_daemon() && probe::hides_its_address())
+    if is_slurmstepd() {
+        // Only Gloo minds where the host's name leads, and under Slurm the component cannot reach it.
+        return probe::has_several_interfaces();
+    }
+    is_mpirun_or_its_daemon() && (probe::has_several_interfaces() || probe::hides_its_address())
 }

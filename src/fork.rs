@@ -8,7 +8,9 @@
 use super::environ::{Edit, Environ};
 use super::planner::Planner;
 use nearnic_core::forward::{Forwarded, carrier};
-use nearnic_core::render::{Changes, PackedNode, observation, render, render_share, summary};
+use nearnic_core::render::{
+    Changes, LoggedJob, PackedNode, observation, render, render_share, summary,
+};
 use nearnic_core::wrote::{PLACED, SUBNETS};
 use nearnic_os::probe::process;
 use nearnic_pmix::sys::pmix_rank_t;
@@ -131,6 +133,7 @@ impl Launch {
             );
         }
         let (in_task, may_log) = (self.planner.in_task, self.speaks_for_job(rank));
+        let program = self.planner.peers.program.clone();
         let plan = self.planner.plan(local_rank.unwrap_or(0), &vars);
         let forwards = plan.is_some_and(|plan| !plan.settings.observe);
         let mut changes = Changes::default();
@@ -138,7 +141,12 @@ impl Launch {
             // Under Slurm the log also answers what a job got.
             let logs = (plan.settings.observe || in_task) && !plan.settings.is_off();
             if logs && may_log && !std::mem::replace(&mut self.is_logged, true) {
-                forked.observation = Some(observation(plan, &name));
+                let job = LoggedJob {
+                    name: &name,
+                    uid: process::uid(),
+                    program: vars.get("OMPI_COMMAND").or(program.as_deref()),
+                };
+                forked.observation = Some(observation(plan, &job));
             }
             let is_verbose = log::log_enabled!(log::Level::Debug);
             if let Some(share) = is_verbose.then(|| plan.rank(local_rank)).flatten() {

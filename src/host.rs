@@ -11,13 +11,6 @@ use std::sync::RwLock;
 /// The libraries' interface version that hwlocality's structures follow.
 const HWLOC_MAJOR: u32 = 2;
 
-type Append = unsafe extern "C" fn(
-    *mut c_void,
-    *const c_char,
-    *const c_void,
-    pmix_data_type_t,
-) -> pmix_status_t;
-
 #[derive(Clone, Copy)]
 pub struct Host {
     parameter: unsafe extern "C" fn(*const c_char) -> *const c_char,

@@ -89,6 +89,8 @@ pub struct Peers {
     is_unbound_by_default: bool,
     /// `nearnic exec` will start each rank.
     pub has_agent: bool,
+    /// That of its first app.
+    pub program: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -278,7 +280,10 @@ impl Peers {
                 self.is_unbound_by_default = text.trim().eq_ignore_ascii_case("none");
             }
             _ if key == NEARNIC_AGENT_KEY => self.has_agent |= is_nearnic_agent(text),
-            _ if key == PMIX_APP_ARGV => self.has_agent |= starts_with_nearnic(text),
+            _ if key == PMIX_APP_ARGV => {
+                self.has_agent |= starts_with_nearnic(text);
+                self.program = text.split_whitespace().next().map(String::from);
+            }
             _ => {}
         }
     }

@@ -1,22 +1,32 @@
-//! Generates the bindings from the site's own Slurm headers, whose version Slurm checks at load.
+//! Takes the version number from the site's own Slurm headers, since Slurm checks it at load.
 
 use std::error::Error;
 use std::path::PathBuf;
 
+/// It has the version, and fails to compile if a header differs from what `src/slurm.rs` declares.
+const CHECKS: &str = "../../packaging/spank.c";
+
 fn main() -> Result<(), Box<dyn Error>> {
-    bindgen::builder()
-        .header_contents("slurm.h", "#include <slurm/spank.h>\n")
-        .clang_args(std::env::var("SLURM_INCLUDE_DIR").map(|folder| format!("-I{folder}")))
-        .allowlist_function("spank_(context|option_register|get_item|setenv|unsetenv)")
-        .allowlist_var("SLURM_VERSION_NUMBER")
-        .prepend_enum_name(false)
-        .generate_comments(false)
-        .parse_callbacks(Box::new(bindgen::CargoCallbacks::new()))
-        .generate()
-        .map_err(|error| {
-            format!("Slurm's headers are needed (libslurm-dev, slurm-devel or SLURM_INCLUDE_DIR): {error}")
-        })?
-        .write_to_file(PathBuf::from(std::env::var("OUT_DIR")?).join("sys.rs"))?;
+    let out = PathBuf::from(std::env::var("OUT_DIR")?);
+    let mut compiler = cc::Build::new();
+    compiler.includes(std::env::var_os("SLURM_INCLUDE_DIR"));
+    let lacking = |error| {
+        format!(
+            "Slurm's headers are needed (libslurm-dev, slurm-devel or SLURM_INCLUDE_DIR): {error}"
+        )
+    };
+    compiler
+        .clone()
+        .file(CHECKS)
+        .try_compile_intermediates()
+        .map_err(lacking)?;
+
+    let source = out.join("version.c");
+    std::fs::write(&source, "#include <slurm/spank.h>\nSLURM_VERSION_NUMBER\n")?;
+    let expanded = String::from_utf8(compiler.file(source).try_expand()?)?;
+    let number = expanded.split_whitespace().last().unwrap_or_default();
+    std::fs::write(out.join("slurm_version"), number)?;
+    println!("cargo::rerun-if-changed={CHECKS}");
     // The PMIx component looks for this name, wherever the file is, and stands down.
     println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libnearnic_spank.so");
     println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");

@@ -124,15 +124,29 @@ static bool component_has_planned(void)
     return job && placed && strcspn(placed, ";") == strlen(job) && !strncmp(placed, job, strlen(job));
 }
 
+/* The nearnic beside this program, or "" if /proc does not say where that is. */
+static char *planner_path(void)
+{
+    static char path[PATH_MAX + sizeof "nearnic"];
+    if (!*path && readlink("/proc/self/exe", path, PATH_MAX - 1) > 0) strcpy(strrchr(path, '/') + 1, "nearnic");
+    return path;
+}
+
+/* A user's own copy of the agent has a link to nearnic beside it, and stays when nearnic is removed. */
+static bool has_outlived_nearnic(void)
+{
+    struct stat about;
+    return lstat(planner_path(), &about) == 0 && stat(planner_path(), &about) != 0 && errno == ENOENT;
+}
+
 /* In the child. The loader's variables go as arguments, so that nearnic knows of them and its loader does not. */
 static void run_planner(int output)
 {
-    static char path[PATH_MAX + sizeof "nearnic"];
+    char *path = planner_path();
     size_t count = 0, hidden = 2, kept = 0;
     while (environ[count]) count++;
     char **words = calloc(count + 3, sizeof *words);
-    if (!words || readlink("/proc/self/exe", path, PATH_MAX - 1) <= 0) return;
-    strcpy(strrchr(path, '/') + 1, "nearnic");
+    if (!words) return;
     words[0] = path, words[1] = "internal-plan-1";
     for (size_t i = 0; i < count; i++)
         if (strncmp(environ[i], "LD_", 3))
@@ -167,6 +181,7 @@ static pid_t plan_alone(void)
     char *plan = NULL;
     pid_t child = -1;
     unsetenv("NEARNIC_BINDING");
+    if (has_outlived_nearnic()) return child;
     const char *limit = limit_in_the_way();
     if (limit) {
         say("%s leaves too few processes to read the node; no card is chosen for this rank", limit);

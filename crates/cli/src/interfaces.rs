@@ -100,6 +100,13 @@ pub fn with_speed(interface: &Interface) -> String {
     )
 }
 
+/// The libraries that would take a dead end, and the line that keeps each one away.
+#[derive(Default)]
+struct Trapped {
+    libraries: Vec<&'static str>,
+    lines: Vec<String>,
+}
+
 /// Judges what a job on several nodes would meet, if it were started with `vars`.
 pub fn check(snapshot: &Snapshot, interfaces: &Interfaces, vars: &Vars) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -117,8 +124,8 @@ pub fn check(snapshot: &Snapshot, interfaces: &Interfaces, vars: &Vars) -> Vec<F
         vars: Some(vars),
         files: &snapshot.library_variables,
     };
-    // By the reason and the interfaces: the libraries that would take them, and the line that keeps each away.
-    let mut traps: BTreeMap<(DeadEnd, String), (Vec<&str>, Vec<String>)> = BTreeMap::new();
+    // By the reason and the interfaces' names.
+    let mut traps: BTreeMap<(DeadEnd, String), Trapped> = BTreeMap::new();
     for dialect in SOCKET_DIALECTS {
         let users_choice = interfaces.chosen_by(dialect, |name| sources.value(name));
         let (None, Some(list)) = (users_choice, interfaces.list_for(dialect)) else {
@@ -129,7 +136,8 @@ pub fn check(snapshot: &Snapshot, interfaces: &Interfaces, vars: &Vars) -> Vec<F
             by_reason.entry(why).or_default().push(interface);
         }
         for (why, dead_ends) in by_reason {
-            let (libraries, lines) = traps.entry((why, first_and_more(&dead_ends))).or_default();
+            let Trapped { libraries, lines } =
+                traps.entry((why, first_and_more(&dead_ends))).or_default();
             libraries.push(dialect.title);
             lines.push(format!(
                 "export {}='{}'",
@@ -138,7 +146,7 @@ pub fn check(snapshot: &Snapshot, interfaces: &Interfaces, vars: &Vars) -> Vec<F
             ));
         }
     }
-    for ((why, names), (libraries, lines)) in traps {
+    for ((why, names), Trapped { libraries, lines }) in traps {
         let cause = match why {
             DeadEnd::Loopback => "this host's name leads to no other address".into(),
             why => why.to_string(),

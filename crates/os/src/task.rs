@@ -8,7 +8,7 @@ use crate::probe::{self, Hardware, Whose, files, open_mpi, process};
 use crate::{BindError, Unfinished, affinity, bind, hardware_cache, memory_policy, syslog};
 use nearnic_core::interfaces::Interfaces;
 use nearnic_core::plan::Plan;
-use nearnic_core::render::{Binding, Changes, observation, render};
+use nearnic_core::render::{Binding, Changes, LoggedJob, observation, render};
 use nearnic_core::request::launcher::{Kind, Launched, Launcher, Task};
 use nearnic_core::settings::{Layers, Setting, Settings};
 use nearnic_core::snapshot::Snapshot;
@@ -153,7 +153,12 @@ impl Placement {
             return Ok(placement);
         }
         if local_rank == 0 && (settings.observe || rank.launched.by == Kind::Slurm) {
-            placement.observation = Some(observation(&plan, &rank.job_name()));
+            let job = LoggedJob {
+                name: &rank.job_name(),
+                uid: process::uid(),
+                program: rank.program.to_str(),
+            };
+            placement.observation = Some(observation(&plan, &job));
         }
         if settings.observe {
             if rank.job_only_asks_for_assign() {

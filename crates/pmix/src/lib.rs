@@ -1,22 +1,12 @@
 //! PMIx's public types, and safe views of its values. The component and the command both use them.
 
-/// Generated from `include/nearnic.h`.
-#[allow(
-    non_camel_case_types,
-    dead_code,
-    clippy::all,
-    clippy::undocumented_unsafe_blocks,
-    unsafe_op_in_unsafe_fn
-)]
-pub mod sys {
-    include!(concat!(env!("OUT_DIR"), "/sys.rs"));
-}
+pub mod sys;
 
 use std::ffi::{CStr, c_char};
 use sys::*;
 
-pub const SUCCESS: pmix_status_t = PMIX_SUCCESS as pmix_status_t;
-pub const ALL_RANKS: pmix_rank_t = u32::MAX - 1;
+pub const SUCCESS: pmix_status_t = PMIX_SUCCESS;
+pub const ALL_RANKS: pmix_rank_t = PMIX_RANK_WILDCARD;
 
 /// The kinds of value that nearnic reads.
 pub enum Value<'a> {

@@ -1,13 +1,46 @@
 //! Slurm's SPANK calls, made safe.
 
-#[allow(
-    non_camel_case_types,
-    dead_code,
-    clippy::all,
-    clippy::undocumented_unsafe_blocks
-)]
+/// The part of `slurm/spank.h` that the plugin uses. `packaging/spank.c` holds it to the real header.
+#[allow(non_camel_case_types)]
 pub mod sys {
-    include!(concat!(env!("OUT_DIR"), "/sys.rs"));
+    use std::ffi::{c_char, c_int, c_uint, c_void};
+
+    pub const SLURM_VERSION_NUMBER: u32 = include!(concat!(env!("OUT_DIR"), "/slurm_version"));
+
+    pub const S_CTX_LOCAL: c_uint = 1;
+    pub const S_CTX_REMOTE: c_uint = 2;
+    pub const S_CTX_ALLOCATOR: c_uint = 3;
+
+    pub const S_JOB_STEPID: c_uint = 3;
+    pub const S_JOB_LOCAL_TASK_COUNT: c_uint = 6;
+    pub const S_JOB_ARGV: c_uint = 9;
+    pub const S_JOB_ENV: c_uint = 10;
+    pub const S_TASK_ID: c_uint = 11;
+
+    pub type spank_t = *mut c_void;
+
+    #[repr(C)]
+    pub struct spank_option {
+        pub name: *mut c_char,
+        pub arginfo: *mut c_char,
+        pub usage: *mut c_char,
+        pub has_arg: c_int,
+        pub val: c_int,
+        pub cb: Option<unsafe extern "C" fn(c_int, *const c_char, c_int) -> c_int>,
+    }
+
+    unsafe extern "C" {
+        pub fn spank_context() -> c_uint;
+        pub fn spank_option_register(spank: spank_t, option: *mut spank_option) -> c_uint;
+        pub fn spank_get_item(spank: spank_t, item: c_uint, ...) -> c_uint;
+        pub fn spank_setenv(
+            spank: spank_t,
+            name: *const c_char,
+            value: *const c_char,
+            overwrite: c_int,
+        ) -> c_uint;
+        pub fn spank_unsetenv(spank: spank_t, name: *const c_char) -> c_uint;
+    }
 }
 
 use crate::option::SrunOption;

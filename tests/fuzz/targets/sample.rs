@@ -32,7 +32,7 @@ pub fn check_plan(snapshot: &Snapshot, settings: &Settings, vars: Vars) {
     };
     let plan = plan(snapshot, settings, &request);
     assert!(plan.complaints.iter().all(|message| is_one_line(message)));
-    assert!(!observation(&plan, "job").contains('\n'));
+    assert!(!observation(&plan, &Default::default()).contains('\n'));
     for local_rank in 0..3 {
         let (share, changes) = (plan.rank(local_rank).unwrap(), render(&plan, local_rank));
         assert_eq!(share.ports.is_empty(), plan.no_cards.is_some());

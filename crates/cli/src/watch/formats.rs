@@ -152,7 +152,7 @@ fn rank_table(report: &Report, has_hosts: bool, has_jobs: bool) -> String {
         "rank",
         "host",
         "program",
-        "cpus",
+        "cores",
         "used",
         "busy",
         "waited",

@@ -16,7 +16,7 @@ mod wrapper;
 pub use binding::{Binding, BindingError};
 pub use changes::{Changes, Name};
 pub use handover::{Handover, PackedNode};
-pub use observe::observation;
+pub use observe::{LoggedJob, observation};
 
 use libraries::nvd;
 

@@ -1,7 +1,7 @@
-//! The line that `observe` logs for a job: what its ranks have, and what they would get.
+//! The line that is logged for a job: what its ranks came with, what nearnic chose, and what they start with.
 
-use super::render_share;
-use crate::library::{DIALECTS, lists};
+use super::{Changes, render_share};
+use crate::library::{DIALECTS, Dialect, lists};
 use crate::node::PortId;
 use crate::plan::{Plan, Share};
 use crate::request::visible::gpu_numbers;
@@ -10,14 +10,18 @@ use serde::Serialize;
 
 const VERSION: u32 = 1;
 /// Many syslog daemons cut a line at 8 KiB.
-const MAX_ROWS_BYTES: usize = 7000;
+const MAX_ROWS_BYTES: usize = 6500;
+const MAX_NAME_CHARS: usize = 100;
 
 #[derive(Serialize)]
 struct Observation<'a> {
     version: u32,
     host: &'a str,
     job: &'a str,
-    /// Otherwise the ranks got what `would_get` says.
+    uid: u32,
+    /// By the job's own variables.
+    user: Option<String>,
+    program: Option<String>,
     observe: bool,
     local_ranks: Option<usize>,
     /// A rank that plans alone can speak only for itself.
@@ -33,10 +37,12 @@ struct Row {
     local_rank: usize,
     has: Resources,
     would_get: Resources,
+    /// What it starts with, which is `has` under `observe`.
+    got: Resources,
     far: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 struct Resources {
     /// `None` where the library is left to choose.
     ports: Option<String>,
@@ -46,15 +52,31 @@ struct Resources {
     memory: Option<String>,
 }
 
-/// Returns one line of JSON about the job that its launcher calls `job`. Where the plan knows only
-/// the rank that asks, that is taken to be local rank 0.
-pub fn observation(plan: &Plan, job: &str) -> String {
+/// What only a front end knows of a job.
+#[derive(Default)]
+pub struct LoggedJob<'a> {
+    /// What its launcher calls it.
+    pub name: &'a str,
+    pub uid: u32,
+    pub program: Option<&'a str>,
+}
+
+/// Returns one line of JSON about a job. Where the plan knows only the rank that asks, that is taken to
+/// be local rank 0.
+pub fn observation(plan: &Plan, job: &LoggedJob) -> String {
+    let user = plan
+        .vars(0)
+        .and_then(|vars| vars.get("SLURM_JOB_USER").or(vars.get("USER")));
+    let shortened = |name: &str| name.chars().take(MAX_NAME_CHARS).collect();
     let local_ranks = plan.request.ranks.count();
     let knows_all = plan.knows_peers() && local_ranks == Some(plan.request.ranks.known().len());
     let mut line = Observation {
         version: VERSION,
         host: &plan.snapshot.host,
-        job,
+        job: job.name,
+        uid: job.uid,
+        user: user.map(shortened),
+        program: job.program.map(shortened),
         observe: plan.settings.observe,
         local_ranks,
         judged: local_ranks.filter(|_| knows_all).unwrap_or(1),
@@ -71,7 +93,7 @@ pub fn observation(plan: &Plan, job: &str) -> String {
         let changes = render_share(plan, local_rank, &share);
         let is_others = |name: &str| !crate::wrote::is_bookkeeping(name);
         let sets = changes.set.iter().any(|(name, _)| is_others(name));
-        let row = row(plan, local_rank, &share, &numbers);
+        let row = row(plan, local_rank, &share, &changes, &numbers);
         line.far += usize::from(row.far);
         line.would_change += usize::from(sets || changes.binding().is_some());
         bytes += serde_json::to_string(&row).map_or(0, |json| json.len());
@@ -83,7 +105,7 @@ pub fn observation(plan: &Plan, job: &str) -> String {
     serde_json::to_string(&line).unwrap_or_default()
 }
 
-fn row(plan: &Plan, local_rank: usize, share: &Share, numbers: &[usize]) -> Row {
+fn row(plan: &Plan, local_rank: usize, share: &Share, changes: &Changes, numbers: &[usize]) -> Row {
     let node = plan.node();
     let cpus = plan
         .request
@@ -107,22 +129,45 @@ fn row(plan: &Plan, local_rank: usize, share: &Share, numbers: &[usize]) -> Row 
         .collect();
     seen.dedup();
     let gpu_list = |gpus: &[usize]| joined(gpus.iter().map(|&gpu| numbers[gpu]), ",");
+    let has = Resources {
+        ports: listed.map(|ports| node.port_list(&ports)),
+        gpus: gpu_list(&seen),
+        cores: cpus.map(ToString::to_string),
+        memory: None,
+    };
+    let would_get = Resources {
+        ports: (!share.ports.is_empty()).then(|| node.port_list(&share.ports)),
+        gpus: gpu_list(&share.gpus),
+        cores: share.cpus.as_ref().map(ToString::to_string),
+        memory: share.memory.as_ref().map(|policy| policy.nodes.to_string()),
+    };
+    let mut got = has.clone();
+    if !plan.settings.observe {
+        // The user's own list stays, and so do all the rank's GPUs unless some were handed out.
+        if first_dialect(plan, share).is_some_and(|dialect| changes.get(dialect.variable).is_some())
+        {
+            got.ports.clone_from(&would_get.ports);
+        }
+        if !share.handed_out.is_empty() {
+            got.gpus.clone_from(&would_get.gpus);
+        }
+        (got.cores, got.memory) = (would_get.cores.clone(), would_get.memory.clone());
+    }
     Row {
         local_rank,
-        has: Resources {
-            ports: listed.map(|ports| node.port_list(&ports)),
-            gpus: gpu_list(&seen),
-            cores: cpus.map(ToString::to_string),
-            memory: None,
-        },
-        would_get: Resources {
-            ports: (!share.ports.is_empty()).then(|| node.port_list(&share.ports)),
-            gpus: gpu_list(&share.gpus),
-            cores: share.cpus.as_ref().map(ToString::to_string),
-            memory: share.memory.as_ref().map(|policy| policy.nodes.to_string()),
-        },
+        has,
+        would_get,
+        got,
         far,
     }
+}
+
+/// The first library that drives the rank's cards.
+fn first_dialect(plan: &Plan, share: &Share) -> Option<&'static Dialect> {
+    let own = *share.ports.first()?;
+    DIALECTS
+        .iter()
+        .find(|dialect| dialect.drives(plan.node(), own))
 }
 
 /// The ports in the first list that the rank has for a library of this fabric.

@@ -1,11 +1,16 @@
 //! `observe`: nothing changes, and one line says what would.
 
 use crate::jobs::*;
-use nearnic_core::render::{Changes, observation};
+use nearnic_core::render::{Changes, LoggedJob, observation};
 use serde_json::{Value, json};
 
 fn line(got: &[Got]) -> Value {
-    serde_json::from_str(&observation(&got[0].plan, "job\n7")).unwrap()
+    let job = LoggedJob {
+        name: "job\n7",
+        uid: 1000,
+        program: Some("./app"),
+    };
+    serde_json::from_str(&observation(&got[0].plan, &job)).unwrap()
 }
 
 #[test]
@@ -47,6 +52,21 @@ fn a_rank_that_plans_alone_speaks_for_itself_and_a_large_job_fits_a_line() {
     let alone = line(&launch(&site, "cpus=0 | cpus=8", Task));
     assert_eq!([&alone["local_ranks"], &alone["judged"]], [2, 1]);
     let large = launch(&site, &"|".repeat(199), Daemon);
-    assert!(observation(&large[0].plan, "1").len() < 8000);
+    assert!(observation(&large[0].plan, &LoggedJob::default()).len() < 8000);
     assert_eq!(line(&large)["would_change"], 200);
+}
+
+#[test]
+fn the_line_says_who_ran_what_and_what_ranks_really_got() {
+    let logged = |settings, rank| line(&launch(&machine(CPU_NODE, settings), rank, Task));
+    let placed = logged("", "cpus=8 USER=u1");
+    assert_eq!([&placed["user"], &placed["program"]], ["u1", "./app"]);
+    assert_eq!(placed["uid"], 1000);
+    assert_eq!(placed["ranks"][0]["got"], placed["ranks"][0]["would_get"]);
+    let with_own_list = logged("", "cpus=8 UCX_NET_DEVICES=a:1");
+    assert_eq!(with_own_list["ranks"][0]["got"]["ports"], "a:1");
+    assert_eq!(
+        logged("observe=1", "cpus=8")["ranks"][0]["got"]["ports"],
+        Value::Null
+    );
 }

@@ -17,6 +17,10 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+pub fn uid() -> u32 {
+    rustix::process::getuid().as_raw()
+}
+
 /// Returns the machine's CPUs that are switched on.
 pub fn online_cpus() -> Option<CpuSet> {
     let list = read_text(Path::new("/sys/devices/system/cpu/online"), 1 << 20).ok()?;

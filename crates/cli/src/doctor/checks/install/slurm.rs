@@ -5,8 +5,7 @@ use super::{PlugstackLine, Pmix};
 use crate::finding::Finding;
 use std::path::PathBuf;
 
-const REBUILD: &str =
-    "build it for this Slurm with `nearnic-setup slurm`, and use the line that it prints";
+const REBUILD: &str = "build it for this Slurm with `nearnic-setup slurm`";
 
 /// Slurm's configuration on this machine.
 #[derive(Debug, Default)]
@@ -184,7 +183,7 @@ impl Slurm {
 
     fn without_plugin(&self, libraries: &[&Pmix]) -> Finding {
         let enable = format!(
-            "run `nearnic-setup slurm`, and add the line that it prints to {}",
+            "run `nearnic-setup slurm`, which adds it to {}",
             self.plugstack.display()
         );
         let loads_in_ranks = |pmix: &&Pmix| pmix.loads_component() && pmix.has_rank_link;
