@@ -96,13 +96,15 @@ impl Jobs {
 
     /// Finds the job's launch, or starts it. It says to wait only to a caller that is still `patient`.
     pub fn launch(&mut self, daemon: &Arc<Daemon>, nspace: &CStr, patient: bool) -> Next {
-        let Some(job) = self.jobs.get(nspace) else {
+        let Some(job) = self.jobs.get_mut(nspace) else {
             return Next::Decline;
         };
         // A task makes its own, since another thread may have held the daemon's at the fork.
         let in_task = job.process != std::process::id();
-        if let Some(launch) = job.launch.clone().filter(|_| !in_task) {
-            return Next::Fork { launch, in_task };
+        if !in_task {
+            if let Some(launch) = job.launch.clone() {
+                return Next::Fork { launch, in_task };
+            }
         }
         let peers = match &job.inquiry {
             None => Ok(Peers::default()),
@@ -127,7 +129,7 @@ impl Jobs {
             failure,
         );
         let launch = Arc::new(Lock::new(Launch::new(planner, job.forwarded.clone())));
-        if let Some(job) = self.jobs.get_mut(nspace).filter(|_| !in_task) {
+        if !in_task {
             job.launch = Some(launch.clone());
         }
         Next::Fork { launch, in_task }

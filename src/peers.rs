@@ -231,7 +231,10 @@ impl Inquiry {
 
     /// Returns where the job's ranks are, once the host has answered every question.
     pub fn whereabouts(&self) -> Option<Whereabouts> {
-        let here = self.count.filter(|_| self.is_complete())?;
+        if !self.is_complete() {
+            return None;
+        }
+        let here = self.count?;
         Some(Whereabouts {
             here: here > 0,
             elsewhere: self.known.size as usize > here,

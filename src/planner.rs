@@ -164,9 +164,11 @@ impl Planner {
                 Err(error) => (self.failure, self.failed_to_read) = (Some(error.to_string()), true),
             }
         }
-        if let Some(failure) = self.failure.clone().filter(|_| !settings.is_off()) {
-            self.decline(failure);
-            (settings.policy, settings.report) = (Policy::Off, false);
+        if !settings.is_off() {
+            if let Some(failure) = self.failure.clone() {
+                self.decline(failure);
+                (settings.policy, settings.report) = (Policy::Off, false);
+            }
         }
         let mut snapshot = Snapshot::default();
         if settings.compat_nvd {

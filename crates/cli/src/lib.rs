@@ -5,7 +5,6 @@ mod capture;
 mod card;
 mod child;
 mod compare;
-mod distance;
 pub mod doctor;
 mod exec;
 pub mod finding;

@@ -84,7 +84,11 @@ pub fn read(dialect: &Dialect, node: &Node, value: &str) -> Reading {
         return reading;
     }
     let (excluding, list) = (value.starts_with('^'), value.trim_start_matches('^'));
-    let exact = list.strip_prefix('=').filter(|_| syntax.matches_prefixes);
+    let exact = if syntax.matches_prefixes {
+        list.strip_prefix('=')
+    } else {
+        None
+    };
     let by_prefix = syntax.matches_prefixes && exact.is_none();
     let mut named = Vec::new();
     for entry in syntax.split(exact.unwrap_or(list)) {

@@ -36,10 +36,11 @@ impl Cards {
             || division.is_some_and(|division| division.slot(0).cpus.is_some())
             // The peers of an unbound rank are taken to be unbound too.
             || binding(0).is_none();
-        let count = job
-            .ranks
-            .count()
-            .filter(|_| goes_by_cores && peers_are_known);
+        let count = if goes_by_cores && peers_are_known {
+            job.ranks.count()
+        } else {
+            None
+        };
         let bindings: Vec<_> = (0..count.unwrap_or(0)).map(binding).collect();
         let order = dealing_order(snapshot, settings);
         Self {

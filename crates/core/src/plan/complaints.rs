@@ -36,10 +36,10 @@ pub fn collect(
 impl Plan {
     /// The complaints, and the rails that the job runs without. A preview leaves those to `topo`.
     pub fn complaints_at_launch(&self) -> Vec<String> {
-        let dead = dead_rails(self.node(), &self.rails).filter(|_| self.no_cards.is_none());
-        let dead = dead.map(|dead| format!("{}: {dead}", self.snapshot.host));
         let mut complaints = self.complaints.clone();
-        complaints.extend(dead);
+        if let (None, Some(dead)) = (&self.no_cards, dead_rails(self.node(), &self.rails)) {
+            complaints.push(format!("{}: {dead}", self.snapshot.host));
+        }
         complaints.extend(self.unknown_variables());
         complaints
     }

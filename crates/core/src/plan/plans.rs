@@ -53,8 +53,12 @@ impl Plans {
         settings: Settings,
         mut request: Request,
     ) -> &Plan {
-        let app = self.app_numbers.get(local_rank).copied();
-        let app = app.filter(|_| settings.assign.any());
+        // Only `assign` divides anything between apps.
+        let app = if settings.assign.any() {
+            self.app_numbers.get(local_rank).copied()
+        } else {
+            None
+        };
         let (ranks, numbering) = (self.ranks.clone(), self.other_numbering.clone());
         let job = Job::of_ranks(ranks, numbering, &snapshot, &settings, &request);
         let is_equal = |(its_app, plan): &(_, Plan)| {

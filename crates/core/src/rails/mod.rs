@@ -4,6 +4,7 @@
 //! be guessed becomes a [`Doubt`]. docs/placement.md has the rules.
 
 mod doubts;
+pub mod far;
 mod front_end;
 mod gpus;
 mod reach;

@@ -135,8 +135,10 @@ impl Changes {
             return;
         }
         let narrows = GPU_LISTS.iter().any(|name| self.get(name).is_some());
-        if let Some(identity) = identity(vars).filter(|_| narrows) {
-            self.put(wrote::OWNER, wrote::owner(&identity));
+        if narrows {
+            if let Some(identity) = identity(vars) {
+                self.put(wrote::OWNER, wrote::owner(&identity));
+            }
         }
         let folded = layers.folded();
         // Hydra's ranks have no identity, and do not start PMIx.
@@ -155,11 +157,10 @@ impl Changes {
         {
             let Some(value) = folded.get(setting) else {
                 // A flag can cancel a variable, as `--nic-bind` does an order of cards.
-                let cancelled = setting
-                    .variables()
-                    .filter(|_| layers.job.get(setting).is_some());
-                let cancelled = cancelled.filter(|name| vars.get(name).is_some());
-                self.unset.extend(cancelled.map(Name::from));
+                if layers.job.get(setting).is_some() {
+                    let cancelled = setting.variables().filter(|name| vars.get(name).is_some());
+                    self.unset.extend(cancelled.map(Name::from));
+                }
                 continue;
             };
             let is_handed_down = wrote::is_unchanged(vars, setting.variable);

@@ -4,6 +4,7 @@ use super::{Changes, render_share};
 use crate::library::{DIALECTS, Dialect, lists};
 use crate::node::PortId;
 use crate::plan::{Plan, Share};
+use crate::rails::far::{Place, near_rails};
 use crate::request::visible::gpu_numbers;
 use crate::text::joined;
 use serde::Serialize;
@@ -79,7 +80,11 @@ pub fn observation(plan: &Plan, job: &LoggedJob) -> String {
         program: job.program.map(shortened),
         observe: plan.settings.observe,
         local_ranks,
-        judged: local_ranks.filter(|_| knows_all).unwrap_or(1),
+        judged: if knows_all {
+            plan.request.ranks.known().len()
+        } else {
+            1
+        },
         far: 0,
         would_change: 0,
         no_cards: plan.no_cards.as_ref().map(ToString::to_string),
@@ -113,14 +118,12 @@ fn row(plan: &Plan, local_rank: usize, share: &Share, changes: &Changes, numbers
         .get(local_rank)
         .and_then(|rank| rank.cpus.as_ref());
     let listed = listed_ports(plan, local_rank, share);
-    let near = plan.equally_near(share);
-    let is_far_from_cores = |port: &PortId| {
-        let beside = node.cards[port.card].location.regions.first();
-        beside.zip(cpus).is_some_and(|(a, b)| !a.intersects(b))
-    };
     let used = listed.as_ref().unwrap_or(&share.ports);
-    let far = !near.is_empty()
-        && (!used.iter().any(|port| near.contains(port)) || used.iter().all(is_far_from_cores));
+    let misses =
+        |near: Vec<PortId>| !near.is_empty() && !used.iter().any(|port| near.contains(port));
+    let is_far_from_cores = |cpus| misses(near_rails(node, &plan.rails, Place::Cpus(cpus)));
+    let far = plan.no_cards.is_none()
+        && (misses(plan.equally_near(share)) || cpus.is_some_and(is_far_from_cores));
     let mut seen: Vec<_> = plan
         .app(local_rank)
         .gpus()

@@ -18,7 +18,9 @@ pub fn write(changes: &mut Changes, plan: &Plan, local_rank: usize, share: &Shar
     let handed_out = share.handed_out.iter().map(|gpu| &gpu.token);
     let tokens = handed_out.chain(plan.instances(local_rank));
     narrow_gpus(changes, app, &Vec::from_iter(tokens.map(String::as_str)));
-    changes.cpus = share.cpus.clone().filter(|_| share.rebinds);
+    if share.rebinds {
+        changes.cpus = share.cpus.clone();
+    }
     changes.memory = share.memory.clone();
     if let Some(threads) = share.threads {
         write_threads(changes, app, threads);
@@ -35,7 +37,10 @@ fn put_unless_set(changes: &mut Changes, app: &App, name: &'static str, value: S
 }
 
 fn narrow_gpus(changes: &mut Changes, app: &App, tokens: &[&str]) {
-    let Some(narrowing) = app.narrowing.as_ref().filter(|_| !tokens.is_empty()) else {
+    if tokens.is_empty() {
+        return;
+    }
+    let Some(narrowing) = &app.narrowing else {
         return;
     };
     for (name, value) in narrowing.variables(tokens) {

@@ -128,8 +128,9 @@ impl Ranks {
 
     /// Returns a rank, or `None` if the job has no such local rank.
     pub fn get(&self, local_rank: usize) -> Option<&Rank> {
-        let in_range = self.count().is_none_or(|count| local_rank < count);
-        let rank = self.known().get(self.position(local_rank));
-        rank.filter(|_| in_range)
+        if self.count().is_some_and(|count| local_rank >= count) {
+            return None;
+        }
+        self.known().get(self.position(local_rank))
     }
 }

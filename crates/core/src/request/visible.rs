@@ -81,10 +81,14 @@ pub fn visibility(node: &Node, vars: &Vars, unconfined: bool) -> Visibility {
     let mut allowed = all.clone();
     allowed.retain(|&gpu| node.gpus[gpu].openable != Some(false));
     let variable = list_variable(vendor);
-    let inner = [HIP, CUDA].into_iter().filter(|_| vendor == GpuVendor::Amd);
-    let inner = inner
-        .filter_map(|name| Some((name, vars.get(name)?)))
-        .next();
+    let inner_names: &[_] = if vendor == GpuVendor::Amd {
+        &[HIP, CUDA]
+    } else {
+        &[]
+    };
+    let inner = inner_names
+        .iter()
+        .find_map(|&name| Some((name, vars.get(name)?)));
     // Level Zero, unlike the others, reads an empty list as all.
     let is_list = |list: &&str| vendor != GpuVendor::Intel || !list.trim().is_empty();
     let outer = vars.get(variable).filter(is_list);

@@ -27,11 +27,11 @@ pub(super) fn apply(
         return Ok(());
     }
     // At full depth NCCL's files are read even where a launch would not, and the two must agree.
-    let configured = snapshot
-        .configured(NCCL_TOPO_FILE)
-        .filter(|_| is_written(settings, "nccl"))
-        .and_then(|configured| configured.value.as_ref())
-        .filter(|path| !path.is_empty());
+    let configured = match snapshot.configured(NCCL_TOPO_FILE) {
+        Some(configured) if is_written(settings, "nccl") => configured.value.as_ref(),
+        _ => None,
+    };
+    let configured = configured.filter(|path| !path.is_empty());
     let default = || Some(NCCL_DEFAULT).filter(|path| job.is_none() && Path::new(path).exists());
     let path = (settings.nccl_topo_file.clone())
         .or_else(|| job?.followed(NCCL_TOPO_FILE).map(PathBuf::from))

@@ -52,7 +52,11 @@ impl<'a> JobPaths<'a> {
     }
 
     pub(super) fn followed(&self, variable: &str) -> Option<&'a OsStr> {
-        self.get(variable).filter(|_| !self.is_foreign(variable))
+        if self.is_foreign(variable) {
+            None
+        } else {
+            self.get(variable)
+        }
     }
 
     fn files(&self, place: &Place) -> Vec<OwnFile> {
@@ -154,8 +158,10 @@ pub(super) fn read(
         if !is_needed {
             continue;
         }
-        for path in files.system.iter().filter(|_| with_system) {
-            read_file(files, Path::new(path), snapshot)?;
+        if with_system {
+            for path in files.system {
+                read_file(files, Path::new(path), snapshot)?;
+            }
         }
         let Some(job) = job else {
             continue;

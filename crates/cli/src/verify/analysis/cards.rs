@@ -1,11 +1,11 @@
 //! A rank's device lists, each read as its library would, from the environment or the library's file.
 
 use super::RankReport;
-use crate::distance::{Place, near_rails};
 use crate::variables::{ListFault, has_every_rail, judge_list};
 use nearnic_core::library::{CRAY_MAP, DIALECTS, Dialect, NCCL, PSM3, UCX};
 use nearnic_core::node::PortId;
 use nearnic_core::plan::{Basis, Plan, Share};
+use nearnic_core::rails::far::{Place, near_rails};
 use nearnic_core::text::{entries, quoted};
 use nearnic_core::vars::Vars;
 use nearnic_core::wrote::{self, PORTS};

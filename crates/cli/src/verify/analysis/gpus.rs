@@ -2,9 +2,9 @@
 
 use super::cards::near_ports;
 use super::{Facts, RankReport};
-use crate::distance::far_gpu;
 use nearnic_core::node::Node;
 use nearnic_core::plan::{Basis, GpuEvidence, Plan, Share};
+use nearnic_core::rails::far::far_gpu;
 use nearnic_core::request::launcher::GPU_LISTS;
 use nearnic_core::request::visible::{Visibility, visibility};
 use nearnic_core::text::entries;

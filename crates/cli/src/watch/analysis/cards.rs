@@ -6,10 +6,10 @@
 
 use super::words::{cpu_list, gpu_list, likewise, named, percent, size};
 use super::{COSTLY, Host, Job, Rank, numbers};
-use crate::distance::{Place, near_rails};
 use crate::finding::{Finding, finding};
 use crate::traffic::analysis::{PortTraffic, RailLoad, carries_too_much};
 use nearnic_core::node::{Link, PortId};
+use nearnic_core::rails::far::{Place, near_rails};
 use nearnic_core::text::{entries, joined};
 use nearnic_core::wrote;
 use std::collections::BTreeSet;

@@ -2,9 +2,9 @@
 
 use super::words::{cpu_list, gpu_list, likewise, named};
 use super::{GpuUse, Host, Job, Rank, numbers};
-use crate::distance::{FarGpu, far_gpu};
 use crate::finding::{Finding, finding};
 use nearnic_core::node::Node;
+use nearnic_core::rails::far::{FarGpu, far_gpu};
 use nearnic_core::request::launcher::{GPU_LISTS, Kind};
 use nearnic_core::text::entries;
 use std::collections::{BTreeMap, BTreeSet};

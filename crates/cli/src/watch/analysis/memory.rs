@@ -2,8 +2,8 @@
 
 use super::words::{cpu_list, gpu_list, likewise, listed, percent, size};
 use super::{Host, Job, Rank, numbers};
-use crate::distance::sockets_of;
 use crate::finding::Finding;
+use nearnic_core::rails::far::sockets_of;
 
 /// Less than this stays in a cache.
 const LEAST_BYTES: u64 = 32 << 20;

@@ -1,7 +1,7 @@
-//! Whether a rank is far from its card or its GPU, for `watch` and `verify`.
+//! Whether a rank is far from its card or its GPU, for `watch`, `verify` and the line in the log.
 
-use nearnic_core::node::{CpuSet, Node, PortId};
-use nearnic_core::rails::Rails;
+use super::Rails;
+use crate::node::{CpuSet, Node, PortId};
 
 /// What a rank's card should be beside.
 #[derive(Clone, Copy)]
