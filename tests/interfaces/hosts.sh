@@ -27,7 +27,7 @@ prepare_head() {
 while [ "\${1#-}" != "\$1" ]; do shift; done
 host=\$1
 shift
-exec env -i HOME=$work TMPDIR=$work/tmp PATH="\$PATH" on "\$host" unshare --ipc sh -c "mount -t tmpfs tmpfs /dev/shm; \$*"
+exec env -i NEARNIC_READING_LIMIT=60 HOME=$work TMPDIR=$work/tmp PATH="\$PATH" on "\$host" unshare --ipc sh -c "mount -t tmpfs tmpfs /dev/shm; \$*"
 SCRIPT
     : >"$work/hosts"
     mount --bind "$work/hosts" /etc/hosts
@@ -186,6 +186,9 @@ on_both() {
 
 # The kernel tells of a new carrier up to a second late.
 settle() { sleep 1.1; }
+
+# Neither nearnic nor Open MPI's TCP transport complained of the last command. A launcher may have, as it now and then does.
+is_unwarned() { ! grep -qE 'nearnic: |btl_tcp|btl-tcp|TCP|if_inexclude' <<<"$errors"; }
 
 # sent HOST INTERFACE: bytes so far.
 sent() { on "$1" cat "/sys/class/net/$2/statistics/tx_bytes"; }

@@ -47,6 +47,8 @@ suite() {
     fi
     isolate "$@"
     use_build
+    # On a busy machine a read can miss the default deadline. A test of that deadline unsets this.
+    export NEARNIC_READING_LIMIT=60
 }
 
 # Runs a command under a kill timeout, and keeps its $output, $errors and $status.

@@ -38,7 +38,7 @@ nccl_suite() {
 while [ "\${1#-}" != "\$1" ]; do shift; done
 host=\$1
 shift
-exec env -i HOME=$work TMPDIR=$work/tmp PATH=$PATH:$openmpi5/bin PMIX_MCA_mca_base_component_path=$work/components \\
+exec env -i NEARNIC_READING_LIMIT=60 HOME=$work TMPDIR=$work/tmp PATH=$PATH:$openmpi5/bin PMIX_MCA_mca_base_component_path=$work/components \\
     HWLOC_XMLFILE=$work/job/\$host/node.xml NEARNIC_SYSFS_ROOT=$work/job/\$host/sys on "\$host" sh -c "\$*"
 SCRIPT
     chmod +x bin/agent

@@ -2,7 +2,7 @@
 
 use super::files::read_text;
 use super::{ProbeError, interface_devices, library_files, network, process};
-use crate::in_child_for;
+use crate::{in_child_for, reading_limit};
 use nearnic_core::interfaces;
 use nearnic_core::inventory::{Addresses, short_name};
 use nearnic_core::node::Interface;
@@ -11,10 +11,10 @@ use nearnic_core::settings::Settings;
 use nearnic_core::snapshot::{Reach, Snapshot};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::path::Path;
-use std::time::Duration;
 
-/// A name server that works answers well within this. One that does not must not hold up the launch.
-const LONGEST_LOOK_UP: Duration = Duration::from_millis(100);
+/// Names may take this fraction of the time for reading, or 0.1 s. A name server that works answers well within
+/// that, and one that does not must not hold up the launch.
+const LOOK_UP_FRACTION: u32 = 20;
 const MAX_TABLE_BYTES: u64 = 64 << 20;
 /// Any port will do, since nothing is sent to it.
 const DISCARD_PORT: u16 = 9;
@@ -40,7 +40,7 @@ pub fn add_reach(
         &[]
     };
     let look_up = || (name_address(), sources(sample));
-    let (name_address, sources) = match in_child_for(LONGEST_LOOK_UP, look_up) {
+    let (name_address, sources) = match in_child_for(reading_limit() / LOOK_UP_FRACTION, look_up) {
         Ok((name_address, sources)) => (Some(name_address), sources),
         Err(_) => (None, Vec::new()),
     };
