@@ -156,7 +156,7 @@ impl Launch {
             changes = render(plan, local_rank);
             changes.defer_binding();
         }
-        let settings = std::mem::take(&mut self.planner.settings);
+        let settings = self.planner.settings.clone();
         let visible_vars = if in_task { None } else { Some(&vars) };
         changes.hand_over(
             format!("{name}:{rank}"),

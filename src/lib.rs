@@ -4,6 +4,7 @@
 //!
 //! Every SAFETY note here rests on the boundary's rules in docs/hosts.md, which the caller keeps.
 
+mod alike;
 mod component;
 mod daemon;
 mod environ;

@@ -4,6 +4,7 @@
 //! said becomes a [`Request`]. Where a step fails, the user is told once and the job runs without a card.
 #![forbid(unsafe_code)]
 
+use super::alike::ReadEnvironment;
 use super::daemon::{Daemon, Work};
 use super::peers::Peers;
 use super::reader::ReadError;
@@ -40,6 +41,9 @@ pub struct Planner {
     /// All that the launcher bound the ranks to.
     bound_cpus: CpuSet,
     plans: Option<Plans>,
+    last_environment: Option<ReadEnvironment>,
+    /// The last plan was made for that environment.
+    has_planned_it: bool,
     /// Once this is set, no more is read and no further app gets a card.
     failure: Option<String>,
     /// In this very process, so no other task can say so.
@@ -77,6 +81,8 @@ impl Planner {
             in_task,
             peers,
             plans: None,
+            last_environment: None,
+            has_planned_it: false,
             failure,
             failed_to_read: false,
             complaints: Vec::new(),
@@ -91,18 +97,26 @@ impl Planner {
             if is_setting {
                 SETTING_GROWTH * entry.len()
             } else {
-                8 * entry.len() + ENTRY_BYTES
+                9 * entry.len() + ENTRY_BYTES
             }
         };
         if ensure_room(ROOM_TO_PLAN + environment.iter().map(room).sum::<usize>()).is_err() {
             self.decline("there is not enough memory");
             return None;
         }
-        Some(Vars::from_entries(environment))
+        let last = self.last_environment.as_ref();
+        if !last.is_some_and(|last| last.also_serves(environment)) {
+            self.last_environment = Some(ReadEnvironment::new(environment));
+            self.has_planned_it = false;
+        }
+        Some(self.last_environment.as_ref()?.vars.clone())
     }
 
-    /// Returns `None` if the rank is to be left wholly untouched.
+    /// Returns `None` if the rank is to be left wholly untouched. `vars` are what [`Self::vars`] gave last.
     pub fn plan(&mut self, local_rank: usize, vars: &Vars) -> Option<&Plan> {
+        if self.has_planned_it && self.plans.as_ref()?.last_for(local_rank).is_some() {
+            return self.plans.as_ref()?.last_for(local_rank);
+        }
         let (layers, mut settings) = self.resolve_settings(vars)?;
         self.settings = layers.folded();
         let app_node = self.read_node(&mut settings, vars);
@@ -119,6 +133,7 @@ impl Planner {
         if !plan.settings.observe || plan.settings.report {
             self.complaints.extend(plan.complaints_at_launch());
         }
+        self.has_planned_it = true;
         Some(plan)
     }
 

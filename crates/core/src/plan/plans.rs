@@ -25,6 +25,8 @@ pub struct Plans {
     given: BTreeMap<usize, Slot>,
     /// Each with the number of its app.
     plans: Vec<(Option<u32>, Plan)>,
+    /// The place of the one that was returned last.
+    last: usize,
 }
 
 impl Plans {
@@ -41,6 +43,7 @@ impl Plans {
             launchers_vars,
             given: BTreeMap::new(),
             plans: Vec::new(),
+            last: 0,
         }
     }
 
@@ -66,6 +69,7 @@ impl Plans {
                 && (Arc::ptr_eq(&plan.snapshot, &snapshot) || plan.snapshot == snapshot)
         };
         if let Some(found) = self.plans.iter().position(is_equal) {
+            self.last = found;
             return &self.plans[found].1;
         }
         request.ranks = Ranks::clone(&self.ranks);
@@ -84,7 +88,15 @@ impl Plans {
         // Ranks take their environments in turn, so the oldest plan is the next one needed.
         self.plans.truncate(MAX_PLANS - 1);
         self.plans.push((app, plan));
-        &self.plans[self.plans.len() - 1].1
+        self.last = self.plans.len() - 1;
+        &self.plans[self.last].1
+    }
+
+    /// Returns the last plan again, for a rank with the same environment, unless it was made for another app.
+    pub fn last_for(&self, local_rank: usize) -> Option<&Plan> {
+        let (app, plan) = self.plans.get(self.last)?;
+        let is_same_app = app.is_none() || app.as_ref() == self.app_numbers.get(local_rank);
+        is_same_app.then_some(plan)
     }
 
     fn part(&self, app: u32, environment: &Environment) -> Part {
