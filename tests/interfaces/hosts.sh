@@ -11,8 +11,11 @@ install_on() {
     install /dev/stdin "$work/bin/on" <<SCRIPT
 #!/bin/sh
 exec nsenter --net="/run/netns/\$1" unshare --uts --mount sh -c \\
-    'hostname "\$0" && mount --bind "$work/hosts.\$0" /etc/hosts && mount -t sysfs sysfs $work/own-sys &&
-    mount --bind $work/own-sys/class/net /sys/class/net && mount --bind $work/own-sys/devices/virtual/net /sys/devices/virtual/net &&
+    'hostname "\$0" && mount --bind "$work/hosts.\$0" /etc/hosts || exit
+    # Without root this may be refused, and the demo does not need it.
+    if mount -t sysfs sysfs $work/own-sys 2>/dev/null; then
+        mount --bind $work/own-sys/class/net /sys/class/net && mount --bind $work/own-sys/devices/virtual/net /sys/devices/virtual/net
+    fi
     exec "\$@"' "\$@"
 SCRIPT
     mkdir "$work/own-sys"
@@ -196,10 +199,11 @@ sent() { on "$1" cat "/sys/class/net/$2/statistics/tx_bytes"; }
 # compile_sum OUTPUT PREFIX: the Allreduce, for the MPI that is installed there.
 compile_sum() { compile "$1" "$here/sum.c" -isystem "$2/include" -L"$2/lib" -Wl,-rpath,"$2/lib" -lmpi; }
 
-compile_debians_sum() {
+# compile_for_debians OUTPUT SOURCE
+compile_for_debians() {
     local flags
     read -ra flags < <(pkg-config --cflags --libs ompi-c | sed 's/-I/-isystem /g')
-    compile "$1" "$here/sum.c" "${flags[@]}"
+    compile "$1" "$here/$2" "${flags[@]}"
 }
 
 mpirun5=(env PATH="$openmpi5/bin:${work:-}/bin:$PATH" mpirun --prtemca plm_ssh_agent agent --prtemca plm_ssh_no_tree_spawn 1

@@ -11,6 +11,7 @@
 //!
 //! Only the libraries' variables change, and only those that still hold what nearnic wrote, or nothing.
 
+use crate::library::sockets::OPEN_MPI_EXCLUDE;
 use crate::library::ucx::{self, Observed, Steering};
 use crate::library::{CRAY_MAP, DIALECTS, SOCKET_DIALECTS};
 use crate::node::CpuSet;
@@ -134,6 +135,7 @@ fn correctable(vars: &Vars, settings: &Settings) -> Vec<&'static str> {
     let lists = DIALECTS.iter().map(|dialect| dialect.variable);
     let mut names: Vec<_> = lists.filter(|&name| name != CRAY_MAP).collect();
     names.extend(ucx::BESIDES_LIST);
+    names.push(OPEN_MPI_EXCLUDE);
     for dialect in SOCKET_DIALECTS {
         if !names.contains(&dialect.variable) {
             names.push(dialect.variable);

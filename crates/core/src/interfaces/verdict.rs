@@ -86,10 +86,10 @@ fn dead_end(interface: &Interface, all: &[Interface], reach: &Reach) -> Option<D
     let leads_further = interface.routes != Routes::OwnSubnets;
     let has_direct_way =
         || (all.iter()).any(|other| other.device != Device::Tunnel && leads_to_hosts(other, reach));
-    let is_shared = |own: &IpNetwork| match &reach.subnets.shared {
-        Some(shared) => shared.contains(&own.base()),
-        None => true,
-    };
+    // It is `None` where the nodes' records are not all known.
+    let is_shared = (reach.subnets.shared.as_ref())
+        .map(|shared| addresses.iter().any(|own| shared.contains(&own.base())));
+    let serves_guests = !interface.is_configured() || addresses.iter().all(is_gateway);
     match interface.device {
         _ if interface.lacks_carrier => Some(DeadEnd::NoCarrier),
         Device::Closed => Some(DeadEnd::Closed),
@@ -99,12 +99,10 @@ fn dead_end(interface: &Interface, all: &[Interface], reach: &Reach) -> Option<D
         Device::Veth if !interface.is_configured() => Some(DeadEnd::LinkLocal),
         _ if leads_further => None,
         _ if addresses.iter().all(|own| own.is_one_address()) => Some(DeadEnd::NoRoute),
-        Device::GuestBridge if addresses.iter().all(is_gateway) || !interface.is_configured() => {
-            Some(DeadEnd::Guests)
-        }
+        Device::GuestBridge if serves_guests && is_shared != Some(true) => Some(DeadEnd::Guests),
         Device::Usb if addresses.iter().all(is_for_one_peer) => Some(DeadEnd::Bmc),
         Device::Veth if addresses.iter().all(is_fixed_link_local) => Some(DeadEnd::LinkLocal),
-        _ if interface.is_configured() && !addresses.iter().any(is_shared) => Some(DeadEnd::Alone),
+        _ if interface.is_configured() && is_shared == Some(false) => Some(DeadEnd::Alone),
         _ => None,
     }
 }

@@ -15,8 +15,8 @@ mod psm;
 pub mod sockets;
 pub mod ucx;
 
-pub(crate) use choices::Choices;
 pub use choices::Sources;
+pub(crate) use choices::{Choices, ListChoice};
 pub use libfabric::cxi_number;
 pub use mpich::{CRAY_MAP, CRAY_POLICY};
 pub use nccl::{FILES as NCCL_FILES, TOPO_FILE as NCCL_TOPO_FILE};

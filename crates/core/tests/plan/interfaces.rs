@@ -68,7 +68,7 @@ fn settings(vars: &Vars) -> Result<Settings, String> {
     layers.resolve().map_err(|error| error.to_string())
 }
 
-/// The libraries' variables that a rank gets, without the long start of Open MPI's.
+/// The libraries' variables that a rank gets, without the long start of Open MPI's and its default list.
 fn written(snapshot: &Snapshot, environment: &[&str]) -> String {
     let vars = Vars::from_entries(environment);
     let request = Request {
@@ -82,6 +82,7 @@ fn written(snapshot: &Snapshot, environment: &[&str]) -> String {
     Vec::from_iter(entries)
         .join(" ")
         .replace("OMPI_MCA_btl_tcp_", "")
+        .replace("127.0.0.1/8,sppp,", "")
 }
 
 fn verdict(snapshot: &Snapshot, name: &str) -> Verdict {
@@ -150,17 +151,17 @@ fn only_a_library_that_would_be_trapped_is_told() {
     let idle_docker = "docker0 172.17.0.1/16 unplugged";
     assert_eq!(
         written(&node(&[MAIN, second, idle_docker]), &[]),
-        "if_include=eth0,eth1"
+        "if_exclude=docker0"
     );
     // NCCL takes only ib0 where there is one, and libfabric only the fastest.
     let bmc = "usb0 169.254.3.1/24 usb 10";
     assert_eq!(
         written(&node(&[MAIN, "ib0 10.3.0.7/24 100000", bmc]), &[]),
-        "if_include=eth0,ib0"
+        "if_exclude=usb0"
     );
     assert_eq!(
         written(&node(&[MAIN, second, "cni 10.244.1.1/32 10000"]), &[]),
-        "if_include=eth0,eth1 UCX_NET_DEVICES=eth0,eth1,lo NCCL_SOCKET_IFNAME==eth0,eth1 FI_TCP_IFACE=eth0"
+        "if_exclude=cni UCX_NET_DEVICES=eth0,eth1,lo NCCL_SOCKET_IFNAME==eth0,eth1 FI_TCP_IFACE=eth0"
     );
 }
 
@@ -192,7 +193,15 @@ fn gloo_is_told_only_where_the_name_is_known_to_lead_nowhere() {
 #[test]
 fn open_mpi_gets_no_list_that_it_would_refuse() {
     let mut snapshot = node(&[MAIN, "docker0 172.17.0.1/16 unplugged", "eth1 fd00::7/64"]);
-    assert_eq!(written(&snapshot, &[]), "if_include=eth0");
+    assert_eq!(written(&snapshot, &[]), "if_exclude=docker0");
+    let lookalikes = node(&[MAIN, "eth1 10.2.0.7/24 unplugged", "eth10 10.3.0.7/24"]);
+    assert_eq!(written(&lookalikes, &[]), "if_include=eth0,eth10");
+    let own_list = "OMPI_MCA_btl_tcp_if_include=docker0";
+    assert_eq!(written(&snapshot, &[own_list]), "");
+    assert_eq!(
+        written(&snapshot, &[own_list, "NEARNIC_OVERWRITE=1"]),
+        "if_include=eth0"
+    );
     for own in [
         "OMPI_MCA_btl_tcp_if_exclude=lo",
         "OMPI_MCA_mca_base_envar_file_prefix=my.conf",
@@ -234,7 +243,7 @@ fn the_setting_gives_every_library_one_answer() {
     ]);
     assert_eq!(
         written(&snapshot, &["NEARNIC_INTERFACES=10.2.0.0/16"]),
-        "if_include=eth1 UCX_NET_DEVICES=eth1,lo NCCL_SOCKET_IFNAME==eth1 GLOO_SOCKET_IFNAME=eth1 FI_TCP_IFACE=eth1"
+        "if_exclude=eth0,eth2,docker0 UCX_NET_DEVICES=eth1,lo NCCL_SOCKET_IFNAME==eth1 GLOO_SOCKET_IFNAME=eth1 FI_TCP_IFACE=eth1"
     );
     for (list, expected) in [
         ("eth1, eth2", "eth1,eth2"),
@@ -300,6 +309,11 @@ fn the_nodes_records_show_what_no_node_can_alone() {
     );
     assert_eq!(verdict(&snapshot, "stor"), Verdict::DeadEnd(DeadEnd::Alone));
     assert_eq!(verdict(&snapshot, "rail"), Verdict::MayReach);
+    let bridged = ["eth0 10.1.0.7/24", "br1 10.7.0.1/24 guests"];
+    let mut on_bridge = node(&bridged);
+    reach(&mut on_bridge).subnets =
+        compared(&[(&bridged, &[]), (&["eth1 10.7.0.2/24"], &[])], true);
+    assert_eq!(verdict(&on_bridge, "br1"), Verdict::MayReach);
     // A node that sent no record may be on that subnet.
     reach(&mut snapshot).subnets = compared(&[(&one, &[]), (&other, &[])], false);
     assert_eq!(
