@@ -50,7 +50,7 @@ impl Plan {
             return Vec::new();
         };
         let rank = Launcher(|name: &str| vars.get(name).map(String::from)).rank();
-        let is_first_node = rank.unwrap_or(0) < self.request.ranks.count().unwrap_or(1);
+        let is_first_node = rank.unwrap_or(0) < self.ranks().count().unwrap_or(1);
         if !is_first_node || self.settings.is_off() {
             return Vec::new();
         }

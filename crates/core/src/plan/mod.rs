@@ -30,7 +30,7 @@ use crate::node::{CpuSet, Node, PortId};
 use crate::rails::{Rails, Refusal};
 use crate::request::app::{App, distinct, without_stale};
 use crate::request::visible::VisibleGpu;
-use crate::request::{Environment, Job, Request};
+use crate::request::{Environment, Job, Ranks, Request};
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
 use crate::vars::Vars;
@@ -45,7 +45,6 @@ use std::sync::Arc;
 pub struct Plan {
     pub snapshot: Arc<Snapshot>,
     pub settings: Settings,
-    pub request: Request,
     pub rails: Rails,
     pub no_cards: Option<NoCards>,
     pub interfaces: Interfaces,
@@ -110,14 +109,14 @@ impl Plan {
     /// Is [`plan`] without the copies.
     pub fn new(snapshot: Arc<Snapshot>, settings: Settings, request: Request) -> Self {
         let job = Job::interpret(&snapshot, &settings, &request);
-        Self::for_job(snapshot, settings, request, job, None)
+        Self::for_job(snapshot, settings, &request, job, None)
     }
 
     /// `part` is given for one app of an MPMD job.
     pub(crate) fn for_job(
         snapshot: Arc<Snapshot>,
         settings: Settings,
-        request: Request,
+        request: &Request,
         job: Job,
         part: Option<&Part>,
     ) -> Self {
@@ -141,10 +140,9 @@ impl Plan {
             interfaces,
             node_ports: named.node_ports.clone(),
             follows_launcher: named.follows_launcher,
-            environments: environments(&request),
+            environments: environments(request),
             snapshot,
             settings,
-            request,
             rails,
             no_cards,
             job,
@@ -156,6 +154,14 @@ impl Plan {
 
     pub fn node(&self) -> &Node {
         &self.snapshot.node
+    }
+
+    pub fn ranks(&self) -> &Ranks {
+        &self.job.ranks
+    }
+
+    pub(crate) fn is_unconfined(&self) -> bool {
+        self.job.unconfined
     }
 
     /// Returns what a rank gets, or `None` if the job has no such local rank.

@@ -54,7 +54,7 @@ impl Plans {
         local_rank: usize,
         snapshot: Arc<Snapshot>,
         settings: Settings,
-        mut request: Request,
+        request: Request,
     ) -> &Plan {
         // Only `assign` divides anything between apps.
         let app = if settings.assign.any() {
@@ -72,10 +72,8 @@ impl Plans {
             self.last = found;
             return &self.plans[found].1;
         }
-        request.ranks = Ranks::clone(&self.ranks);
-        request.other_numbering = self.other_numbering.to_vec();
         let part = app.map(|app| self.part(app, &request.environment));
-        let plan = Plan::for_job(snapshot, settings, request, job, part.as_ref());
+        let plan = Plan::for_job(snapshot, settings, &request, job, part.as_ref());
         for &rank in part.iter().flat_map(|part| &part.ranks) {
             let slot = plan.slot(rank).cloned().unwrap_or_default();
             self.given.insert(rank, slot);

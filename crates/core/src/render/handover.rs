@@ -75,15 +75,15 @@ pub(crate) fn hash_gpu_variables<'a>(value: impl Fn(&str) -> Option<&'a str>) ->
 impl Handover {
     /// Its owner, settings and GPU variables are still to be filled in.
     pub(super) fn new(plan: &Plan, local_rank: usize, share: &Share) -> Self {
-        let rank = plan.request.ranks.get(local_rank);
+        let rank = plan.ranks().get(local_rank);
         Self {
             owner: String::new(),
             local_rank,
-            local_ranks: plan.request.ranks.count(),
+            local_ranks: plan.ranks().count(),
             cpus: share.cpus.clone(),
             assigned: rank.map_or(Vec::new(), |rank| rank.assigned.clone()),
             gpu_variables: None,
-            unconfined: plan.request.unconfined,
+            unconfined: plan.is_unconfined(),
             ports: plan.node().port_list(&share.ports),
             node_ports: plan.node().port_list(&plan.node_ports),
             settings: Layer::default(),

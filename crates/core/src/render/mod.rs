@@ -69,7 +69,7 @@ fn render_rank(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
 pub fn render_share(plan: &Plan, local_rank: usize, share: &Share) -> Changes {
     let is_hidden = plan.app(local_rank).is_hidden;
     let mut changes = Changes::default();
-    match (&plan.no_cards, plan.request.ranks.get(local_rank)) {
+    match (&plan.no_cards, plan.ranks().get(local_rank)) {
         (Some(NoCards::Off), _) | (_, None) => return changes,
         (Some(NoCards::Nvd), Some(rank)) => return nvd(plan.node(), &rank.assigned),
         (Some(NoCards::Refused(_)), _) => {}

@@ -69,8 +69,8 @@ pub fn observation(plan: &Plan, job: &LoggedJob) -> String {
         .vars(0)
         .and_then(|vars| vars.get("SLURM_JOB_USER").or(vars.get("USER")));
     let shortened = |name: &str| name.chars().take(MAX_NAME_CHARS).collect();
-    let local_ranks = plan.request.ranks.count();
-    let knows_all = plan.knows_peers() && local_ranks == Some(plan.request.ranks.known().len());
+    let local_ranks = plan.ranks().count();
+    let knows_all = plan.knows_peers() && local_ranks == Some(plan.ranks().known().len());
     let mut line = Observation {
         version: VERSION,
         host: &plan.snapshot.host,
@@ -81,7 +81,7 @@ pub fn observation(plan: &Plan, job: &LoggedJob) -> String {
         observe: plan.settings.observe,
         local_ranks,
         judged: if knows_all {
-            plan.request.ranks.known().len()
+            plan.ranks().known().len()
         } else {
             1
         },
@@ -113,8 +113,7 @@ pub fn observation(plan: &Plan, job: &LoggedJob) -> String {
 fn row(plan: &Plan, local_rank: usize, share: &Share, changes: &Changes, numbers: &[usize]) -> Row {
     let node = plan.node();
     let cpus = plan
-        .request
-        .ranks
+        .ranks()
         .get(local_rank)
         .and_then(|rank| rank.cpus.as_ref());
     let listed = listed_ports(plan, local_rank, share);

@@ -127,7 +127,7 @@ fn steer(changes: &mut Changes, plan: &Plan, local_rank: usize, best_first: &[Po
     }
     // A rank on several sockets may have a UCX worker on each, and a rating would send them all by
     // one socket's cards. A lone rank has no peers to keep apart from, so it could only lose.
-    let is_lone = plan.request.ranks.count() == Some(1);
+    let is_lone = plan.ranks().count() == Some(1);
     if is_lone && spans_sockets(plan, local_rank, best_first) {
         return;
     }

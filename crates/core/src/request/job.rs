@@ -19,6 +19,7 @@ pub struct Job {
     pub binding_is_chosen: bool,
     pub memory_is_chosen: bool,
     pub keeps_gpu_list: bool,
+    pub unconfined: bool,
 }
 
 impl Job {
@@ -56,6 +57,7 @@ impl Job {
             binding_is_chosen: request.binding_is_chosen,
             memory_is_chosen: request.memory_is_chosen,
             keeps_gpu_list: request.keeps_gpu_list,
+            unconfined: request.unconfined,
         }
     }
 

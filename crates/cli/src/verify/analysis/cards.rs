@@ -163,7 +163,7 @@ impl Standard<'_> {
         let is_used = |&port: &PortId| dialect.drives(node, port) && node.is_live(port);
         let live: Vec<_> = node.port_ids().filter(is_used).collect();
         // Ranks without a list would all send their small messages by one card.
-        let may_stripe = self.plan.request.ranks.count() == Some(1) || !self.plan.rails_meet();
+        let may_stripe = self.plan.ranks().count() == Some(1) || !self.plan.rails_meet();
         let mut problems = Vec::new();
         if !self.far_ports(dialect, &live, may_stripe).is_empty() {
             problems.push(format!(

@@ -6,6 +6,7 @@ use crate::finding::{Finding, finding};
 use crate::interfaces::{CHECK, with_speed};
 use nearnic_core::interfaces::Interfaces;
 use nearnic_core::library::SOCKET_DIALECTS;
+use nearnic_core::library::sockets::OPEN_MPI_EXCLUDE;
 use nearnic_core::node::Interface;
 use nearnic_core::settings::Settings;
 use nearnic_core::wrote;
@@ -66,5 +67,5 @@ fn users_variables(job: &Job) -> Vec<&'static str> {
         all.any(|vars| vars.get(name).is_some() && !wrote::is_unchanged(vars, name))
     };
     let lists = SOCKET_DIALECTS.iter().map(|dialect| dialect.variable);
-    lists.filter(is_users).collect()
+    lists.chain([OPEN_MPI_EXCLUDE]).filter(is_users).collect()
 }
