@@ -10,7 +10,7 @@ use crate::site::{NO_FABRIC, SiteArgs};
 use crate::{Outcome, interfaces, svg};
 use nearnic_core::interfaces::Interfaces;
 use nearnic_core::node::{Link, PortId, RoceVersion};
-use nearnic_core::rails::{Rails, Refusal, Verdict};
+use nearnic_core::rails::{Doubt, Refusal, Verdict};
 use nearnic_core::request::visible::gpu_numbers;
 use nearnic_core::settings::SITE_FILE;
 use nearnic_core::text::{counted, joined, printable};
@@ -88,12 +88,13 @@ pub fn run(args: &Args) -> Outcome {
         .map(|id| port_row(&state, id, &numbers))
         .collect();
     let gpus = gpu_rows(&state, &numbers);
+    let doubts = rails.doubts(&state.snapshot, &state.settings);
     output::print(&match args.format {
-        Format::Table => tables(&ports, &gpus, &ip) + &doubts(rails),
+        Format::Table => tables(&ports, &gpus, &ip) + &doubts_as_text(&doubts),
         Format::Csv => csv(&ports, &gpus),
         Format::Json => {
-            let doubts = rails.doubts.iter();
             let doubts: Vec<_> = doubts
+                .iter()
                 .map(|doubt| json!({"text": doubt.text, "lines": doubt.lines}))
                 .collect();
             output::json(&json!({
@@ -127,9 +128,9 @@ fn gres(state: &NodeState, site: &SiteArgs) -> String {
     gres_conf(&state.snapshot, Some(&slurm.unwrap_or_default()))
 }
 
-fn doubts(rails: &Rails) -> String {
+fn doubts_as_text(doubts: &[Doubt]) -> String {
     let mut text = String::new();
-    for doubt in &rails.doubts {
+    for doubt in doubts {
         let label = output::painted(Severity::Note, "Uncertain:");
         text += &format!(
             "\n{label} {}\nSettle it in {SITE_FILE}:\n",

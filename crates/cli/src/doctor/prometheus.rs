@@ -64,7 +64,7 @@ fn node(snapshot: &Snapshot, rails: &Rails) -> String {
         Some((labels(port), mbps * 125_000))
     });
     let errors = all.iter().flat_map(|&port| {
-        let counts = counted_since(None, &snapshot.port(port).counters).into_iter();
+        let counts = counted_since(None, &snapshot.node.port(port).details.counters).into_iter();
         counts.map(move |(name, count)| {
             (
                 [labels(port), vec![("counter", name.into())]].concat(),

@@ -3,9 +3,9 @@
 use crate::doctor::checks::counters::{count_list, counted_since, same_port};
 use crate::doctor::checks::port_severity;
 use crate::finding::{Finding, Severity};
-use nearnic_core::node::PortId;
+use nearnic_core::node::{PortDetails, PortId};
 use nearnic_core::rails::{Rails, Verdict};
-use nearnic_core::snapshot::{PortDetails, Snapshot};
+use nearnic_core::snapshot::Snapshot;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -48,7 +48,7 @@ impl Traffic {
     pub fn between(before: &Snapshot, after: &Snapshot, rails: &Rails) -> Self {
         let lost = PortDetails::default();
         let measure = |port: PortId| {
-            let then = &before.port(port).counters;
+            let then = &before.node.port(port).details.counters;
             let now = &same_port(after, &before.node, port)
                 .unwrap_or(&lost)
                 .counters;

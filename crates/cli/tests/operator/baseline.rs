@@ -51,7 +51,7 @@ fn each_change_is_named_once() {
             "problem ibp74s0 (0000:4a:00.0): name is not mlx5_3",
         ),
         (
-            |it| it.gpus[0].pci_link.as_mut().unwrap().current = HALF,
+            |it| it.node.gpus[0].details.pci_link.as_mut().unwrap().current = HALF,
             "problem GPU 0000:07:00.0: PCI link's width is x8, not x16",
         ),
         (|it| lose_gpu(it, 2), "problem GPU 0000:47:00.0: missing"),
@@ -97,7 +97,12 @@ fn what_differs_between_healthy_nodes_is_no_change() {
     let mut other = dgx();
     other.host = "n2".into();
     counters(&mut other, "mlx5_0").sent_bytes = Some(1 << 50);
-    other.gpus[0].pci_link.as_mut().unwrap().current = GEN3;
+    other.node.gpus[0]
+        .details
+        .pci_link
+        .as_mut()
+        .unwrap()
+        .current = GEN3;
     for card in &mut other.node.cards {
         card.aliases = vec!["another GUID".into()];
         card.ports[0].gids = vec![Gid::parse(0, "fe80::77").unwrap()];

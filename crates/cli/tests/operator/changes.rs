@@ -3,9 +3,9 @@
 use crate::nodes::*;
 use nearnic_cli::doctor::checks::{self, Baseline, Fitness};
 use nearnic_cli::finding::Severity;
-use nearnic_core::node::Gid;
+use nearnic_core::node::{Acs, Gid, PciFunction, PciSpeed};
 use nearnic_core::settings::Settings;
-use nearnic_core::snapshot::{Acs, NO_MEMORY, PciFunction, PciSpeed, Snapshot, UnboundCard};
+use nearnic_core::snapshot::{NO_MEMORY, Snapshot, UnboundCard};
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
@@ -31,7 +31,7 @@ fn whole_node() -> Snapshot {
     for (pair, rail) in RAILS.into_iter().enumerate() {
         let (own, link) = (
             node.node.gpus[pair].location.address.unwrap(),
-            node.gpus[pair].pci_link,
+            node.node.gpus[pair].details.pci_link,
         );
         let path = |port: u8| {
             let functions = [(10, None), (11, link), (12 + port, None), (20 + port, None)];
@@ -42,15 +42,19 @@ fn whole_node() -> Snapshot {
                 errors: Default::default(),
             }))
         };
-        node.gpus[pair].pci_path = path(0);
-        node.gpus[pair].device_file = Some(format!("nvidia{pair}"));
+        node.node.gpus[pair].details.pci_path = path(0);
+        node.node.gpus[pair].details.device_file = Some(format!("nvidia{pair}"));
         details(&mut node, rail).pci_path = path(1);
     }
     node
 }
 
 fn narrow_switch(node: &mut Snapshot, pair: usize) {
-    node.gpus[pair].pci_path[1].link.as_mut().unwrap().current = HALF;
+    node.node.gpus[pair].details.pci_path[1]
+        .link
+        .as_mut()
+        .unwrap()
+        .current = HALF;
     details(node, RAILS[pair]).pci_path[1]
         .link
         .as_mut()
@@ -112,7 +116,8 @@ fn baselines(node: &Snapshot) -> [Snapshot; 3] {
 
 const HARMLESS: &[Change] = &[
     ("an idle GPU slows its link", |node, pair| {
-        node.gpus[pair]
+        node.node.gpus[pair]
+            .details
             .pci_link
             .as_mut()
             .unwrap()
@@ -120,7 +125,7 @@ const HARMLESS: &[Change] = &[
             .megatransfers = 2500;
     }),
     ("an idle GPU gives up lanes", |node, pair| {
-        let gpu = &mut node.gpus[(pair + 1) % 8];
+        let gpu = &mut node.node.gpus[(pair + 1) % 8].details;
         gpu.is_saving_lanes = true;
         gpu.pci_link.as_mut().unwrap().current = PciSpeed {
             megatransfers: 2500,
@@ -141,17 +146,26 @@ const HARMLESS: &[Change] = &[
         unplug(node, "mlx5_4")
     }),
     ("a container hides a GPU", |node, pair| {
-        (node.gpus[pair].device_file, node.node.gpus[pair].openable) = (None, Some(false));
+        (
+            node.node.gpus[pair].details.device_file,
+            node.node.gpus[pair].openable,
+        ) = (None, Some(false));
     }),
     ("a container hides a card", |node, pair| {
         card(node, RAILS[pair]).openable = false
     }),
     ("a user may not read ACS", |node, _| {
-        let cards = node.cards.values_mut().map(|card| &mut card.pci_path);
-        for function in cards
-            .chain(node.gpus.iter_mut().map(|gpu| &mut gpu.pci_path))
-            .flatten()
-        {
+        let cards = node
+            .node
+            .cards
+            .iter_mut()
+            .map(|card| &mut card.details.pci_path);
+        let gpus = node
+            .node
+            .gpus
+            .iter_mut()
+            .map(|gpu| &mut gpu.details.pci_path);
+        for function in cards.chain(gpus).flatten() {
             function.acs = None;
         }
     }),
@@ -174,13 +188,21 @@ const HARMFUL: &[Change] = &[
         unbind_card(node, RAILS[pair], false)
     }),
     ("a GPU is narrow", |node, pair| {
-        node.gpus[pair].pci_link.as_mut().unwrap().current = HALF
+        node.node.gpus[pair]
+            .details
+            .pci_link
+            .as_mut()
+            .unwrap()
+            .current = HALF
     }),
     ("a GPU does not answer", |node, pair| {
-        node.gpus[pair].fallen_off_bus = true
+        node.node.gpus[pair].details.fallen_off_bus = true
     }),
     ("a GPU has no driver", |node, pair| {
-        (node.gpus[pair].lacks_driver, node.gpus[pair].device_file) = (true, None);
+        (
+            node.node.gpus[pair].details.lacks_driver,
+            node.node.gpus[pair].details.device_file,
+        ) = (true, None);
     }),
 ];
 
@@ -214,7 +236,10 @@ const DESIGNS: &[Change] = &[
         unbind_card(node, "mlx5_11", false)
     }),
     ("a spare GPU has no driver", |node, pair| {
-        (node.gpus[pair].lacks_driver, node.gpus[pair].device_file) = (true, None);
+        (
+            node.node.gpus[pair].details.lacks_driver,
+            node.node.gpus[pair].details.device_file,
+        ) = (true, None);
     }),
 ];
 
@@ -319,7 +344,13 @@ fn every_whole_machine_is_fit_alone_and_against_itself() {
 fn a_lone_gpu_or_a_slower_slot_is_a_design_until_a_baseline_had_more() {
     let one_gpu = damaged(mini(), |node| lose_gpu(node, 1));
     let narrow = damaged(one_gpu.clone(), |node| {
-        node.gpus[0].pci_link.as_mut().unwrap().current.lanes = 1
+        node.node.gpus[0]
+            .details
+            .pci_link
+            .as_mut()
+            .unwrap()
+            .current
+            .lanes = 1
     });
     let findings = checks::node(&narrow, &Settings::default(), &rails(&narrow), None);
     assert!(!lines(&findings).contains("problem"), "{findings:?}");
@@ -349,7 +380,7 @@ fn an_mtu_counts_if_it_makes_the_packets_smaller() {
     let with = |cards: &[&str], mtu| {
         let mut node = good.clone();
         for name in cards {
-            details(&mut node, name).ports.get_mut(&1).unwrap().mtu = Some(mtu);
+            port(&mut node, name).details.mtu = Some(mtu);
         }
         node
     };

@@ -2,8 +2,9 @@
 
 use crate::nodes::*;
 use nearnic_cli::doctor::checks;
+use nearnic_core::node::PciSpeed;
 use nearnic_core::settings::Settings;
-use nearnic_core::snapshot::{PciSpeed, Snapshot};
+use nearnic_core::snapshot::Snapshot;
 
 fn judged(snapshot: &Snapshot, baseline: Option<&Snapshot>) -> String {
     let mut findings = checks::node(snapshot, &Settings::default(), &rails(snapshot), baseline);
@@ -73,13 +74,13 @@ fn pci_links() {
             "note pci: mlx5_4 has a PCI link of 8 GT/s x16, below its own maximum of 16 GT/s x16",
         ),
         (
-            |it| it.gpus[5].pci_link.as_mut().unwrap().current = HALF,
+            |it| it.node.gpus[5].details.pci_link.as_mut().unwrap().current = HALF,
             "problem pci: GPU 5 has a PCI link of 16 GT/s x8, below its own maximum of 16 GT/s x16",
         ),
         // An idle GPU saves power.
         (
             |it| {
-                it.gpus[5].pci_link.as_mut().unwrap().current = PciSpeed {
+                it.node.gpus[5].details.pci_link.as_mut().unwrap().current = PciSpeed {
                     megatransfers: 2500,
                     ..GEN4
                 }
@@ -95,8 +96,8 @@ fn rails_that_are_all_narrow_are_a_problem_unless_their_slots_are() {
     train(&mut node, "mlx5_0", GEN3);
     train(&mut node, "mlx5_1", GEN3);
     assert_eq!(judged(&node, None).matches("problem pci").count(), 2);
-    for card in node.cards.values_mut() {
-        card.pci_link.as_mut().unwrap().slot_maximum = Some(GEN3);
+    for card in &mut node.node.cards {
+        card.details.pci_link.as_mut().unwrap().slot_maximum = Some(GEN3);
     }
     let said = judged(&node, None);
     assert!(
@@ -109,7 +110,7 @@ fn rails_that_are_all_narrow_are_a_problem_unless_their_slots_are() {
 fn a_link_that_the_baseline_shows_as_narrow_is_no_fault() {
     let with = |lanes, megatransfers| {
         damaged(dgx(), |it| {
-            it.gpus[5].pci_link.as_mut().unwrap().current = PciSpeed {
+            it.node.gpus[5].details.pci_link.as_mut().unwrap().current = PciSpeed {
                 lanes,
                 megatransfers,
             };

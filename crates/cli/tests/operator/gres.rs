@@ -19,15 +19,15 @@ fn cores_are_whole_sockets_by_slurms_numbers_and_files_are_the_drivers() {
     node.cpus = cpus("0-7");
     node.gpus[0].location.regions = vec![cpus("2,6")];
     node.gpus[1].location.regions = vec![cpus("1,5")];
-    snapshot.gpus[0].device_file = Some("nvidia10".into());
-    snapshot.gpus[1].device_file = Some("nvidia9".into());
+    snapshot.node.gpus[0].details.device_file = Some("nvidia10".into());
+    snapshot.node.gpus[1].details.device_file = Some("nvidia9".into());
     assert_eq!(
         gres_conf(&snapshot, None),
         "Name=gpu File=/dev/nvidia9 Cores=2-3\nName=gpu File=/dev/nvidia10 Cores=0-1\n"
     );
 
     snapshot.node.gpus[0].location.regions.clear();
-    snapshot.gpus[1].device_file = Some("nvidia9\nName=other".into());
+    snapshot.node.gpus[1].details.device_file = Some("nvidia9\nName=other".into());
     let guessed = gres_conf(&snapshot, None);
     let (comment, lines) = guessed.split_once('\n').unwrap();
     assert!(comment.starts_with("# No driver"));

@@ -1,11 +1,13 @@
 //! Healthy snapshots at full depth, and ways to damage them.
 
 use nearnic_cli::finding::{Finding, Severity};
-use nearnic_core::node::Interface;
-use nearnic_core::node::{Card, Gid, IpNetwork, Link, Port, PortState, RoceVersion};
+use nearnic_core::node::{
+    Card, CardDetails, Counters, Gid, Interface, IpNetwork, Link, PciLink, PciSpeed, Port,
+    PortState, RoceVersion,
+};
 use nearnic_core::rails::Rails;
 use nearnic_core::settings::Settings;
-use nearnic_core::snapshot::{CardDetails, Counters, GpuDetails, PciLink, PciSpeed, Snapshot};
+use nearnic_core::snapshot::Snapshot;
 use nearnic_os::probe::hwloc;
 
 pub const GEN4: PciSpeed = PciSpeed {
@@ -43,15 +45,15 @@ pub fn healthy(xml: &str) -> Snapshot {
     for card in &mut snapshot.node.cards {
         card.ports[0].rate_mbps = Some(200_000);
         card.pci_mbps = Some(GEN4.mbps());
-        let details = snapshot.cards.entry(card.name.clone()).or_default();
+        let details = &mut card.details;
         (details.firmware, details.pci_link) = (Some("20.39".into()), link);
-        let counters = &mut details.ports.entry(1).or_default().counters;
+        let counters = &mut card.ports[0].details.counters;
         (counters.sent_bytes, counters.received_bytes) = (Some(1000), Some(2000));
         counters.link_downs = Some(1);
     }
-    let mut gpu = GpuDetails::default();
-    gpu.pci_link = link;
-    snapshot.gpus = vec![gpu; snapshot.node.gpus.len()];
+    for gpu in &mut snapshot.node.gpus {
+        gpu.details.pci_link = link;
+    }
     snapshot
 }
 
@@ -66,13 +68,7 @@ pub fn on_ethernet(mut snapshot: Snapshot, address: impl Fn(usize) -> String) ->
         gid.version = Some(RoceVersion::V2);
         let link_local = Gid::parse(0, &format!("fe80::ff:fe00:{index}")).unwrap();
         (card.ports[0].link, card.ports[0].gids) = (Link::Roce, vec![link_local, gid]);
-        let details = snapshot
-            .cards
-            .get_mut(&card.name)
-            .unwrap()
-            .ports
-            .get_mut(&1)
-            .unwrap();
+        let details = &mut card.ports[0].details;
         (details.interface, details.mtu) = (Some(name.clone()), Some(9000));
         let mut interface = Interface::default();
         (interface.name, interface.addresses) = (name, vec![network]);
@@ -91,11 +87,11 @@ pub fn port<'a>(snapshot: &'a mut Snapshot, name: &str) -> &'a mut Port {
 }
 
 pub fn details<'a>(snapshot: &'a mut Snapshot, name: &str) -> &'a mut CardDetails {
-    snapshot.cards.get_mut(name).unwrap()
+    &mut card(snapshot, name).details
 }
 
 pub fn counters<'a>(snapshot: &'a mut Snapshot, name: &str) -> &'a mut Counters {
-    &mut details(snapshot, name).ports.get_mut(&1).unwrap().counters
+    &mut port(snapshot, name).details.counters
 }
 
 pub fn count(snapshot: &mut Snapshot, name: &str, counter: &str, count: u64) {
@@ -116,12 +112,10 @@ pub fn unplug(snapshot: &mut Snapshot, name: &str) {
 
 pub fn lose_card(snapshot: &mut Snapshot, name: &str) {
     snapshot.node.cards.retain(|card| card.name != name);
-    snapshot.cards.remove(name);
 }
 
 pub fn lose_gpu(snapshot: &mut Snapshot, index: usize) {
     snapshot.node.gpus.remove(index);
-    snapshot.gpus.remove(index);
 }
 
 pub fn damaged(mut snapshot: Snapshot, damage: impl FnOnce(&mut Snapshot)) -> Snapshot {

@@ -23,7 +23,12 @@ fn move_to_subnet(node: &mut Snapshot, name: &str) {
 }
 
 fn narrow_gpu(node: &mut Snapshot, gpu: usize) {
-    node.gpus[gpu].pci_link.as_mut().unwrap().current = HALF;
+    node.node.gpus[gpu]
+        .details
+        .pci_link
+        .as_mut()
+        .unwrap()
+        .current = HALF;
 }
 
 fn each_card(node: &mut Snapshot, damage: fn(&mut Snapshot, &str)) {
@@ -130,7 +135,7 @@ fn what_slows_no_job_is_not_unfit() {
         |it| move_to_subnet(it, "mlx5_4"),
         |it| card(it, "mlx5_3").openable = false,
         |it| card(it, "mlx5_3").name = "ibp74s0".into(),
-        |it| it.gpus[5].pci_link.as_mut().unwrap().current = GEN3,
+        |it| it.node.gpus[5].details.pci_link.as_mut().unwrap().current = GEN3,
         |it| each_card(it, |it, name| port(it, name).rate_mbps = Some(400_000)),
     ];
     let (good, fit) = (
@@ -152,7 +157,7 @@ fn what_slows_no_job_is_not_unfit() {
 fn the_baseline_of_another_kind_of_node_drains_nothing() {
     let elsewhere = damaged(dgx(), |it| it.host = "gpu01".into());
     let login = damaged(dgx(), |it| {
-        (it.node.cards, it.node.gpus, it.gpus) = Default::default()
+        (it.node.cards, it.node.gpus) = Default::default()
     });
     for node in [mini(), login] {
         assert_eq!(unfit(&node, Baseline::Given(&elsewhere)), "");

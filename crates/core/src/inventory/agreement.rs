@@ -5,6 +5,7 @@
 
 use super::whole_hostlist;
 use crate::node::PciAddress;
+use crate::snapshot::{Identity, go_by_name};
 use crate::text::{is_plain_name, joined};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -84,24 +85,35 @@ impl Agreement {
     }
 }
 
-/// A card that is missing at boot shifts the names after it, and virtual machines differ in their
-/// addresses. So rails go by whichever of the two the nodes differ less in.
+/// One value must name a rail on every node, so all rails go by their names or all by their addresses.
 fn best_key<'a>(nodes: &[NodeRails<'a>]) -> KeyOf<'a> {
-    let keys: [KeyOf; 2] = [
-        |rail| Key::Name(rail.card, rail.port),
-        |rail| Key::Address(rail.pci, rail.port),
-    ];
-    let [by_name, by_address] =
-        keys.map(|key| Vec::from_iter(nodes.iter().map(|node| keyed(&node.working, key))));
-    let tells_all_apart = by_name.iter().zip(&by_address).all(|(named, placed)| {
-        named.len() == placed.len() && placed.values().all(|rail| rail.pci.is_some())
-    });
-    let [name, address] = keys;
-    if tells_all_apart && all_keys(&by_address).len() <= all_keys(&by_name).len() {
-        address
+    let identity = |rail: &Rail<'a>| Identity {
+        name: rail.card,
+        address: rail.pci,
+        port: rail.port,
+        model: (),
+    };
+    let identities: Vec<Vec<_>> = nodes
+        .iter()
+        .map(|node| node.working.iter().map(identity).collect())
+        .collect();
+    let identities: Vec<_> = identities.iter().map(Vec::as_slice).collect();
+    let fullest = identities.iter().copied().max_by_key(|rails| rails.len());
+    let has_addresses = nodes.iter().all(has_address_for_each_rail);
+    if has_addresses && !go_by_name(fullest.unwrap_or_default(), &identities, |(), ()| true) {
+        |rail| Key::Address(rail.pci, rail.port)
     } else {
-        name
+        |rail| Key::Name(rail.card, rail.port)
     }
+}
+
+/// Soft-RoCE has no address, and sub-functions share one.
+fn has_address_for_each_rail(node: &NodeRails) -> bool {
+    let rails = node.working.iter();
+    let addresses: BTreeSet<_> = rails
+        .filter_map(|rail| Some((rail.pci?, rail.port)))
+        .collect();
+    addresses.len() == node.working.len()
 }
 
 fn keyed<'a>(rails: &[Rail<'a>], key: KeyOf<'a>) -> Keyed<'a> {

@@ -188,17 +188,11 @@ impl Record {
     pub fn confine_to_devices(&mut self, devices: &DeviceFilter) {
         for record in &mut self.cards {
             let card = Card {
-                name: record.name.clone(),
-                aliases: Vec::new(),
-                id: None,
                 location: Location {
                     address: record.pci.as_deref().and_then(PciAddress::parse),
                     ..Location::default()
                 },
-                pci_mbps: None,
-                ports: Vec::new(),
-                virtual_function: false,
-                openable: true,
+                ..Card::named(record.name.clone())
             };
             for port in &mut record.ports {
                 let is_fit = port.rail || (!devices.excluding && port.is_active());

@@ -6,6 +6,7 @@
 mod address;
 pub mod catalog;
 mod cpuset;
+mod details;
 mod distance;
 mod interface;
 pub mod nccl_layout;
@@ -15,6 +16,10 @@ mod stored;
 pub use address::{Gid, IpNetwork, PciAddress, RoceVersion, Subnet};
 pub use catalog::{GpuVendor, Link, PciId};
 pub use cpuset::{CpuListError, CpuSet, MAX_CPUS};
+pub(crate) use details::is_default;
+pub use details::{
+    Acs, CardDetails, Counters, GpuDetails, PciFunction, PciLink, PciSpeed, PortDetails,
+};
 pub use distance::{Location, Nearness, nearest};
 pub use interface::{Device, Interface, Routes};
 
@@ -68,6 +73,8 @@ pub struct Card {
     pub virtual_function: bool,
     /// False only if this process is known to be unable to open the card.
     pub openable: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub details: CardDetails,
 }
 
 /// One link of a card.
@@ -80,6 +87,8 @@ pub struct Port {
     /// Means nothing while the port is down.
     pub rate_mbps: Option<u32>,
     pub gids: Vec<Gid>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub details: PortDetails,
 }
 
 /// The state of a port, as verbs names it.
@@ -113,6 +122,8 @@ pub struct Gpu {
     pub runtime_index: Option<u32>,
     /// Whether this process can open it, where that can be known.
     pub openable: Option<bool>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub details: GpuDetails,
 }
 
 /// The indices of one port. They sort by PCI address, then by port.
@@ -254,6 +265,21 @@ fn region_of(regions: &[Region], cpus: &CpuSet) -> Option<usize> {
 }
 
 impl Card {
+    /// Returns a card of which only the name is known yet.
+    pub fn named(name: String) -> Self {
+        Self {
+            name,
+            aliases: Vec::new(),
+            id: None,
+            location: Location::default(),
+            pci_mbps: None,
+            ports: Vec::new(),
+            virtual_function: false,
+            openable: true,
+            details: CardDetails::default(),
+        }
+    }
+
     pub fn all_names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.name)
             .chain(&self.aliases)
@@ -295,6 +321,7 @@ impl Gpu {
             uuid: None,
             runtime_index: None,
             openable: None,
+            details: GpuDetails::default(),
         }
     }
 }
@@ -308,6 +335,16 @@ impl Port {
             link,
             rate_mbps: None,
             gids: Vec::new(),
+            details: PortDetails::default(),
+        }
+    }
+
+    /// Returns its details, unless the port was not read.
+    pub fn known_details(&self) -> Option<&PortDetails> {
+        if is_default(&self.details) {
+            None
+        } else {
+            Some(&self.details)
         }
     }
 

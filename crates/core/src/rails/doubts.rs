@@ -20,18 +20,29 @@ pub struct Doubt {
 /// Cards that a step kept or dropped without proof, and why that may be wrong.
 pub(super) type Guess = (Vec<usize>, &'static str);
 
-pub(super) struct Doubts<'a> {
-    pub snapshot: &'a Snapshot,
-    pub rails: &'a Rails,
+impl Rails {
+    /// Words what had to be guessed. Only a diagnosis asks for that. The arguments are those of [`Self::find`].
+    pub fn doubts(&self, snapshot: &Snapshot, settings: &Settings) -> Vec<Doubt> {
+        Doubts {
+            snapshot,
+            rails: self,
+        }
+        .all(settings)
+    }
+}
+
+struct Doubts<'a> {
+    snapshot: &'a Snapshot,
+    rails: &'a Rails,
 }
 
 impl Doubts<'_> {
-    pub fn all(&self, settings: &Settings, guesses: &[Guess]) -> Vec<Doubt> {
+    fn all(&self, settings: &Settings) -> Vec<Doubt> {
         if self.rails.live.is_empty() {
             return Vec::new();
         }
         let mut doubts = Vec::new();
-        for guess in guesses {
+        for guess in &self.rails.guesses {
             doubts.extend(self.guess(guess, true));
             doubts.extend(self.guess(guess, false));
         }
@@ -128,7 +139,7 @@ impl Doubts<'_> {
         let subnet = |port: &PortId| self.snapshot.subnet(*port);
         let subnets: BTreeSet<_> = live.clone().filter_map(subnet).collect();
         // The subnet with the default route is the likeliest to be the front end's.
-        let is_default = |port: &PortId| self.snapshot.port(*port).has_default_route;
+        let is_default = |port: &PortId| self.snapshot.node.port(*port).details.has_default_route;
         let (_, advised) =
             (live.filter_map(|port| Some((is_default(port), subnet(port)?)))).min()?;
         let text = format!(
@@ -141,7 +152,8 @@ impl Doubts<'_> {
 
     fn unpaired(&self) -> Option<Doubt> {
         let gpus = self.rails.gpu_cards.iter();
-        let is_paired = |&card: &usize| self.snapshot.card(card).data_direct.is_some();
+        let is_paired =
+            |&card: &usize| self.snapshot.node.cards[card].details.data_direct.is_some();
         if gpus.clone().all(|own| own.may_split) || self.rails.cards.iter().all(is_paired) {
             return None;
         }

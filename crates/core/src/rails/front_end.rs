@@ -45,7 +45,7 @@ pub(super) fn drop_default_route(choice: &mut Choice) {
     let mut ports = choice.left.clone();
     ports.retain(|port| node.port(*port).link == Link::Roce && has_address(port));
     let (mut front, others): (Vec<PortId>, Vec<_>) =
-        (ports.iter()).partition(|&&port| snapshot.port(port).has_default_route);
+        (ports.iter()).partition(|&&port| snapshot.node.port(port).details.has_default_route);
     // A dead port is given the benefit of the doubt, so that losing it promotes nothing.
     let rate = |id: PortId| {
         let port = node.port(id);

@@ -19,7 +19,7 @@ pub use verdicts::{Refusal, Verdict};
 use crate::node::{Link, Nearness, Node, PortId, PortState};
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
-use doubts::Doubts;
+use doubts::Guess;
 use reach::Reach;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -31,7 +31,7 @@ pub struct Rails {
     pub live: Vec<PortId>,
     /// The cards of `live`.
     pub cards: Vec<usize>,
-    pub doubts: Vec<Doubt>,
+    guesses: Vec<Guess>,
     gpu_cards: Vec<GpuCards>,
     gpus_without_card: Vec<usize>,
     spares: BTreeSet<PortId>,
@@ -71,19 +71,14 @@ impl Rails {
             verdicts: choice.verdicts,
             live,
             cards,
-            // These three follow from the others.
+            guesses: choice.guesses,
+            // These two follow from the others.
             spares: BTreeSet::new(),
             others_in_reach: Vec::new(),
-            doubts: Vec::new(),
         };
         rails.spares = spares(snapshot, &rails);
         rails.others_in_reach = others_in_reach(snapshot, settings, &rails);
-        let doubts = Doubts {
-            snapshot,
-            rails: &rails,
-        }
-        .all(settings, &choice.guesses);
-        Self { doubts, ..rails }
+        rails
     }
 
     /// `gpu` is an index into [`Node::gpus`].
@@ -153,7 +148,7 @@ fn gpu_cards(snapshot: &Snapshot, live: &[usize]) -> Vec<GpuCards> {
     let gpu_of: HashMap<_, _> = functions.map(|at| (at.address, at.gpu)).collect();
     let mut paired: HashMap<_, Vec<usize>> = HashMap::new();
     for &card in live {
-        let function = snapshot.card(card).data_direct;
+        let function = snapshot.node.cards[card].details.data_direct;
         if let Some(&gpu) = function.and_then(|function| gpu_of.get(&function)) {
             paired.entry(Some(gpu)).or_default().push(card);
         }
@@ -194,7 +189,7 @@ fn spares(snapshot: &Snapshot, rails: &Rails) -> BTreeSet<PortId> {
     down.retain(|&port| {
         let was_used = match node.port(port).link {
             Link::Roce => node.port(port).is_routable(),
-            _ => snapshot.port(port).counters.link_downs > Some(0),
+            _ => snapshot.node.port(port).details.counters.link_downs > Some(0),
         };
         let has_live_twin = adapter(port).is_some_and(|adapter| adapters.contains(&adapter));
         has_live_twin && !positions.contains(&position(port)) && !was_used
@@ -232,5 +227,10 @@ fn shared_lid(snapshot: &Snapshot, live: &[PortId]) -> Option<[PortId; 2]> {
     let mut holders = HashMap::new();
     let physical = live.iter();
     let mut physical = physical.filter(|port| !snapshot.node.cards[port.card].virtual_function);
-    physical.find_map(|&port| Some([holders.insert(snapshot.port(port).lid?, port)?, port]))
+    physical.find_map(|&port| {
+        Some([
+            holders.insert(snapshot.node.port(port).details.lid?, port)?,
+            port,
+        ])
+    })
 }

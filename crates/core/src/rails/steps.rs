@@ -63,7 +63,9 @@ pub(super) fn choose<'a>(snapshot: &'a Snapshot, settings: &Settings) -> Choice<
         choice.keep(Verdict::NotInDevices, |port| {
             !filter_first || is_admitted(port)
         });
-        choice.keep(NO_ADDRESS, |port| !snapshot.port(port).lacks_address);
+        choice.keep(NO_ADDRESS, |port| {
+            !snapshot.node.port(port).details.lacks_address
+        });
         if let Some(subnet) = settings.subnet {
             choice.keep(Verdict::OtherSubnet, |port| snapshot.is_on(port, subnet));
         }
@@ -134,7 +136,7 @@ fn drop_plane_devices(choice: &mut Choice) {
         if !has_planes || card.location.address.is_none() {
             return true;
         }
-        let details = snapshot.card(port.card);
+        let details = &snapshot.node.cards[port.card].details;
         let mut twins =
             (node.cards.iter()).filter(|other| other.location.address == card.location.address);
         let is_second = twins.any(|twin| twin.ports.len() < card.ports.len());
@@ -189,7 +191,7 @@ fn drop_virtual_functions(choice: &mut Choice) {
         if !card.virtual_function {
             return true;
         }
-        let physical = match snapshot.card(port.card).physical_function {
+        let physical = match snapshot.node.cards[port.card].details.physical_function {
             // The card has left the bus, and its functions will follow.
             Some((address, None)) if !by_address.contains_key(&Some(address)) => {
                 return by_address.is_empty();
@@ -206,7 +208,7 @@ fn drop_dead(choice: &mut Choice) {
     let (snapshot, node) = (choice.snapshot, choice.node);
     choice.judge(|id| match node.port(id) {
         port if port.is_up() => (!node.cards[id.card].openable).then_some(Verdict::Withheld),
-        _ if snapshot.card(id.card).gone => Some(Verdict::GONE),
+        _ if snapshot.node.cards[id.card].details.gone => Some(Verdict::GONE),
         port => Some(Verdict::Down(port.state)),
     });
 }

@@ -28,7 +28,7 @@ pub(super) fn keep_data_direct_cards(choice: &mut Choice) {
         is_capable(port.card) || is(port.card, PciId::is_virtual_function)
     });
     let cards = choice.cards().into_iter();
-    let pairs = cards.map(|card| snapshot.card(card).data_direct);
+    let pairs = cards.map(|card| snapshot.node.cards[card].details.data_direct);
     if let Some(paired) = pairs.collect::<Option<HashSet<_>>>() {
         let lone = snapshot.data_direct.iter();
         let lone = lone.filter(|function| !paired.contains(&function.address));
@@ -104,7 +104,7 @@ fn built_alike(choice: &Choice, own: &BTreeSet<usize>, outside: &[usize]) -> Vec
         *ports.entry(snapshot.adapter(card)).or_insert(0) += cards[card].ports.len();
     }
     let build = |&card: &usize| {
-        let product = (cards[card].id, snapshot.card(card).subsystem);
+        let product = (cards[card].id, cards[card].details.subsystem);
         (product, ports.get(&snapshot.adapter(card)))
     };
     let builds: HashSet<_> = own.iter().map(build).collect();

@@ -4,9 +4,12 @@
 //! its first odd member. It then reads the snapshot, and checks what the planner relies on.
 
 use super::Snapshot;
+use crate::node::{CardDetails, CpuSet, GpuDetails, PortDetails, is_default};
 use crate::text::printable;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use serde_json::error::Category;
+use std::collections::BTreeMap;
+use std::mem::take;
 
 /// The most that a capture may hold. One of a node with 1,000 cards has about 1 MiB.
 pub const MAX_CAPTURE_BYTES: u64 = 16 << 20;
@@ -47,37 +50,85 @@ struct Heading {
 }
 
 #[derive(Serialize)]
-struct Capture<'a> {
+struct Capture {
     format: &'static str,
     version: u64,
     #[serde(flatten)]
-    snapshot: &'a Snapshot,
+    snapshot: Snapshot,
+    #[serde(flatten)]
+    details: DetailTables,
 }
 
-impl Serialize for Snapshot {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Self::serialize(self, serializer)
+/// The file has the devices' details apart from the devices.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct DetailTables {
+    /// By the card's name.
+    cards: BTreeMap<String, CardEntry>,
+    /// In the order of the node's GPUs, or empty.
+    gpus: Vec<GpuDetails>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct CardEntry {
+    #[serde(flatten)]
+    details: CardDetails,
+    /// By the port's number.
+    #[serde(skip_serializing_if = "is_default")]
+    ports: BTreeMap<u32, PortDetails>,
+    /// Earlier files list the slow CPUs as a card named `(processors)`.
+    #[serde(skip_serializing)]
+    slow_cpus: Option<CpuSet>,
+}
+
+impl DetailTables {
+    fn take_from(snapshot: &mut Snapshot) -> Self {
+        let mut tables = Self::default();
+        for card in &mut snapshot.node.cards {
+            let mut entry = CardEntry {
+                details: take(&mut card.details),
+                ..CardEntry::default()
+            };
+            for port in &mut card.ports {
+                if port.known_details().is_some() {
+                    entry.ports.insert(port.number, take(&mut port.details));
+                }
+            }
+            tables.cards.insert(card.name.clone(), entry);
+        }
+        for gpu in &mut snapshot.node.gpus {
+            tables.gpus.push(take(&mut gpu.details));
+        }
+        tables
     }
-}
 
-/// Earlier files list the slow CPUs as a card named `(processors)`, in captures and in the hardware cache alike.
-impl<'de> Deserialize<'de> for Snapshot {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut snapshot = Self::deserialize(deserializer)?;
-        if let Some(entry) = snapshot.cards.remove("(processors)") {
+    fn put_into(mut self, snapshot: &mut Snapshot) {
+        if let Some(entry) = self.cards.remove("(processors)") {
             snapshot.slow_cpus = entry.slow_cpus;
         }
-        Ok(snapshot)
+        for card in &mut snapshot.node.cards {
+            let mut entry = self.cards.remove(&card.name).unwrap_or_default();
+            card.details = entry.details;
+            for port in &mut card.ports {
+                port.details = entry.ports.remove(&port.number).unwrap_or_default();
+            }
+        }
+        for (gpu, details) in snapshot.node.gpus.iter_mut().zip(self.gpus) {
+            gpu.details = details;
+        }
     }
 }
 
 impl Snapshot {
     /// Returns the snapshot as a capture: one line of JSON, with its line end.
     pub fn to_json(&self) -> String {
+        let mut snapshot = self.clone();
         let capture = Capture {
             format: FORMAT,
             version: VERSION,
-            snapshot: self,
+            details: DetailTables::take_from(&mut snapshot),
+            snapshot,
         };
         // Every key is a string or a number, so this cannot fail.
         serde_json::to_string(&capture).unwrap_or_default() + "\n"
@@ -111,15 +162,17 @@ impl Snapshot {
             return Err(SnapshotError::Newer(heading.version));
         }
         let mut snapshot: Self = serde_json::from_slice(json).map_err(damaged)?;
-        snapshot.host = printable(&snapshot.host);
-        match snapshot.flaw() {
-            Some(flaw) => Err(SnapshotError::Damaged(flaw.into())),
-            None => Ok(snapshot),
+        let details: DetailTables = serde_json::from_slice(json).map_err(damaged)?;
+        if let Some(flaw) = snapshot.flaw(&details) {
+            return Err(SnapshotError::Damaged(flaw.into()));
         }
+        details.put_into(&mut snapshot);
+        snapshot.host = printable(&snapshot.host);
+        Ok(snapshot)
     }
 
     /// Says what the snapshot has that no probe gives.
-    fn flaw(&self) -> Option<&'static str> {
+    fn flaw(&self, details: &DetailTables) -> Option<&'static str> {
         let node = &self.node;
         let ports_are_ordered = node.cards.iter().all(|card| {
             !card.ports.is_empty() && card.ports.is_sorted_by(|a, b| a.number < b.number)
@@ -130,7 +183,7 @@ impl Snapshot {
             Some("a core has no CPUs")
         } else if !ports_are_ordered {
             Some("a card's ports are missing or out of order")
-        } else if !self.gpus.is_empty() && self.gpus.len() != node.gpus.len() {
+        } else if !details.gpus.is_empty() && details.gpus.len() != node.gpus.len() {
             Some("its two lists of GPUs differ in length")
         } else {
             None

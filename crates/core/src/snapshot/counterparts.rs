@@ -19,28 +19,56 @@ pub struct Identity<'a, Model> {
     pub model: Model,
 }
 
+impl<Model> Identity<'_, Model> {
+    fn has_name_of(&self, other: &Self) -> bool {
+        !self.name.is_empty() && (self.name, self.port) == (other.name, other.port)
+    }
+
+    fn has_address_of(&self, other: &Self) -> bool {
+        self.address.is_some() && (self.address, self.port) == (other.address, other.port)
+    }
+}
+
+/// Tells whether names pair more of `ours` with the devices of the `other_nodes` than addresses do.
+pub fn go_by_name<'a, Model>(
+    ours: &[Identity<'a, Model>],
+    other_nodes: &[&[Identity<'a, Model>]],
+    are_alike: impl Fn(&Model, &Model) -> bool,
+) -> bool {
+    let (mut by_name, mut by_address) = (0, 0);
+    for own in ours.iter().filter(|own| own.address.is_some()) {
+        for theirs in other_nodes {
+            let alike = || {
+                theirs
+                    .iter()
+                    .filter(|other| are_alike(&own.model, &other.model))
+            };
+            if alike().any(|other| own.has_name_of(other)) {
+                by_name += 1;
+            }
+            if alike().any(|other| own.has_address_of(other)) {
+                by_address += 1;
+            }
+        }
+    }
+    by_name > by_address
+}
+
 /// For each of `ours`, the index of its counterpart in `theirs`. Those that neither name nor address pairs are paired
 /// in order. Models that are not alike are paired only last, and only at one address, as after a card was replaced.
-pub fn counterparts<Model>(
-    ours: &[Identity<Model>],
-    theirs: &[Identity<Model>],
+pub fn counterparts<'a, Model>(
+    ours: &[Identity<'a, Model>],
+    theirs: &[Identity<'a, Model>],
     are_alike: impl Fn(&Model, &Model) -> bool,
 ) -> Vec<Option<usize>> {
-    type Rule<'r, Model> = &'r dyn Fn(&Identity<Model>, &Identity<Model>) -> bool;
-    let same_model: Rule<Model> = &|a, b| are_alike(&a.model, &b.model);
-    let same_slot: Rule<Model> =
-        &|a, b| a.address.is_some() && (a.address, a.port) == (b.address, b.port);
-    let by_address: Rule<Model> = &|a, b| same_slot(a, b) && same_model(a, b);
-    let by_name: Rule<Model> = &|a, b| !a.name.is_empty() && a.name == b.name && same_model(a, b);
-    let by_both: Rule<Model> = &|a, b| a.address == b.address && by_name(a, b);
-    let count = |rule: Rule<Model>| {
-        let on_bus = ours.iter().filter(|own| own.address.is_some());
-        on_bus
-            .filter(|own| theirs.iter().any(|other| rule(own, other)))
-            .count()
-    };
+    type Rule<'r, Device> = &'r dyn Fn(&Device, &Device) -> bool;
+    let same_model: Rule<Identity<'a, Model>> = &|a, b| are_alike(&a.model, &b.model);
+    let same_slot: Rule<Identity<'a, Model>> = &Identity::has_address_of;
+    let by_address: Rule<_> = &|a, b| same_slot(a, b) && same_model(a, b);
+    let by_name: Rule<Identity<'a, Model>> = &|a, b| a.has_name_of(b) && same_model(a, b);
+    let by_both: Rule<Identity<'a, Model>> = &|a, b| a.address == b.address && by_name(a, b);
     let mut rules = [by_both, by_address, by_name, same_model, same_slot];
-    if count(by_name) > count(by_address) {
+    if go_by_name(ours, &[theirs], &are_alike) {
         rules.swap(1, 2);
     }
 

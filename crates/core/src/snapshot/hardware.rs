@@ -10,7 +10,7 @@ pub const NO_MEMORY: &str = "None";
 impl Snapshot {
     /// Returns one address for all the functions of a card's adapter, virtual ones included.
     pub(crate) fn adapter(&self, card: usize) -> Option<PciAddress> {
-        let physical = self.card(card).physical_function;
+        let physical = self.node.cards[card].details.physical_function;
         let own = self.node.cards[card].location.address;
         physical
             .map(|(address, _)| address)
@@ -20,7 +20,8 @@ impl Snapshot {
 
     /// Tells whether a card shares its switch with an accelerator whose runtime nearnic does not know.
     pub(crate) fn has_unknown_accelerators(&self) -> bool {
-        self.cards.values().any(|card| card.beside_accelerator)
+        let mut cards = self.node.cards.iter();
+        cards.any(|card| card.details.beside_accelerator)
     }
 
     /// Returns the GPUs that are there for a monitor. Their runtime counts them, but they would slow a job.
@@ -52,9 +53,9 @@ impl Snapshot {
         let gpus = &self.node.gpus;
         let is_dwarfed = |simds: u32| {
             let mut others = (0..gpus.len()).filter(|&other| gpus[other].id != gpus[gpu].id);
-            others.any(|other| self.gpu(other).simds > Some(simds.saturating_mul(4)))
+            others.any(|other| gpus[other].details.simds > Some(simds.saturating_mul(4)))
         };
-        gpus[gpu].id.is_integrated() || self.gpu(gpu).simds.is_some_and(is_dwarfed)
+        gpus[gpu].id.is_integrated() || gpus[gpu].details.simds.is_some_and(is_dwarfed)
     }
 
     /// Returns the CPUs of the weaker cores, on a processor that has two kinds.

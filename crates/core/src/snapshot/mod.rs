@@ -1,36 +1,33 @@
 //! Everything that was read of one node, as one value.
 //!
 //! `nearnic_os::probe` fills a [`Snapshot`], and everything after it is a pure function of one. The
-//! [`Node`] in it has the devices and their places. The other members add what the kernel says of
-//! each card, the IP network, and the libraries' own files. A snapshot can be saved as JSON, and
+//! [`Node`] in it has the devices and their places. The other members add the IP network, the
+//! libraries' own files, and the devices that no job can use. A snapshot can be saved as JSON, and
 //! replaying it reads nothing of the machine that it is replayed on.
 
 mod capture;
 mod counterparts;
-mod details;
+mod devices;
 mod hardware;
 mod network;
 mod reach;
 
 pub use crate::library::files::Configured;
 pub use capture::{MAX_CAPTURE_BYTES, SnapshotError};
-pub use counterparts::{Identity, counterparts};
-pub use details::{
-    AbsentGpu, CardDetails, Counters, DataDirect, GpuDetails, PciLink, PciSpeed, PortDetails,
-};
-pub use details::{Acs, PciFunction, UnboundCard};
+pub use counterparts::{Identity, counterparts, go_by_name};
+pub use devices::{AbsentGpu, DataDirect, UnboundCard};
 pub use hardware::NO_MEMORY;
 pub use network::Route;
 pub use reach::{JobSubnets, ProvenSubnet, Reach};
 
 use crate::node::products::Role;
-use crate::node::{CpuSet, Interface, Location, Node, PciId, PortId, Region};
+use crate::node::{CpuSet, Interface, Location, Node, PciFunction, PciId, Region};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// One node at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, remote = "Self")]
+#[serde(default)]
 pub struct Snapshot {
     pub host: String,
     /// Whether the hardware came from an hwloc file, and so may be another machine's.
@@ -38,10 +35,6 @@ pub struct Snapshot {
     /// Whether it was read at full depth, with counters and firmware.
     pub full_depth: bool,
     pub node: Node,
-    /// More about each card, by its name. [`Self::card`] and [`Self::port`] look it up.
-    pub cards: BTreeMap<String, CardDetails>,
-    /// More about each of [`Node::gpus`], in their order. [`Self::gpu`] looks it up.
-    pub gpus: Vec<GpuDetails>,
     /// The GPUs that the topology has and no job can use.
     pub absent_gpus: Vec<AbsentGpu>,
     /// The network functions that have no driver or are lent to a guest. They are read only at full depth.
@@ -94,29 +87,14 @@ impl From<Node> for Snapshot {
 }
 
 impl Snapshot {
-    /// Returns the details of the card at this index of [`Node::cards`].
-    pub fn card(&self, card: usize) -> &CardDetails {
-        static UNKNOWN: CardDetails = CardDetails::UNKNOWN;
-        let name = &self.node.cards[card].name;
-        self.cards.get(name).unwrap_or(&UNKNOWN)
-    }
-
-    pub fn port(&self, port: PortId) -> &PortDetails {
-        static UNKNOWN: PortDetails = PortDetails::UNKNOWN;
-        let number = self.node.port(port).number;
-        self.card(port.card).ports.get(&number).unwrap_or(&UNKNOWN)
-    }
-
-    /// Returns the details of the GPU at this index of [`Node::gpus`].
-    pub fn gpu(&self, gpu: usize) -> &GpuDetails {
-        static UNKNOWN: GpuDetails = GpuDetails::UNKNOWN;
-        self.gpus.get(gpu).unwrap_or(&UNKNOWN)
-    }
-
     /// A function that is on several devices' paths comes once for each.
     pub fn pci_functions(&self) -> impl Iterator<Item = &PciFunction> {
-        let of_cards = self.cards.values().flat_map(|card| &card.pci_path);
-        of_cards.chain(self.gpus.iter().flat_map(|gpu| &gpu.pci_path))
+        let of_cards = self
+            .node
+            .cards
+            .iter()
+            .flat_map(|card| &card.details.pci_path);
+        of_cards.chain(self.node.gpus.iter().flat_map(|gpu| &gpu.details.pci_path))
     }
 
     pub fn is_same_host(&self, other: &Self) -> bool {
@@ -125,13 +103,13 @@ impl Snapshot {
 
     /// Returns a card's PCI id or, for a virtual function, that of the physical one if it is known.
     pub fn product(&self, card: usize) -> Option<PciId> {
-        let physical = self.card(card).physical_function;
+        let physical = self.node.cards[card].details.physical_function;
         physical.and_then(|(_, id)| id).or(self.node.cards[card].id)
     }
 
     /// Returns what a card is for, where its ids or its VPD say so.
     pub fn role(&self, card: usize) -> Option<Role> {
-        let details = self.card(card);
+        let details = &self.node.cards[card].details;
         if details.manages_nvlink {
             return Some(Role::NvlinkManagement);
         }

@@ -76,6 +76,10 @@ impl Probed {
         }
     }
 
+    pub fn doubts(&self) -> Vec<nearnic_core::rails::Doubt> {
+        self.rails.doubts(&self.snapshot, &self.settings)
+    }
+
     pub fn names(&self, cards: &[usize]) -> Vec<&str> {
         let name = |&card: &usize| self.snapshot.node.cards[card].name.as_str();
         let mut names: Vec<_> = cards.iter().map(name).collect();

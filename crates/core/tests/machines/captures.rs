@@ -36,7 +36,10 @@ fn a_version_1_capture_still_means_the_same() {
     assert_eq!(probed.gpu_cards(), "r1 | r0 | r2 | r2");
     assert_eq!(probed.reason("r3"), "link is down");
     let (snapshot, port) = (&probed.snapshot, probed.port("r0"));
-    let (card, counters) = (snapshot.card(port.card), &snapshot.port(port).counters);
+    let (card, counters) = (
+        &snapshot.node.cards[port.card].details,
+        &snapshot.node.port(port).details.counters,
+    );
     assert_eq!(snapshot.host, "tray01");
     assert_eq!(card.firmware.as_deref(), Some("40.45.1000"));
     assert_eq!(

@@ -38,10 +38,10 @@ fn each_family_has_its_rails_and_a_capture_agrees() {
         assert_eq!(launch.rails.gpus_without_card(), [0; 0], "{name}");
         let is_a_guess = name == "rtx-pro";
         assert_eq!(
-            launch.rails.doubts.len(),
+            launch.doubts().len(),
             usize::from(is_a_guess),
             "{name}: {:?}",
-            launch.rails.doubts
+            launch.doubts()
         );
     }
 }
@@ -145,7 +145,7 @@ fn a_tie_that_may_be_crossed_is_not_split() {
     for probed in [unprivileged.look(""), file_alone.look("")] {
         assert_eq!(probed.gpu_cards(), "r0 r1 | r0 r1 | r2 r3 | r2 r3");
         assert!((0..4).all(|gpu| !probed.rails.cards_for_gpu(gpu).may_split));
-        let lines = &probed.rails.doubts.last().unwrap().lines;
+        let lines = probed.doubts().pop().unwrap().lines;
         assert_eq!(lines.last().unwrap(), r#"card_order = "r1,r0,r3,r2""#);
     }
     assert!(look(&family("gb200")).rails.cards_for_gpu(0).may_split);
@@ -182,8 +182,9 @@ fn a_doubts_lines_settle_it() {
         (withheld, "r0 cannot be opened"),
     ] {
         let probed = bench.look("");
-        let [doubt] = probed.rails.doubts.as_slice() else {
-            panic!("{about}: {:?}", probed.rails.doubts);
+        let doubts = probed.doubts();
+        let [doubt] = doubts.as_slice() else {
+            panic!("{about}: {:?}", probed.doubts());
         };
         assert!(doubt.text.starts_with(about), "{}", doubt.text);
         let site = Layer::from_site_file(
@@ -195,7 +196,7 @@ fn a_doubts_lines_settle_it() {
             .try_look(bench.settings(site.unwrap(), ""), Depth::Launch)
             .unwrap();
         assert_eq!(
-            (&settled.rails.doubts, settled.refusal()),
+            (&settled.doubts(), settled.refusal()),
             (&vec![], None),
             "{about}"
         );
@@ -252,10 +253,7 @@ fn what_no_runtime_counts_is_no_gpu() {
     assert_eq!(probed.gpu_cards(), "r0 | r2 | r4 | r5 | r6 | r7");
     let excluded = probed.snapshot.absent_gpus.iter().map(|gpu| gpu.excluded);
     assert_eq!(Vec::from_iter(excluded), [true, false]);
-    assert_eq!(
-        (probed.live().as_str(), probed.rails.doubts.len()),
-        (EIGHT, 0)
-    );
+    assert_eq!((probed.live().as_str(), probed.doubts().len()), (EIGHT, 0));
 }
 
 #[test]

@@ -99,7 +99,7 @@ fn mistakes(machine: &Machine) -> (Vec<String>, Vec<String>) {
     let cards = machine.functions().filter(|it| !it.name.is_empty());
     let wrong = cards.filter(|it| it.ports[0] && is_rail(&it.name) != live.contains(&&*it.name));
     let wrong: Vec<_> = wrong.map(|card| card.name.clone()).collect();
-    let is_doubted = |name: &str| probed.rails.doubts.iter().any(|it| it.text.contains(name));
+    let is_doubted = |name: &str| probed.doubts().iter().any(|it| it.text.contains(name));
     let silent = wrong.iter().filter(|name| !is_doubted(name)).cloned();
     (wrong.clone(), silent.collect())
 }
@@ -113,7 +113,7 @@ fn no_storage_card_is_a_rail_unless_topo_says_that_it_cannot_tell() {
         prop_assert!(wrong.iter().all(|name| !is_rail(name)), "{:?}", wrong);
         if shape.can_be_told() {
             prop_assert!(wrong.is_empty(), "{:?} on the whole node", wrong);
-            prop_assert_eq!(look(&whole).rails.doubts, []);
+            prop_assert_eq!(look(&whole).doubts(), []);
         }
         let slots = whole.functions().filter(|it| it.at.2 == 0);
         for slot in slots.map(|it| it.address().replace(".0", "")) {
@@ -147,7 +147,7 @@ fn cards_on_switches_like_the_others_stay_unless_the_board_is_full() {
     let two_gone = families::plain(IB).with_empty_slot("0000:20:00");
     let probed = look(&two_gone.with_empty_slot("0000:60:00"));
     assert_eq!(probed.live(), "r0 r1 r2 r3 r4 r5 r6 r7");
-    assert!(probed.rails.doubts[0].text.starts_with("r1,r5: used"));
+    assert!(probed.doubts()[0].text.starts_with("r1,r5: used"));
     let storage = vec![card(0, 0xa0, "s", IB, CX7), disk(0, 0xa1)];
     assert_eq!(mistakes(&families::plain(IB).plus(0, storage)).0, [""; 0]);
 }

@@ -89,13 +89,13 @@ fn rails_on_two_subnets_reach_each_other_only_by_routes_that_ucx_takes() {
     }
     let bench = rails(["10.1.0.5/24", "10.1.1.5/24"]);
     assert_eq!(reach(&bench), (false, false));
-    let doubts = bench.look("").rails.doubts;
+    let doubts = bench.look("").doubts();
     assert_eq!(doubts[0].lines.last().unwrap(), r#"subnet = "10.1.0.0/24""#);
     run("ip route add default via 10.1.0.1 dev rail0");
     assert_eq!(reach(&bench), (false, false));
     run("ip route add 10.1.0.0/16 via 10.1.1.1 dev rail1 table 101");
     assert_eq!(reach(&bench), (false, false));
-    assert_eq!(bench.look("").rails.doubts, []);
+    assert_eq!(bench.look("").doubts(), []);
     run("ip route add 10.1.0.0/24 via 10.1.1.1 dev rail1 table 101");
     assert_eq!(reach(&bench), (false, false));
     run(
@@ -175,11 +175,8 @@ fn a_clouds_front_end_is_no_rail_and_is_never_advised() {
         probed.reason("r0"),
         "on the default route's card (front end)"
     );
-    let advice = probed
-        .rails
-        .doubts
-        .iter()
-        .map(|it| it.lines.last().unwrap());
+    let doubts = probed.doubts();
+    let advice = doubts.iter().map(|doubt| doubt.lines.last().unwrap());
     assert_eq!(Vec::from_iter(advice), [r#"devices = "r1""#]);
     assert_eq!(bench.look("devices=r0").live(), "r0");
 
@@ -205,7 +202,7 @@ fn a_rail_like_the_others_may_have_the_default_route() {
     run("ip route add default via 10.0.64.1 dev rail0");
     let probed = bench.look("");
     assert_eq!(probed.live(), "r0 r1");
-    let advice = probed.rails.doubts[0].lines.last().unwrap();
+    let advice = probed.doubts()[0].lines.pop().unwrap();
     assert_eq!(advice, r#"subnet = "10.0.144.0/23""#);
     run("ip route add default via 10.0.64.1 dev rail0 table 101
          ip route add default via 10.0.144.1 dev rail1 table 102");

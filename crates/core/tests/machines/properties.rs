@@ -159,7 +159,7 @@ fn check(
             let faults: Vec<_> = paths.collect();
             return Err(format!(
                 "with {faults:?}, {daemon} daemon has {live:?}, not {expected:?}; doubts: {}",
-                probed.rails.doubts.len()
+                probed.doubts().len()
             ));
         }
     }

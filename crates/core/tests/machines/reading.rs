@@ -163,7 +163,15 @@ fn counters_are_in_bytes_on_every_fabric() {
     let soft = soft_roce();
     soft.tree
         .put("sys/class/net/rxe0net/statistics/tx_bytes", 100);
-    let counters = |probed: Probed, card| probed.snapshot.port(probed.port(card)).counters.clone();
+    let counters = |probed: Probed, card| {
+        probed
+            .snapshot
+            .node
+            .port(probed.port(card))
+            .details
+            .counters
+            .clone()
+    };
     let infiniband = counters(bench.look_fully(), "r0");
     assert_eq!(
         (infiniband.sent_bytes, infiniband.received_bytes),

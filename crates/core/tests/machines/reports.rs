@@ -275,7 +275,7 @@ fn a_gh200_rank_has_its_modules_gpu_cores_card_and_cpu_memory() {
         let node = gh200(card, mark);
         let probed = node.look("");
         assert_eq!(probed.snapshot.node.numa_nodes.len(), 36);
-        assert_eq!(probed.rails.doubts, []);
+        assert_eq!(probed.doubts(), []);
         let cards = (0..4).map(|n| format!("{}{n}", card.split_once(':').unwrap().1));
         assert_eq!(probed.gpu_cards(), joined(cards, " | "));
 

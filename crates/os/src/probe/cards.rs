@@ -8,9 +8,11 @@
 use super::devices::{self, Device, Parent};
 use super::sysfs::{Sysfs, address_in};
 use super::{Depth, Hardware, health, ports};
-use nearnic_core::node::{Card, CpuSet, Link, Location, Node, PciAddress, PciId, Port, PortState};
+use nearnic_core::node::{
+    Card, CpuSet, Link, Location, Node, PciAddress, PciId, PciSpeed, Port, PortState,
+};
 use nearnic_core::settings::Settings;
-use nearnic_core::snapshot::{CardDetails, PciSpeed, Snapshot};
+use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::printable;
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -35,7 +37,7 @@ pub(super) fn refresh(
     if depth == Depth::Full && (!sysfs.replayed || sysfs.is_chosen()) {
         snapshot.unbound_cards = health::unbound_cards(hardware, sysfs);
     }
-    let Snapshot { node, cards, .. } = snapshot;
+    let node = &mut snapshot.node;
     let mut devices: Vec<_> = devices::list(sysfs).into_iter().map(Some).collect();
     let is_emptied = devices.is_empty()
         && !node.cards.is_empty()
@@ -51,24 +53,19 @@ pub(super) fn refresh(
     let reader = Reader::new(hardware, sysfs, settings, depth);
 
     for (card, device) in node.cards.iter_mut().zip(matches) {
-        let mut details = cards.remove(&card.name).unwrap_or_default();
         match device {
-            Some(device) => reader.update(card, &mut details, &device),
-            None => reader.miss(card, &mut details, is_this_node),
+            Some(device) => reader.update(card, &device),
+            None => reader.miss(card, is_this_node),
         }
-        cards.insert(card.name.clone(), details);
     }
     // hwloc misses cards that came later, soft-RoCE, and PCI domains wider than 16 bits.
     if is_this_node || (node.cards.is_empty() && sysfs.is_chosen()) {
         let devices = devices.iter().flatten();
         let added: Vec<_> = devices.filter_map(|new| reader.add(node, new)).collect();
         // A name is one card's: one that is gone gives way to the card that took it.
-        let names: HashSet<_> = added.iter().map(|(card, _)| &card.name).collect();
+        let names: HashSet<_> = added.iter().map(|card| &card.name).collect();
         node.cards.retain(|card| !names.contains(&card.name));
-        for (card, details) in added {
-            cards.insert(card.name.clone(), details);
-            node.cards.push(card);
-        }
+        node.cards.extend(added);
     }
 }
 
@@ -135,50 +132,40 @@ impl<'a> Reader<'a> {
     }
 
     /// Marks a recorded card for which the kernel has no device.
-    fn miss(&self, card: &mut Card, details: &mut CardDetails, is_this_node: bool) {
+    fn miss(&self, card: &mut Card, is_this_node: bool) {
         let Some(address) = card.location.address else {
             return;
         };
-        details.gone = is_this_node && self.sysfs.has_lost(address);
+        card.details.gone = is_this_node && self.sysfs.has_lost(address);
         // If the function is there and its device is not, the driver has let go of it.
         let has_verbs = card.ports.iter().all(|port| port.link != Link::Slingshot);
-        if details.gone || (has_verbs && self.sysfs.has_function(Some(address), card.id)) {
+        if card.details.gone || (has_verbs && self.sysfs.has_function(Some(address), card.id)) {
             mark_unreadable(card);
         }
     }
 
     /// Makes a card of a device that hwloc did not list, if the catalogue takes it for one.
-    fn add(&self, node: &Node, device: &Device) -> Option<(Card, CardDetails)> {
-        let mut card = Card {
-            name: device.name.clone(),
-            aliases: Vec::new(),
-            id: None,
-            location: Location::default(),
-            pci_mbps: None,
-            ports: Vec::new(),
-            virtual_function: false,
-            openable: true,
-        };
-        let mut details = CardDetails::default();
+    fn add(&self, node: &Node, device: &Device) -> Option<Card> {
+        let mut card = Card::named(device.name.clone());
         if let Some((address, function)) = device.function() {
             card.id = self.sysfs.pci_id(function);
             card.id?.card_kind()?;
             card.location = self.locate(node, address, function);
             let half = |file| Some(self.sysfs.hex(&function.join(file))? as u16);
-            details.subsystem = half("subsystem_vendor").zip(half("subsystem_device"));
+            card.details.subsystem = half("subsystem_vendor").zip(half("subsystem_device"));
         } else if let Parent::Interface(interface, address) = &device.parent {
             card.aliases.push(interface.clone());
             if let Some(address) = *address {
                 card.location = self.locate(node, address, &self.sysfs.pci_function(address));
             }
         }
-        self.update(&mut card, &mut details, device);
+        self.update(&mut card, device);
         if card.ports.is_empty() && !self.is_wanted(&card) {
             // It is listed, so that a message can name it, with a port that stands for its own.
             let link = card.id.and_then(PciId::usual_link).unwrap_or(Link::Roce);
             card.ports.push(Port::unread(1, link));
         }
-        (!card.ports.is_empty()).then_some((card, details))
+        (!card.ports.is_empty()).then_some(card)
     }
 
     fn locate(&self, node: &Node, address: PciAddress, function: &Path) -> Location {
@@ -222,7 +209,7 @@ impl<'a> Reader<'a> {
         is_wanted(card, self.settings, self.depth)
     }
 
-    fn update(&self, card: &mut Card, details: &mut CardDetails, device: &Device) {
+    fn update(&self, card: &mut Card, device: &Device) {
         if card.name != device.name {
             let old = std::mem::replace(&mut card.name, device.name.clone());
             card.aliases.push(old);
@@ -237,21 +224,21 @@ impl<'a> Reader<'a> {
             };
             card.virtual_function |= physical.is_some();
             let with_id = |address| (address, self.product_at(address, card.id));
-            details.physical_function = physical.flatten().map(with_id);
+            card.details.physical_function = physical.flatten().map(with_id);
             let trained = || self.sysfs.pci_speed(function, "current");
             card.pci_mbps = card.pci_mbps.or_else(|| trained().map(PciSpeed::mbps));
         }
-        let product = details.physical_function.map_or(card.id, |(_, id)| id);
+        let product = card.details.physical_function.map_or(card.id, |(_, id)| id);
         if self.depth == Depth::Full || product.is_some_and(PciId::has_known_boards) {
             let board = self.sysfs.read(&device.folder.join("board_id"));
-            details.board = board.as_deref().map(printable);
+            card.details.board = board.as_deref().map(printable);
         }
-        details.device_file = self.device_file(device);
-        details.lacks_verbs = details.device_file.is_none() && !self.uverbs.is_empty();
-        ask_access(card, details, self.sysfs);
-        ports::read(self, card, details, device);
+        card.details.device_file = self.device_file(device);
+        card.details.lacks_verbs = card.details.device_file.is_none() && !self.uverbs.is_empty();
+        ask_access(card, self.sysfs);
+        ports::read(self, card, device);
         if self.depth == Depth::Full {
-            health::read_card(self.sysfs, card, details, device);
+            health::read_card(self.sysfs, card, device);
         }
     }
 
@@ -278,8 +265,8 @@ pub(super) fn is_wanted(card: &Card, settings: &Settings, depth: Depth) -> bool 
 }
 
 /// Notes whether this process may open the card.
-pub(super) fn ask_access(card: &mut Card, details: &CardDetails, sysfs: &Sysfs) {
-    let file = details.device_file.as_deref();
+pub(super) fn ask_access(card: &mut Card, sysfs: &Sysfs) {
+    let file = card.details.device_file.as_deref();
     card.openable = file.and_then(|file| sysfs.can_open(file)) != Some(false);
 }
 

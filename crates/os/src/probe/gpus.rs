@@ -6,11 +6,9 @@
 use super::sysfs::{Sysfs, field};
 use super::{Depth, health};
 use nearnic_core::node::{Gpu, GpuVendor, PciAddress};
-use nearnic_core::snapshot::{AbsentGpu, GpuDetails, Snapshot};
+use nearnic_core::snapshot::{AbsentGpu, Snapshot};
 use nearnic_core::text::printable;
 use std::collections::{HashMap, HashSet};
-
-type Found = (Gpu, GpuDetails);
 
 pub(super) fn refresh(snapshot: &mut Snapshot, sysfs: &Sysfs, depth: Depth) {
     if !is_this_node(&snapshot.node.gpus, sysfs) {
@@ -18,14 +16,13 @@ pub(super) fn refresh(snapshot: &mut Snapshot, sysfs: &Sysfs, depth: Depth) {
     }
     let mut found = Vec::new();
     for mut gpu in std::mem::take(&mut snapshot.node.gpus) {
-        let mut details = GpuDetails::default();
         let Some(address) = gpu.location.address else {
-            found.push((gpu, details));
+            found.push(gpu);
             continue;
         };
         let is_gone = sysfs.has_lost(address);
         let is_nvidia = gpu.vendor == GpuVendor::Nvidia;
-        let excluded = !is_gone && is_nvidia && ask_nvidia(&mut gpu, &mut details, address, sysfs);
+        let excluded = !is_gone && is_nvidia && ask_nvidia(&mut gpu, address, sysfs);
         if is_gone || excluded {
             let location = gpu.location;
             snapshot.absent_gpus.push(AbsentGpu { location, excluded });
@@ -35,19 +32,19 @@ pub(super) fn refresh(snapshot: &mut Snapshot, sysfs: &Sysfs, depth: Depth) {
         if !is_nvidia {
             let mut nodes = sysfs.list(&function.join("drm")).into_iter();
             let render = nodes.find(|name| name.starts_with("renderD"));
-            details.device_file = render.map(|name| format!("dri/{name}"));
+            gpu.details.device_file = render.map(|name| format!("dri/{name}"));
         }
         if depth == Depth::Full {
-            health::read_gpu(sysfs, &function, &mut details);
+            health::read_gpu(sysfs, &function, &mut gpu.details);
         }
-        found.push((gpu, details));
+        found.push(gpu);
     }
     snapshot.absent_gpus.dedup();
-    if found.iter().any(|(gpu, _)| gpu.vendor == GpuVendor::Amd) {
+    if found.iter().any(|gpu| gpu.vendor == GpuVendor::Amd) {
         follow_kfd(&mut found, sysfs);
     }
-    found.sort_by_key(|(gpu, _)| gpu.order());
-    (snapshot.node.gpus, snapshot.gpus) = found.into_iter().unzip();
+    found.sort_by_key(Gpu::order);
+    snapshot.node.gpus = found;
     ask_access(snapshot, sysfs);
 }
 
@@ -60,8 +57,8 @@ fn is_this_node(gpus: &[Gpu], sysfs: &Sysfs) -> bool {
 /// Notes which GPUs this process may open.
 pub(super) fn ask_access(snapshot: &mut Snapshot, sysfs: &Sysfs) {
     let gpus = &mut snapshot.node.gpus;
-    for (gpu, details) in gpus.iter_mut().zip(&snapshot.gpus) {
-        if let Some(file) = &details.device_file {
+    for gpu in gpus.iter_mut() {
+        if let Some(file) = &gpu.details.device_file {
             gpu.openable = sysfs.can_open(file);
         }
     }
@@ -75,7 +72,7 @@ pub(super) fn ask_access(snapshot: &mut Snapshot, sysfs: &Sysfs) {
 }
 
 /// Reads a GPU's UUID and device file, and returns whether the driver excludes it.
-fn ask_nvidia(gpu: &mut Gpu, details: &mut GpuDetails, address: PciAddress, sysfs: &Sysfs) -> bool {
+fn ask_nvidia(gpu: &mut Gpu, address: PciAddress, sysfs: &Sysfs) -> bool {
     let driver = sysfs.beside("proc/driver/nvidia/gpus");
     let Some(information) = sysfs.read(&driver.join(format!("{address}/information"))) else {
         // A container sees only its own GPUs here.
@@ -86,18 +83,18 @@ fn ask_nvidia(gpu: &mut Gpu, details: &mut GpuDetails, address: PciAddress, sysf
         gpu.uuid = Some(printable(uuid));
     }
     let minor = field(&information, "Device Minor").and_then(|minor| minor.parse::<u32>().ok());
-    details.device_file = minor.map(|minor| format!("nvidia{minor}"));
+    gpu.details.device_file = minor.map(|minor| format!("nvidia{minor}"));
     // Older drivers use the second word.
     let mut marks = ["GPU Excluded", "Blacklisted"].into_iter();
     marks.any(|mark| field(&information, mark) == Some("Yes"))
 }
 
 /// ROCr counts KFD's nodes, one for each partition. A node that the cgroup withholds cannot be read.
-fn follow_kfd(found: &mut Vec<Found>, sysfs: &Sysfs) {
+fn follow_kfd(found: &mut Vec<Gpu>, sysfs: &Sysfs) {
     let slot = |gpu: &Gpu| gpu.location.address.map(PciAddress::slot);
-    let by_slot: HashMap<_, _> = found.iter().rev().map(|gpu| (slot(&gpu.0), gpu)).collect();
+    let by_slot: HashMap<_, _> = found.iter().rev().map(|gpu| (slot(gpu), gpu)).collect();
     let folder = sysfs.path("class/kfd/kfd/topology/nodes");
-    let mut partitions: Vec<Found> = Vec::new();
+    let mut partitions: Vec<Gpu> = Vec::new();
     for name in sysfs.list(&folder) {
         let properties = sysfs.read(&folder.join(&name).join("properties"));
         let number = |name| field(properties.as_ref()?, name)?.parse::<u64>().ok();
@@ -115,27 +112,24 @@ fn follow_kfd(found: &mut Vec<Found>, sysfs: &Sysfs) {
         let Some(&whole) = by_slot.get(&Some(own_slot)) else {
             continue;
         };
-        let (mut gpu, mut details) = whole.clone();
+        let mut gpu = whole.clone();
         gpu.runtime_index = name.parse().ok();
         let id = number("unique_id").filter(|&id| id != 0);
         gpu.uuid = id.map(|id| format!("GPU-{id:016x}"));
-        details.simds = number("simd_count").and_then(|count| count.try_into().ok());
+        gpu.details.simds = number("simd_count").and_then(|count| count.try_into().ok());
         let minor = number("drm_render_minor");
-        details.device_file = minor.map(|minor| format!("dri/renderD{minor}"));
-        partitions.push((gpu, details));
+        gpu.details.device_file = minor.map(|minor| format!("dri/renderD{minor}"));
+        partitions.push(gpu);
     }
     if partitions.is_empty() {
         return;
     }
-    let listed: HashSet<_> = partitions
-        .iter()
-        .map(|gpu| gpu.0.location.address)
-        .collect();
-    found.retain(|(gpu, _)| !listed.contains(&gpu.location.address));
-    for (gpu, details) in found.iter_mut() {
+    let listed: HashSet<_> = partitions.iter().map(|gpu| gpu.location.address).collect();
+    found.retain(|gpu| !listed.contains(&gpu.location.address));
+    for gpu in found.iter_mut() {
         if gpu.vendor == GpuVendor::Amd {
             (gpu.openable, gpu.runtime_index) = (Some(false), Some(u32::MAX));
-            details.device_file = None;
+            gpu.details.device_file = None;
         }
     }
     found.extend(partitions);

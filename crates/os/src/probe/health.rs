@@ -6,10 +6,8 @@ use super::Hardware;
 use super::devices::{Device, Parent};
 use super::ports::{interface_of, slingshot_interface};
 use super::sysfs::{Sysfs, address_in, field};
-use nearnic_core::node::{Card, Link};
-use nearnic_core::snapshot::{
-    Acs, CardDetails, Counters, GpuDetails, PciFunction, PciLink, Snapshot, UnboundCard,
-};
+use nearnic_core::node::{Acs, Card, Counters, GpuDetails, Link, PciFunction, PciLink};
+use nearnic_core::snapshot::{Snapshot, UnboundCard};
 use nearnic_core::text::number_after;
 use rustix::process::{Resource, getrlimit};
 use std::collections::BTreeMap;
@@ -198,7 +196,8 @@ pub(super) fn unbound_cards(hardware: &Hardware, sysfs: &Sysfs) -> Vec<UnboundCa
     cards
 }
 
-pub(super) fn read_card(sysfs: &Sysfs, card: &Card, details: &mut CardDetails, device: &Device) {
+pub(super) fn read_card(sysfs: &Sysfs, card: &mut Card, device: &Device) {
+    let details = &mut card.details;
     details.firmware = sysfs.read_optional(&device.folder.join("fw_ver"));
     if let Some((_, function)) = device.function() {
         details.pci_link = pci_link(sysfs, function);
@@ -207,9 +206,8 @@ pub(super) fn read_card(sysfs: &Sysfs, card: &Card, details: &mut CardDetails, d
         details.uses_ats =
             control_register(function, ATS).is_some_and(|bits| bits & ATS_ENABLED != 0);
     }
-    for port in &card.ports {
-        let details = details.ports.entry(port.number).or_default();
-        if details.lacks_address {
+    for port in &mut card.ports {
+        if port.details.lacks_address {
             continue;
         }
         let folder = device.folder.join(format!("ports/{}", port.number));
@@ -223,6 +221,7 @@ pub(super) fn read_card(sysfs: &Sysfs, card: &Card, details: &mut CardDetails, d
         };
         let interface = interface.as_deref();
         let state = sysfs.read_optional(&folder.join("phys_state"));
+        let details = &mut port.details;
         details.physical_state = state.and_then(|text| Some(text.rsplit(": ").next()?.into()));
         details.interface = interface.and_then(|path| Some(path.file_name()?.to_str()?.into()));
         details.mtu = interface.and_then(|path| count(sysfs, path, "mtu")?.try_into().ok());
@@ -328,8 +327,11 @@ fn counters(sysfs: &Sysfs, port: &Path, interface: Option<&Path>, link: Link) ->
     let own = BYTES.iter().find_map(|&files| bytes(port, files));
     let (sent, received) = own.or_else(through_interface).unzip();
 
-    let mut counters = Counters::default();
-    (counters.sent_bytes, counters.received_bytes) = (sent, received.flatten());
+    let mut counters = Counters {
+        sent_bytes: sent,
+        received_bytes: received.flatten(),
+        ..Counters::default()
+    };
     // An interface starts without a carrier and counts that, so its first rise is the fair start.
     let carrier_downs = interface.and_then(|folder| {
         let downs = count(sysfs, folder, "carrier_down_count")?;

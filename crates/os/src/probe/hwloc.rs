@@ -10,6 +10,7 @@ use hwlocality::object::TopologyObject;
 use hwlocality::object::attributes::{ObjectAttributes, PCIDeviceAttributes};
 use hwlocality::object::types::{OSDeviceType, ObjectType};
 use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
+use nearnic_core::node::PortDetails;
 use nearnic_core::node::catalog::{ETHERNET, INFINIBAND, VGA};
 use nearnic_core::node::*;
 use nearnic_core::snapshot::{NO_MEMORY, Snapshot};
@@ -220,12 +221,10 @@ fn visit_io(parent: &TopologyObject, above: &Location, hardware: &mut Hardware) 
                 below.bridges.push(object.global_persistent_index());
                 let earlier = hardware.recorded.node.cards.len();
                 visit_io(object, &below, hardware);
-                let Snapshot { node, cards, .. } = &mut hardware.recorded;
-                let own = &node.cards[earlier..];
+                let own = &mut hardware.recorded.node.cards[earlier..];
                 if above.bridges.is_empty() && !own.is_empty() && has_unknown_accelerator(object) {
                     for card in own {
-                        let details = cards.entry(card.name.clone()).or_default();
-                        details.beside_accelerator = true;
+                        card.details.beside_accelerator = true;
                     }
                 }
             }
@@ -244,7 +243,7 @@ fn read_function(
     above: &Location,
     hardware: &mut Hardware,
 ) {
-    let Snapshot { node, cards, .. } = &mut hardware.recorded;
+    let node = &mut hardware.recorded.node;
     let id = id_of(pci);
     let (bus, device) = (pci.bus_id(), pci.bus_device());
     let address = PciAddress {
@@ -279,10 +278,9 @@ fn read_function(
             let mut card = card(device, Some(id), location());
             card.aliases.extend(interfaces().map(name_of));
             card.pci_mbps = Some((pci.link_speed() * 8000.0) as u32).filter(|&speed| speed > 0);
-            let details = cards.entry(card.name.clone()).or_default();
-            details.subsystem = Some((pci.subvendor_id(), pci.subdevice_id()));
-            for port in card.ports.iter().filter(|port| lacks_address(port)) {
-                details.ports.entry(port.number).or_default().lacks_address = true;
+            card.details.subsystem = Some((pci.subvendor_id(), pci.subdevice_id()));
+            for port in &mut card.ports {
+                port.details.lacks_address = lacks_address(port);
             }
             node.cards.push(card);
         }
@@ -326,16 +324,15 @@ fn card(device: &TopologyObject, id: Option<PciId>, location: Location) -> Card 
             .unwrap_or_else(|| facts.link(id)),
         rate_mbps: None,
         gids: facts.gids,
+        details: PortDetails::default(),
     });
     Card {
-        name: name_of(device),
         aliases: info(device, "NodeGUID").into_iter().collect(),
         id,
         location,
-        pci_mbps: None,
         ports: ports.collect(),
         virtual_function: id.is_some_and(PciId::is_virtual_function),
-        openable: true,
+        ..Card::named(name_of(device))
     }
 }
 

@@ -172,9 +172,7 @@ pub fn add_own(
     if whose == Whose::Task {
         let sysfs = Sysfs::new(&settings.sysfs_root, snapshot.replayed);
         for card in &mut snapshot.node.cards {
-            if let Some(details) = snapshot.cards.get(&card.name) {
-                cards::ask_access(card, details, &sysfs);
-            }
+            cards::ask_access(card, &sysfs);
         }
         gpus::ask_access(snapshot, &sysfs);
         sysfs.outcome()?;

@@ -55,10 +55,8 @@ fn mark_default_route(snapshot: &mut Snapshot, port: PortId, routes: &[(Route, T
     });
     let tables: BTreeSet<_> = defaults.map(|&(_, table)| table).collect();
     if tables == BTreeSet::from([MAIN_TABLE]) {
-        let name = snapshot.node.cards[port.card].name.clone();
-        let ports = &mut snapshot.cards.entry(name).or_default().ports;
-        let details = ports.entry(snapshot.node.port(port).number).or_default();
-        details.has_default_route = true;
+        let port = &mut snapshot.node.cards[port.card].ports[port.port];
+        port.details.has_default_route = true;
     }
 }
 

@@ -8,7 +8,6 @@ use super::cards::{Reader, mark_unreadable};
 use super::devices::Device;
 use super::sysfs::Sysfs;
 use nearnic_core::node::{Card, Gid, Link, PciId, Port, PortState, RoceVersion};
-use nearnic_core::snapshot::{CardDetails, PortDetails};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -17,7 +16,7 @@ const MAX_GIDS: u32 = 256;
 const MAX_GID_GAP: u32 = 8;
 const UNICAST_LIDS: std::ops::RangeInclusive<u32> = 1..=0xbfff;
 
-pub(super) fn read(reader: &Reader, card: &mut Card, details: &mut CardDetails, device: &Device) {
+pub(super) fn read(reader: &Reader, card: &mut Card, device: &Device) {
     let sysfs = reader.sysfs;
     if device.slingshot {
         card.ports = vec![slingshot_port(sysfs, device)];
@@ -41,8 +40,7 @@ pub(super) fn read(reader: &Reader, card: &mut Card, details: &mut CardDetails, 
             .get(&number)
             .map_or_else(unread, |&port| port.clone());
         if reader.depth == Depth::Full || filter.is_none_or(|filter| filter.admits(card, &port)) {
-            let details = details.ports.entry(number).or_default();
-            update(reader, &mut port, details, &folder.join(name), fixed_link);
+            update(reader, &mut port, &folder.join(name), fixed_link);
         }
         ports.insert(number, port);
     }
@@ -53,13 +51,7 @@ pub(super) fn read(reader: &Reader, card: &mut Card, details: &mut CardDetails, 
     }
 }
 
-fn update(
-    reader: &Reader,
-    port: &mut Port,
-    details: &mut PortDetails,
-    folder: &Path,
-    fixed_link: Option<Link>,
-) {
+fn update(reader: &Reader, port: &mut Port, folder: &Path, fixed_link: Option<Link>) {
     let sysfs = reader.sysfs;
     let configured_link = || match sysfs.read(&folder.join("link_layer"))?.as_str() {
         "InfiniBand" => Some(Link::InfiniBand),
@@ -73,20 +65,20 @@ fn update(
 
     if port.link == Link::Roce {
         if let Some(gids) = roce_gids(reader, folder, port.is_up()) {
-            details.lacks_address = gids.is_empty();
+            port.details.lacks_address = gids.is_empty();
             port.gids = gids;
         }
         port.rate_mbps = bond_mbps(sysfs, folder, port).or(port.rate_mbps);
         return;
     }
-    details.lacks_address = false;
+    port.details.lacks_address = false;
     let gid = sysfs.read(&folder.join("gids/0"));
     if let Some(gid) = gid.and_then(|text| Gid::parse(0, &text)) {
         port.gids = vec![gid];
     }
     if port.link == Link::InfiniBand && port.is_up() {
         let lid = sysfs.hex(&folder.join("lid"));
-        details.lid = lid
+        port.details.lid = lid
             .filter(|lid| UNICAST_LIDS.contains(lid))
             .map(|lid| lid as u16);
     }

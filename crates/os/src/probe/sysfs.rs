@@ -5,8 +5,7 @@
 //! fails the whole reading.
 
 use super::{ProbeError, files};
-use nearnic_core::node::{PciAddress, PciId};
-use nearnic_core::snapshot::PciSpeed;
+use nearnic_core::node::{PciAddress, PciId, PciSpeed};
 use nearnic_core::text::printable;
 use rustix::fs::{Access, AtFlags, CWD};
 use rustix::io::Errno;

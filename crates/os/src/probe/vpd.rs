@@ -77,8 +77,7 @@ pub(super) fn read(
     wanted.retain(|&card| cards::is_wanted(&snapshot.node.cards[card], settings, depth));
     pair(snapshot, &wanted, &reader);
     for (card, address) in nvlink_suspects(snapshot, &wanted) {
-        let name = snapshot.node.cards[card].name.clone();
-        snapshot.cards.entry(name).or_default().manages_nvlink = reader.get(address).manages_nvlink;
+        snapshot.node.cards[card].details.manages_nvlink = reader.get(address).manages_nvlink;
     }
 }
 
@@ -108,14 +107,13 @@ fn pair(snapshot: &mut Snapshot, wanted: &[usize], reader: &Reader) {
         capable.clear();
     }
     for card in capable {
-        let physical = snapshot.card(card).physical_function;
-        let card = &snapshot.node.cards[card];
+        let card = &mut snapshot.node.cards[card];
+        let physical = card.details.physical_function;
         let address = physical
             .map(|(address, _)| address)
             .or(card.location.address);
         let key = address.and_then(|address| reader.get(address).pairing_key);
-        let details = snapshot.cards.entry(card.name.clone()).or_default();
-        details.data_direct = key.and_then(|key| by_key.get(&key).copied());
+        card.details.data_direct = key.and_then(|key| by_key.get(&key).copied());
     }
     snapshot.data_direct = functions;
 }

@@ -114,18 +114,19 @@ impl<'a> Comparison<'a> {
                 let verdict = self.rails_then.verdicts[&before];
                 !then.node.port(before).is_up() || verdict == Verdict::NO_IPV4
             })),
-            Defect::SilentGpu(gpu) => {
-                old_if(self.gpus[gpu].is_some_and(|before| then.gpu(before).fallen_off_bus))
-            }
+            Defect::SilentGpu(gpu) => old_if(
+                self.gpus[gpu].is_some_and(|before| then.node.gpus[before].details.fallen_off_bus),
+            ),
             Defect::LostGpu(address) => old_if(
                 then.absent_gpus
                     .iter()
                     .any(|gpu| gpu.location.address == address),
             ),
             // Every release records the device file that a driver gives.
-            Defect::GpuWithoutDriver(gpu) => {
-                old_if(self.gpus[gpu].is_some_and(|before| then.gpu(before).device_file.is_none()))
-            }
+            Defect::GpuWithoutDriver(gpu) => old_if(
+                self.gpus[gpu]
+                    .is_some_and(|before| then.node.gpus[before].details.device_file.is_none()),
+            ),
             Defect::CardWithoutDriver(model) => {
                 old_if(count_of(then, model) <= count_of(now, model))
             }
@@ -137,7 +138,7 @@ impl<'a> Comparison<'a> {
                 self.age_on_port(port, |snapshot, port| snapshot.node.port(port).rate_mbps)
             }
             Defect::SmallMtu(port) => {
-                self.age_on_port(port, |snapshot, port| snapshot.port(port).mtu)
+                self.age_on_port(port, |snapshot, port| snapshot.node.port(port).details.mtu)
             }
             Defect::OddSubnet => match subnet_count(then, &self.rails_then) {
                 0 => Age::Unknown,
@@ -247,12 +248,12 @@ fn assume_unchanged(then: &mut Snapshot, now: &Snapshot, cards: &[Option<usize>]
     }
     for (card, before) in cards.iter().enumerate() {
         let Some(before) = *before else { continue };
-        let name = then.node.cards[before].name.clone();
-        let (details, today) = (then.cards.entry(name).or_default(), now.card(card));
-        details.beside_accelerator |= today.beside_accelerator;
-        for (number, port) in &mut details.ports {
-            let today = today.ports.get(number);
-            port.has_default_route |= today.is_some_and(|port| port.has_default_route);
+        let (card, today) = (&mut then.node.cards[before], &now.node.cards[card]);
+        card.details.beside_accelerator |= today.details.beside_accelerator;
+        for port in &mut card.ports {
+            let today = today.ports.iter().find(|today| today.number == port.number);
+            port.details.has_default_route |=
+                today.is_some_and(|port| port.details.has_default_route);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Counters of errors: how far they have risen, and when that is too far.
 
-use nearnic_core::node::{Link, Node, PortId};
-use nearnic_core::snapshot::{Counters, PortDetails, Snapshot};
+use nearnic_core::node::{Counters, Link, Node, Port, PortDetails, PortId};
+use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::{joined, printable};
 
 pub(crate) const LINK_DOWNS: &str = "link_downed";
@@ -57,14 +57,13 @@ pub(crate) fn rise(before: Option<u64>, now: u64) -> u64 {
 }
 
 /// A RoCE port's counts of retransmits, if they are many for the bytes that it has sent.
-pub(crate) fn many_retransmits(snapshot: &Snapshot, port: PortId) -> Option<Vec<(&str, u64)>> {
-    let counters = &snapshot.port(port).counters;
+pub(crate) fn many_retransmits(port: &Port) -> Option<Vec<(&str, u64)>> {
+    let counters = &port.details.counters;
     let mut counts = counted_since(None, counters);
     counts.retain(|count| RETRANSMITS.contains(&count.0));
     let most = counts.iter().map(|count| count.1).max()?;
     let usual = counters.sent_bytes.unwrap_or(0) / BYTES_FOR_EACH_RETRANSMIT;
-    (snapshot.node.port(port).link == Link::Roce && most >= usual.max(FEW_RETRANSMITS))
-        .then_some(counts)
+    (port.link == Link::Roce && most >= usual.max(FEW_RETRANSMITS)).then_some(counts)
 }
 
 pub(crate) fn is_too_many(&(counter, count): &(&str, u64)) -> bool {
@@ -112,6 +111,10 @@ pub(crate) fn same_port<'a>(
     node: &Node,
     port: PortId,
 ) -> Option<&'a PortDetails> {
-    let card = snapshot.cards.get(&node.cards[port.card].name)?;
-    card.ports.get(&node.port(port).number)
+    let (name, number) = (&node.cards[port.card].name, node.port(port).number);
+    let card = snapshot.node.cards.iter().find(|card| card.name == *name)?;
+    card.ports
+        .iter()
+        .find(|port| port.number == number)?
+        .known_details()
 }

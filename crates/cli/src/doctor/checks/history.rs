@@ -86,11 +86,11 @@ impl History {
     pub fn growing(&mut self, snapshot: &Snapshot, rails: &Rails, now: u64) -> Vec<Finding> {
         let mut findings = Vec::new();
         for port in rails.all() {
-            if snapshot.card(port.card).ports.is_empty() {
+            let Some(details) = snapshot.node.port(port).known_details() else {
                 continue;
-            }
+            };
             let name = snapshot.node.port_name(port);
-            let counts = counted_since(None, &snapshot.port(port).counters);
+            let counts = counted_since(None, &details.counters);
             let is_down = !snapshot.node.port(port).is_up();
             let grown = self.record(name.clone(), &counts, is_down, now);
             findings.extend(growth(&name, &grown, "check its cable and switch port"));

@@ -10,9 +10,9 @@ use super::install::shell_word;
 use super::missing::go_evenly;
 use super::pci::{self, DeviceId, RESEAT, below_maximum};
 use crate::finding::{Finding, finding, gigabits};
-use nearnic_core::node::{Link, Nearness, PortId};
+use nearnic_core::node::{Link, Nearness, PciSpeed, PortId};
 use nearnic_core::rails::{Rails, Verdict};
-use nearnic_core::snapshot::{PciSpeed, Snapshot};
+use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::{joined, printable};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -97,7 +97,7 @@ impl<'a> Links<'a> {
         let product = |card: usize| {
             (
                 self.snapshot.node.cards[card].id,
-                &self.snapshot.card(card).board,
+                &self.snapshot.node.cards[card].details.board,
             )
         };
         let rails = self.rails.iter().copied();
@@ -131,7 +131,7 @@ impl<'a> Links<'a> {
 
     /// A rail whose packets are smaller than those of most rails of its model.
     fn small_mtu(&self, port: PortId) -> Option<Observation> {
-        let mtu = |port: PortId| self.snapshot.port(port).mtu;
+        let mtu = |port: PortId| self.snapshot.node.port(port).details.mtu;
         let own = mtu(port)?;
         let all: Vec<_> = self.similar_rails(port.card).filter_map(mtu).collect();
         let larger: Vec<_> = all
@@ -145,7 +145,7 @@ impl<'a> Links<'a> {
             larger.into_iter().min()?,
             self.snapshot.node.port_name(port),
         );
-        let interface = self.snapshot.port(port).interface.as_deref()?;
+        let interface = self.snapshot.node.port(port).details.interface.as_deref()?;
         let message =
             format!("{name} has an MTU of {own}, smaller than the {usual} of rails like it");
         let fix = format!(
@@ -169,7 +169,7 @@ impl<'a> Links<'a> {
             .filter_map(|rail| cards[rail.card].pci_mbps);
         let behind_peers = cards[card].pci_mbps.zip(peers.max());
         let behind_peers = behind_peers.filter(|&(own, best)| is_short_of(own, best));
-        let link = self.snapshot.card(card).pci_link;
+        let link = self.snapshot.node.cards[card].details.pci_link;
         let narrow = link.and_then(|link| below_maximum(&name, link, PciSpeed::mbps));
         let (message, is_problem, is_odd_one_out) = match (narrow, behind_peers) {
             // A slot that is slower than the other rails' is worth changing, but it is the board's design.
@@ -198,7 +198,7 @@ impl<'a> Links<'a> {
     fn errors(&self, port: PortId, earlier: Option<&Snapshot>) -> Option<Finding> {
         let snapshot = self.snapshot;
         let before = earlier.and_then(|then| same_port(then, &snapshot.node, port));
-        let now = &snapshot.port(port).counters;
+        let now = &snapshot.node.port(port).details.counters;
         let counts = counted_since(before.map(|port| &port.counters), now);
         let counts: Vec<_> = counts.into_iter().filter(is_worth_saying).collect();
         let is_fault = self.rails.contains(&port) && counts.iter().any(is_too_many);
@@ -222,7 +222,7 @@ impl<'a> Links<'a> {
     fn mixed_firmware(&self) -> Vec<Finding> {
         let mut products = BTreeMap::<_, BTreeMap<&str, Vec<usize>>>::new();
         for (index, card) in self.snapshot.node.cards.iter().enumerate() {
-            let details = self.snapshot.card(index);
+            let details = &self.snapshot.node.cards[index].details;
             if let Some(version) = &details.firmware {
                 let product = (card.id.map(|id| (id.vendor, id.device)), &details.board);
                 let versions = products.entry(product).or_default();
@@ -249,7 +249,7 @@ impl<'a> Links<'a> {
 }
 
 fn retransmits(snapshot: &Snapshot, port: PortId) -> Option<Finding> {
-    let counts = count_list(&many_retransmits(snapshot, port)?);
+    let counts = count_list(&many_retransmits(snapshot.node.port(port))?);
     let message = format!(
         "{} often sends packets again: {counts}",
         snapshot.node.port_name(port)

@@ -3,10 +3,10 @@
 use super::counters::{count_list, is_too_many, rise};
 use super::defect::{Defect, Observation};
 use crate::finding::{Finding, finding};
-use nearnic_core::node::{PciAddress, PciId};
+use nearnic_core::node::{PciAddress, PciFunction, PciId, PciLink, PciSpeed};
 use nearnic_core::rails::{Rails, cards_of};
 use nearnic_core::request::visible::gpu_numbers;
-use nearnic_core::snapshot::{PciFunction, PciLink, PciSpeed, Snapshot};
+use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::{joined, printable};
 use std::collections::BTreeMap;
 
@@ -45,7 +45,8 @@ impl<'a> Device<'a> {
     pub fn new(snapshot: &'a Snapshot, id: DeviceId) -> Self {
         match id {
             DeviceId::Card(index) => {
-                let (card, details) = (&snapshot.node.cards[index], snapshot.card(index));
+                let card = &snapshot.node.cards[index];
+                let details = &card.details;
                 Self {
                     id,
                     name: printable(&card.name),
@@ -57,7 +58,7 @@ impl<'a> Device<'a> {
                 }
             }
             DeviceId::Gpu(index) => {
-                let details = snapshot.gpu(index);
+                let details = &snapshot.node.gpus[index].details;
                 Self {
                     id,
                     name: format!("GPU {}", gpu_numbers(&snapshot.node)[index]),

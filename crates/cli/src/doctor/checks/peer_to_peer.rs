@@ -5,9 +5,9 @@
 
 use super::defect::{Defect, Observation};
 use crate::finding::Finding;
-use nearnic_core::node::{Nearness, PciAddress};
+use nearnic_core::node::{Acs, Nearness, PciAddress};
 use nearnic_core::rails::{Rails, cards_of};
-use nearnic_core::snapshot::{Acs, Snapshot};
+use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::{joined, printable};
 use std::collections::BTreeSet;
 
@@ -24,7 +24,7 @@ pub(super) struct Route {
 impl Route {
     /// `None` for a card that shares a switch with no GPU, or that reaches its GPU through Data Direct.
     pub fn find(snapshot: &Snapshot, card: usize) -> Option<Self> {
-        let (node, details) = (&snapshot.node, snapshot.card(card));
+        let (node, details) = (&snapshot.node, &snapshot.node.cards[card].details);
         let nearness = |gpu: usize| node.gpus[gpu].location.nearness(&node.cards[card].location);
         let gpus: Vec<_> = (0..node.gpus.len())
             .filter(|&gpu| nearness(gpu) >= SHARED_SWITCH)
@@ -36,7 +36,7 @@ impl Route {
         let mut ports = Vec::new();
         for (_, theirs) in gpus
             .iter()
-            .filter_map(|&gpu| snapshot.gpu(gpu).pci_path.split_last())
+            .filter_map(|&gpu| snapshot.node.gpus[gpu].details.pci_path.split_last())
         {
             let shared = own
                 .iter()

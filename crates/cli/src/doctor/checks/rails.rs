@@ -35,7 +35,7 @@ pub(super) fn check(snapshot: &Snapshot, settings: &Settings, rails: &Rails) -> 
     observations.extend(missing::check(snapshot, settings, rails));
     observations.extend(mixed_fabrics(node, rails).map(Observation::from));
     observations.extend(unmatched_devices(node, settings).map(Observation::from));
-    for doubt in &rails.doubts {
+    for doubt in rails.doubts(snapshot, settings) {
         let fix = format!("settle it in {SITE_FILE}:\n{}", doubt.lines.join("\n"));
         observations.push(Finding::note("uncertain", &doubt.text, fix).into());
     }
@@ -130,7 +130,7 @@ fn without_addresses(snapshot: &Snapshot, rails: &Rails) -> Option<Finding> {
     let mut ports = rails.live.clone();
     ports.retain(|&port| {
         snapshot.node.port(port).link == Link::Roce
-            && snapshot.port(port).interface.is_some()
+            && snapshot.node.port(port).details.interface.is_some()
             && snapshot.subnet(port) == Some(Subnet::LINK_LOCAL)
     });
     let list = snapshot.node.port_list(&ports);
@@ -200,7 +200,7 @@ fn unmatched_devices(node: &Node, settings: &Settings) -> Option<Finding> {
 /// Tells whether a port only stands for a virtual function on a card in switchdev mode: it is a later port of its
 /// card, and has no GID.
 pub fn is_representor(snapshot: &Snapshot, port: PortId) -> bool {
-    snapshot.node.port(port).number > 1 && snapshot.port(port).lacks_address
+    snapshot.node.port(port).number > 1 && snapshot.node.port(port).details.lacks_address
 }
 
 /// Judges a port in one word: a live rail is well, a dead one a problem, and any other port worth a note.

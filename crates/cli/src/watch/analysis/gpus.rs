@@ -108,7 +108,7 @@ pub(super) fn far_cores(host: &Host, job: &Job) -> Option<Finding> {
 /// only a note.
 pub(super) fn slow_links(host: &Host, job: &Job) -> Vec<Finding> {
     let judge = |(&gpu, &speed): (&usize, &u32)| {
-        let link = host.snapshot.gpu(gpu).pci_link?;
+        let link = host.snapshot.node.gpus[gpu].details.pci_link?;
         let own_maximum = link.maximum?.megatransfers;
         let possible = link
             .slot_maximum

@@ -7,10 +7,10 @@ use crate::doctor::checks::links::roce_mtu;
 use crate::doctor::checks::peer_to_peer::Route;
 use crate::finding::gigabits;
 use nearnic_core::inventory::{CardRecord, Record};
-use nearnic_core::node::{Link, PciAddress, PortId, PortState, Subnet};
+use nearnic_core::node::{Link, PciAddress, PciFunction, Port, PortId, PortState, Subnet};
 use nearnic_core::rails::{Rails, Verdict};
 use nearnic_core::request::visible::gpu_numbers;
-use nearnic_core::snapshot::{PciFunction, Snapshot};
+use nearnic_core::snapshot::Snapshot;
 use nearnic_core::text::joined;
 use std::collections::BTreeSet;
 
@@ -75,7 +75,7 @@ impl Profile {
         // Virtual functions come and go with the pods that use them.
         let counts = |&card: &usize| {
             let is_spare = |port| rails.verdicts[&port] == Verdict::VirtualFunction;
-            !snapshot.card(card).gone && !node.ports_of(card).all(is_spare)
+            !snapshot.node.cards[card].details.gone && !node.ports_of(card).all(is_spare)
         };
         let cards = (0..node.cards.len()).filter(counts);
         parts.extend(cards.map(|index| card(snapshot, rails, index)));
@@ -99,19 +99,17 @@ impl Profile {
         }
         for part in &mut self.parts {
             if part.class == Class::Gpu {
-                let gpu = node
-                    .gpus
+                let mut gpus = node.gpus.iter();
+                let gpu = gpus.find(|gpu| gpu.location.address == part.address);
+                add_pci_errors(part, gpu.map_or(&[], |gpu| &gpu.details.pci_path));
+            } else if let Some(card) = node.cards.iter().find(|card| card.name == part.name) {
+                add_pci_errors(part, &card.details.pci_path);
+                for port in card
+                    .ports
                     .iter()
-                    .position(|gpu| gpu.location.address == part.address);
-                add_pci_errors(part, gpu.map_or(&[], |gpu| &snapshot.gpu(gpu).pci_path));
-            } else if let Some(card) = node.cards.iter().position(|card| card.name == part.name) {
-                let details = snapshot.card(card);
-                add_pci_errors(part, &details.pci_path);
-                let ports = node.ports_of(card);
-                for port in
-                    ports.filter(|&port| details.ports.contains_key(&node.port(port).number))
+                    .filter(|port| port.known_details().is_some())
                 {
-                    add_port_errors(part, snapshot, port);
+                    add_port_errors(part, port);
                 }
             }
         }
@@ -156,7 +154,8 @@ fn whole_node(snapshot: &Snapshot) -> Part {
 }
 
 fn card(snapshot: &Snapshot, rails: &Rails, index: usize) -> Part {
-    let (card, details) = (&snapshot.node.cards[index], snapshot.card(index));
+    let card = &snapshot.node.cards[index];
+    let details = &card.details;
     let class = Class::Card(card.ports.first().map(|port| port.link));
     let mut part = Part::new(class, &card.name, card.location.address);
     part.model = card.id.map(|id| (id.vendor, id.device));
@@ -204,9 +203,8 @@ fn add_pci_errors(part: &mut Part, path: &[PciFunction]) {
     part.add(None, Fact::PcieErrors, value);
 }
 
-fn add_port_errors(part: &mut Part, snapshot: &Snapshot, id: PortId) {
-    let port = snapshot.node.port(id);
-    let is_low = !counted_since(None, &snapshot.port(id).counters)
+fn add_port_errors(part: &mut Part, port: &Port) {
+    let is_low = !counted_since(None, &port.details.counters)
         .iter()
         .any(is_too_many);
     part.add(
@@ -215,7 +213,7 @@ fn add_port_errors(part: &mut Part, snapshot: &Snapshot, id: PortId) {
         either(is_low, "low", "high"),
     );
     if port.link == Link::Roce {
-        let is_low = many_retransmits(snapshot, id).is_none();
+        let is_low = many_retransmits(port).is_none();
         part.add(
             Some(port.number),
             Fact::Retransmits,
@@ -247,7 +245,12 @@ fn add_port(part: &mut Part, snapshot: &Snapshot, rails: &Rails, id: PortId) {
     part.add(
         number,
         Fact::Mtu,
-        snapshot.port(id).mtu.map(|mtu| ranked(roce_mtu(mtu), mtu)),
+        snapshot
+            .node
+            .port(id)
+            .details
+            .mtu
+            .map(|mtu| ranked(roce_mtu(mtu), mtu)),
     );
     part.add(number, Fact::Subnet, shared_subnet(snapshot, id).map(plain));
     // Whether it may be opened depends on who looks.
@@ -294,7 +297,7 @@ fn gpu(snapshot: &Snapshot, index: usize) -> Part {
         .iter()
         .filter(|other| other.location == gpu.location);
     part.add(None, Fact::PartitionCount, plain(partitions.count()));
-    let details = snapshot.gpu(index);
+    let details = &snapshot.node.gpus[index].details;
     // A container hides the device file of a GPU that has its driver.
     if details.lacks_driver || details.device_file.is_some() {
         part.add(

@@ -1,30 +1,25 @@
-//! What a snapshot knows of devices beyond their names, places and states.
+//! What is known of devices beyond their names, places and states.
 //!
 //! Members that say "at full depth" are read for `doctor` and captures, and never for a launch. The
 //! choice of rails uses none of them, so a capture and a launch agree.
 
-use crate::node::{CpuSet, Location, PciAddress, PciId};
+use super::{PciAddress, PciId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Defines a struct whose members are left out of JSON, and known as `UNKNOWN`, until they are set.
+/// Defines a struct whose members are left out of JSON until they are set.
 macro_rules! sparse {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $field:ident: $type:ty = $unknown:expr,)* }) => {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
         #[serde(default)]
-        #[non_exhaustive]
         pub struct $name {
             $($(#[$about])* #[serde(skip_serializing_if = "is_default")] pub $field: $type,)*
-        }
-
-        impl $name {
-            pub(super) const UNKNOWN: Self = Self { $($field: $unknown,)* };
         }
     };
 }
@@ -33,37 +28,33 @@ sparse! {
     /// More about one card.
     CardDetails {
         /// The PCI subsystem's vendor and device.
-        subsystem: Option<(u16, u16)> = None,
+        subsystem: Option<(u16, u16)>,
         /// The board's id. A launch reads it only where the catalogue tells boards apart.
-        board: Option<String> = None,
+        board: Option<String>,
         /// For a virtual function, the physical one and its id, which is `None` once it has left.
-        physical_function: Option<(PciAddress, Option<PciId>)> = None,
+        physical_function: Option<(PciAddress, Option<PciId>)>,
         /// The file under `/dev` that a rank opens to use the card.
-        device_file: Option<String> = None,
+        device_file: Option<String>,
         /// Whether the kernel lists verbs devices, and none for this card.
-        lacks_verbs: bool = false,
+        lacks_verbs: bool,
         /// Whether the card was in the topology and has since left the bus.
-        gone: bool = false,
+        gone: bool,
         /// Whether its VPD marks it as managing NVLink switches.
-        manages_nvlink: bool = false,
+        manages_nvlink: bool,
         /// The Data Direct function that its VPD pairs it with.
-        data_direct: Option<PciAddress> = None,
+        data_direct: Option<PciAddress>,
         /// Whether it shares a switch with an accelerator that is no known GPU.
-        beside_accelerator: bool = false,
-        /// Where earlier files have [`Snapshot::slow_cpus`](super::Snapshot::slow_cpus). Loading moves it there.
-        slow_cpus: Option<CpuSet> = None,
-        /// More about each port, by its number.
-        ports: BTreeMap<u32, PortDetails> = BTreeMap::new(),
+        beside_accelerator: bool,
         /// The firmware's version, at full depth.
-        firmware: Option<String> = None,
+        firmware: Option<String>,
         /// Its PCI link, at full depth.
-        pci_link: Option<PciLink> = None,
+        pci_link: Option<PciLink>,
         /// From its root port down to itself, at full depth.
-        pci_path: Vec<PciFunction> = Vec::new(),
+        pci_path: Vec<PciFunction>,
         /// The kernel's word for its IOMMU domain, such as `DMA-FQ` or `identity`, at full depth.
-        iommu: Option<String> = None,
+        iommu: Option<String>,
         /// Whether Address Translation Services are on, at full depth and as root.
-        uses_ats: bool = false,
+        uses_ats: bool,
     }
 }
 
@@ -71,19 +62,19 @@ sparse! {
     /// More about one port.
     PortDetails {
         /// Whether it is an Ethernet port whose GID table is known to be empty.
-        lacks_address: bool = false,
+        lacks_address: bool,
         /// Whether its interface has the main table's default route, and none in a table of its own.
-        has_default_route: bool = false,
+        has_default_route: bool,
         /// An active InfiniBand port's LID, as sysfs gave it.
-        lid: Option<u16> = None,
+        lid: Option<u16>,
         /// An Ethernet port's network interface, at full depth.
-        interface: Option<String> = None,
+        interface: Option<String>,
         /// The MTU of that interface, at full depth.
-        mtu: Option<u32> = None,
+        mtu: Option<u32>,
         /// The physical state, such as `Polling` or `Disabled`, at full depth.
-        physical_state: Option<String> = None,
+        physical_state: Option<String>,
         /// Its counters, at full depth.
-        counters: Counters = Counters::UNKNOWN,
+        counters: Counters,
     }
 }
 
@@ -91,11 +82,11 @@ sparse! {
     /// What a port has counted since it was reset, for all users of the node.
     Counters {
         /// The bytes sent, whatever unit the kernel counts them in.
-        sent_bytes: Option<u64> = None,
-        received_bytes: Option<u64> = None,
-        link_downs: Option<u64> = None,
+        sent_bytes: Option<u64>,
+        received_bytes: Option<u64>,
+        link_downs: Option<u64>,
         /// The counters of errors that are not zero, by the kernel's names.
-        errors: BTreeMap<String, u64> = BTreeMap::new(),
+        errors: BTreeMap<String, u64>,
     }
 }
 
@@ -103,19 +94,19 @@ sparse! {
     /// More about one GPU.
     GpuDetails {
         /// The file under `/dev` that a rank opens to use the GPU.
-        device_file: Option<String> = None,
+        device_file: Option<String>,
         /// How many SIMD units AMD's driver counts.
-        simds: Option<u32> = None,
+        simds: Option<u32>,
         /// Its PCI link, at full depth. Any idle GPU lowers its speed.
-        pci_link: Option<PciLink> = None,
+        pci_link: Option<PciLink>,
         /// From its root port down to itself, at full depth.
-        pci_path: Vec<PciFunction> = Vec::new(),
+        pci_path: Vec<PciFunction>,
         /// Whether the kernel still lists it, but it does not answer, at full depth.
-        fallen_off_bus: bool = false,
+        fallen_off_bus: bool,
         /// Whether no driver has taken it, at full depth.
-        lacks_driver: bool = false,
+        lacks_driver: bool,
         /// Whether it has given up PCI lanes to save power, at full depth.
-        is_saving_lanes: bool = false,
+        is_saving_lanes: bool,
     }
 }
 
@@ -178,29 +169,4 @@ impl fmt::Display for PciSpeed {
         let gigatransfers = f64::from(self.megatransfers) / 1000.0;
         write!(f, "{gigatransfers} GT/s x{}", self.lanes)
     }
-}
-
-/// A GPU that no runtime counts, though the topology has it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct AbsentGpu {
-    pub location: Location,
-    /// Whether its driver was told to leave it out. Otherwise it has left the bus.
-    pub excluded: bool,
-}
-
-/// A network function that is on the bus, and that no network driver has.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct UnboundCard {
-    pub address: PciAddress,
-    pub id: PciId,
-    /// Whether it is lent to a guest. Otherwise it has no driver at all.
-    pub is_lent: bool,
-}
-
-/// A card's second PCI function, which sits on a GPU's switch.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct DataDirect {
-    pub address: PciAddress,
-    /// The address of the GPU beside it.
-    pub gpu: PciAddress,
 }
