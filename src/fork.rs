@@ -133,6 +133,7 @@ impl Launch {
             );
         }
         let (in_task, may_log) = (self.planner.in_task, self.speaks_for_job(rank));
+        let visible_vars = if in_task { None } else { Some(&vars) };
         let program = self.planner.peers.program.clone();
         let plan = self.planner.plan(local_rank.unwrap_or(0), &vars);
         let forwards = plan.is_some_and(|plan| !plan.settings.observe);
@@ -145,6 +146,7 @@ impl Launch {
                     name: &name,
                     uid: process::uid(),
                     program: vars.get("OMPI_COMMAND").or(program.as_deref()),
+                    vars: visible_vars,
                 };
                 forked.observation = Some(observation(plan, &job));
             }
@@ -157,7 +159,6 @@ impl Launch {
             changes.defer_binding();
         }
         let settings = self.planner.settings.clone();
-        let visible_vars = if in_task { None } else { Some(&vars) };
         changes.hand_over(
             format!("{name}:{rank}"),
             settings,

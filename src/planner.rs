@@ -131,7 +131,9 @@ impl Planner {
             .unwrap_or_else(|| self.no_plans(&app_node));
         let plan = (self.plans.insert(plans)).get(local_rank, app_node.snapshot, settings, request);
         if !plan.settings.observe || plan.settings.report {
-            self.complaints.extend(plan.complaints_at_launch());
+            let visible_vars = if self.in_task { None } else { Some(vars) };
+            self.complaints
+                .extend(plan.complaints_at_launch(visible_vars));
         }
         self.has_planned_it = true;
         Some(plan)

@@ -147,7 +147,7 @@ impl Placement {
         };
         if !settings.observe {
             placement.changes.hand_down(rank.layers, rank.vars);
-            placement.complaints = plan.complaints_at_launch();
+            placement.complaints = plan.complaints_at_launch(Some(rank.vars));
         }
         if settings.is_off() {
             return Ok(placement);
@@ -157,6 +157,7 @@ impl Placement {
                 name: &rank.job_name(),
                 uid: process::uid(),
                 program: rank.program.to_str(),
+                vars: Some(rank.vars),
             };
             placement.observation = Some(observation(&plan, &job));
         }

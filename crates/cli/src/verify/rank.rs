@@ -139,7 +139,7 @@ pub fn own_account(
     let mut offer = None;
     if spans_nodes && inputs.machine.capture().is_none() {
         let plan = plan_as_it_is(&snapshot, &settings, request.clone(), vars);
-        let listening = listening(&plan, local_rank, vars, launched.by);
+        let listening = listening(&plan, vars, launched.by);
         let opened = Offer::open(&snapshot.host, running.rank, listening);
         offer =
             Some(opened.map_err(|cause| format!("cannot listen for the other nodes: {cause}"))?);

@@ -8,6 +8,7 @@ use crate::request::launcher::Launcher;
 use crate::settings::{Settings, unknown_variables};
 use crate::snapshot::Snapshot;
 use crate::text::{joined, quoted};
+use crate::vars::Vars;
 
 pub fn collect(
     snapshot: &Snapshot,
@@ -35,20 +36,20 @@ pub fn collect(
 
 impl Plan {
     /// The complaints, and the rails that the job runs without. A preview leaves those to `topo`.
-    pub fn complaints_at_launch(&self) -> Vec<String> {
+    /// `vars` are those of the rank that starts, or `None` where they are hidden.
+    pub fn complaints_at_launch(&self, vars: Option<&Vars>) -> Vec<String> {
         let mut complaints = self.complaints.clone();
         if let (None, Some(dead)) = (&self.no_cards, dead_rails(self.node(), &self.rails)) {
             complaints.push(format!("{}: {dead}", self.snapshot.host));
         }
-        complaints.extend(self.unknown_variables());
+        if let Some(vars) = vars {
+            complaints.extend(self.unknown_variables(vars));
+        }
         complaints
     }
 
     /// Every node may have them, so only the node of the job's first ranks names them.
-    fn unknown_variables(&self) -> Vec<String> {
-        let Some(vars) = self.vars(0) else {
-            return Vec::new();
-        };
+    fn unknown_variables(&self, vars: &Vars) -> Vec<String> {
         let rank = Launcher(|name: &str| vars.get(name).map(String::from)).rank();
         let is_first_node = rank.unwrap_or(0) < self.ranks().count().unwrap_or(1);
         if !is_first_node || self.settings.is_off() {

@@ -25,15 +25,14 @@ pub use reason::{Basis, GpuEvidence};
 pub(crate) use reason::reason;
 
 use crate::interfaces::Interfaces;
-use crate::library::{Sources, ucx};
+use crate::library::ucx;
 use crate::node::{CpuSet, Node, PortId};
 use crate::rails::{Rails, Refusal};
-use crate::request::app::{App, distinct, without_stale};
+use crate::request::app::{App, distinct};
 use crate::request::visible::VisibleGpu;
-use crate::request::{Environment, Job, Ranks, Request};
+use crate::request::{Job, Ranks, Request};
 use crate::settings::Settings;
 use crate::snapshot::Snapshot;
-use crate::vars::Vars;
 use assign::{Division, Part, Slot};
 use cards::Cards;
 use named::Named;
@@ -55,8 +54,6 @@ pub struct Plan {
     /// The launcher assigned cards, and no policy overrules it.
     pub follows_launcher: bool,
     job: Job,
-    /// For reports and checks; no share or change depends on these.
-    environments: Vec<Vars>,
     named: Named,
     division: Option<Division>,
     cards: Cards,
@@ -109,14 +106,13 @@ impl Plan {
     /// Is [`plan`] without the copies.
     pub fn new(snapshot: Arc<Snapshot>, settings: Settings, request: Request) -> Self {
         let job = Job::interpret(&snapshot, &settings, &request);
-        Self::for_job(snapshot, settings, &request, job, None)
+        Self::for_job(snapshot, settings, job, None)
     }
 
     /// `part` is given for one app of an MPMD job.
     pub(crate) fn for_job(
         snapshot: Arc<Snapshot>,
         settings: Settings,
-        request: &Request,
         job: Job,
         part: Option<&Part>,
     ) -> Self {
@@ -140,7 +136,6 @@ impl Plan {
             interfaces,
             node_ports: named.node_ports.clone(),
             follows_launcher: named.follows_launcher,
-            environments: environments(request),
             snapshot,
             settings,
             rails,
@@ -208,17 +203,6 @@ impl Plan {
         }
     }
 
-    /// Returns a rank's variables without those that nearnic wrote, unless they are hidden.
-    pub fn vars(&self, local_rank: usize) -> Option<&Vars> {
-        (self.environments).get(local_rank.checked_rem(self.environments.len())?)
-    }
-
-    /// Returns what a rank's library will take a variable to be: from its environment, else from a file.
-    pub fn library_value(&self, local_rank: usize, name: &str) -> Option<&str> {
-        let (vars, files) = (self.vars(local_rank), &self.snapshot.library_variables);
-        Sources { vars, files }.value(name)
-    }
-
     /// Tells whether ranks on different rails can reach each other.
     pub fn rails_meet(&self) -> bool {
         preference::rails_meet(self.node(), &self.rails, &self.app(0).libraries.ucx)
@@ -280,14 +264,4 @@ fn binding<'a>(
 ) -> Option<&'a CpuSet> {
     let new = division.and_then(|division| division.slot(local_rank).cpus.as_ref());
     node.binding(new.or(job.ranks.get(local_rank)?.cpus.as_ref()))
-}
-
-fn environments(request: &Request) -> Vec<Vars> {
-    let given = match &request.environment {
-        Environment::Hidden => &[],
-        Environment::Shared(vars) | Environment::Own(vars) => std::slice::from_ref(vars),
-        Environment::ByRank(all) => all.as_slice(),
-    };
-    let fresh = |vars| without_stale(vars, request.keeps_gpu_list).0;
-    given.iter().map(fresh).collect()
 }

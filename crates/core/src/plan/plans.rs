@@ -73,7 +73,7 @@ impl Plans {
             return &self.plans[found].1;
         }
         let part = app.map(|app| self.part(app, &request.environment));
-        let plan = Plan::for_job(snapshot, settings, &request, job, part.as_ref());
+        let plan = Plan::for_job(snapshot, settings, job, part.as_ref());
         for &rank in part.iter().flat_map(|part| &part.ranks) {
             let slot = plan.slot(rank).cloned().unwrap_or_default();
             self.given.insert(rank, slot);

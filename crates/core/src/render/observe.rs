@@ -1,12 +1,14 @@
 //! The line that is logged for a job: what its ranks came with, what nearnic chose, and what they start with.
 
 use super::{Changes, render_share};
-use crate::library::{DIALECTS, Dialect, lists};
+use crate::library::{DIALECTS, Dialect, Sources, lists};
 use crate::node::PortId;
 use crate::plan::{Plan, Share};
 use crate::rails::far::{Place, near_rails};
 use crate::request::visible::gpu_numbers;
 use crate::text::joined;
+use crate::vars::Vars;
+use crate::wrote;
 use serde::Serialize;
 
 const VERSION: u32 = 1;
@@ -60,13 +62,21 @@ pub struct LoggedJob<'a> {
     pub name: &'a str,
     pub uid: u32,
     pub program: Option<&'a str>,
+    /// Those of its first rank here, or `None` where they are hidden.
+    pub vars: Option<&'a Vars>,
 }
 
 /// Returns one line of JSON about a job. Where the plan knows only the rank that asks, that is taken to
 /// be local rank 0.
 pub fn observation(plan: &Plan, job: &LoggedJob) -> String {
-    let user = plan
-        .vars(0)
+    // A list that an outer launch wrote is not the job's own.
+    let own_vars = job.vars.map(|vars| wrote::take_back(vars, |_| false).0);
+    let sources = Sources {
+        vars: own_vars.as_ref(),
+        files: &plan.snapshot.library_variables,
+    };
+    let user = job
+        .vars
         .and_then(|vars| vars.get("SLURM_JOB_USER").or(vars.get("USER")));
     let shortened = |name: &str| name.chars().take(MAX_NAME_CHARS).collect();
     let local_ranks = plan.ranks().count();
@@ -96,9 +106,9 @@ pub fn observation(plan: &Plan, job: &LoggedJob) -> String {
             break;
         };
         let changes = render_share(plan, local_rank, &share);
-        let is_others = |name: &str| !crate::wrote::is_bookkeeping(name);
+        let is_others = |name: &str| !wrote::is_bookkeeping(name);
         let sets = changes.set.iter().any(|(name, _)| is_others(name));
-        let row = row(plan, local_rank, &share, &changes, &numbers);
+        let row = row(plan, sources, local_rank, &share, &changes, &numbers);
         line.far += usize::from(row.far);
         line.would_change += usize::from(sets || changes.binding().is_some());
         bytes += serde_json::to_string(&row).map_or(0, |json| json.len());
@@ -110,13 +120,20 @@ pub fn observation(plan: &Plan, job: &LoggedJob) -> String {
     serde_json::to_string(&line).unwrap_or_default()
 }
 
-fn row(plan: &Plan, local_rank: usize, share: &Share, changes: &Changes, numbers: &[usize]) -> Row {
+fn row(
+    plan: &Plan,
+    sources: Sources,
+    local_rank: usize,
+    share: &Share,
+    changes: &Changes,
+    numbers: &[usize],
+) -> Row {
     let node = plan.node();
     let cpus = plan
         .ranks()
         .get(local_rank)
         .and_then(|rank| rank.cpus.as_ref());
-    let listed = listed_ports(plan, local_rank, share);
+    let listed = listed_ports(plan, sources, share);
     let used = listed.as_ref().unwrap_or(&share.ports);
     let misses =
         |near: Vec<PortId>| !near.is_empty() && !used.iter().any(|port| near.contains(port));
@@ -173,13 +190,13 @@ fn first_dialect(plan: &Plan, share: &Share) -> Option<&'static Dialect> {
 }
 
 /// The ports in the first list that the rank has for a library of this fabric.
-fn listed_ports(plan: &Plan, local_rank: usize, share: &Share) -> Option<Vec<PortId>> {
+fn listed_ports(plan: &Plan, sources: Sources, share: &Share) -> Option<Vec<PortId>> {
     let own = *share.ports.first()?;
     let mut dialects = DIALECTS
         .iter()
         .filter(|dialect| dialect.drives(plan.node(), own));
     dialects.find_map(|dialect| {
-        let value = plan.library_value(local_rank, dialect.variable)?;
+        let value = sources.value(dialect.variable)?;
         Some(lists::read(dialect, plan.node(), value).ports)
     })
 }

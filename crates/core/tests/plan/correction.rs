@@ -304,10 +304,8 @@ fn a_handover_for_another_rank_host_or_version_is_passed_over() {
 fn a_variable_that_means_nothing_is_named_by_the_first_rank_that_can_see_it() {
     let machine = machine(CPU_NODE, "");
     let said = |ranks| {
-        launch(&machine, ranks, Daemon)[0]
-            .plan
-            .complaints_at_launch()
-            .join("")
+        let first = &launch(&machine, ranks, Daemon)[0];
+        first.plan.complaints_at_launch(Some(&first.vars)).join("")
     };
     assert!(said("NEARNIC_POLCY=cpu PMIX_RANK=0").contains("NEARNIC_POLICY"));
     assert_eq!(said("NEARNIC_POLCY=cpu PMIX_RANK=1"), "");

@@ -40,7 +40,9 @@ fn fork(machine: &Machine, apps: &[(usize, &str)], own: Option<&str>) -> Vec<For
     numbers.retain(|_| own.is_some());
     let launchers = Vars::from_entries(&rank(own.unwrap_or_default()).1);
     let mut plans = Plans::new(Ranks::All(ranks), Vec::new(), numbers, launchers);
-    let snapshot = Arc::new(machine.snapshot.clone());
+    // Each rank brings a copy of its own, so the one that a plan holds shows for whom it was made.
+    let copy = |_| Arc::new(machine.snapshot.clone());
+    let snapshots: Vec<_> = environments.iter().map(copy).collect();
     let fork = |(local_rank, mut environment): (usize, Vec<String>)| {
         environment.push(format!("PMIX_RANK={local_rank}"));
         let vars = Vars::from_entries(&environment);
@@ -52,14 +54,16 @@ fn fork(machine: &Machine, apps: &[(usize, &str)], own: Option<&str>) -> Vec<For
         };
         let plan = plans.get(
             local_rank,
-            snapshot.clone(),
+            snapshots[local_rank].clone(),
             layers.resolve().unwrap(),
             request,
         );
-        let planned_at = plan.vars(0).unwrap().get("PMIX_RANK").unwrap();
+        let planned_at = snapshots
+            .iter()
+            .position(|snapshot| Arc::ptr_eq(snapshot, &plan.snapshot));
         Fork {
             changes: render(plan, local_rank),
-            planned_at: planned_at.parse().unwrap(),
+            planned_at: planned_at.unwrap(),
         }
     };
     environments.into_iter().enumerate().map(fork).collect()

@@ -97,6 +97,8 @@ impl Machine {
 }
 
 pub struct Got {
+    /// What it was launched with.
+    pub vars: Vars,
     pub plan: Plan,
     pub share: Share,
     pub changes: Changes,
@@ -121,8 +123,8 @@ pub fn launch(machine: &Machine, ranks: &str, planner: Planner) -> Vec<Got> {
             },
             environment: match planner {
                 HiddenTask => Environment::Hidden,
-                _ if is_shared => Environment::Shared(vars),
-                _ => Environment::Own(vars),
+                _ if is_shared => Environment::Shared(vars.clone()),
+                _ => Environment::Own(vars.clone()),
             },
             unconfined: planner == Task,
             ..machine.request.clone()
@@ -131,6 +133,7 @@ pub fn launch(machine: &Machine, ranks: &str, planner: Planner) -> Vec<Got> {
         let (share, changes) = (plan.rank(local_rank).unwrap(), render(&plan, local_rank));
         Got {
             summary: summary(&plan, &share, &changes),
+            vars,
             plan,
             share,
             changes,

@@ -9,6 +9,7 @@ fn line(got: &[Got]) -> Value {
         name: "job\n7",
         uid: 1000,
         program: Some("./app"),
+        vars: Some(&got[0].vars),
     };
     serde_json::from_str(&observation(&got[0].plan, &job)).unwrap()
 }

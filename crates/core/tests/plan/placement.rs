@@ -145,7 +145,7 @@ fn what_the_launcher_assigned() {
         ],
     );
     let got = launch(&machine(&model, ""), "assigned=a | assigned=what", Daemon);
-    let told = got[0].plan.complaints_at_launch();
+    let told = got[0].plan.complaints_at_launch(None);
     assert_eq!(told, ["n1: this job runs without a:1 (link is down)"]);
     assert_eq!(
         messages(&got),

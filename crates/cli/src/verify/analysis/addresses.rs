@@ -3,7 +3,7 @@
 use nearnic_core::library::sockets::{
     GLOO_INTERFACE, LIBFABRIC_INTERFACE, NCCL_INTERFACES, OPEN_MPI_INCLUDE,
 };
-use nearnic_core::library::{SOCKET_DIALECTS, SocketDialect, UCX};
+use nearnic_core::library::{SOCKET_DIALECTS, SocketDialect, Sources, UCX};
 use nearnic_core::node::{Interface, IpNetwork};
 use nearnic_core::plan::Plan;
 use nearnic_core::request::launcher::Kind;
@@ -39,11 +39,9 @@ impl Listening {
 }
 
 /// `plan` is the rank's as it now is, and `vars` are its variables.
-pub fn listening(plan: &Plan, local_rank: usize, vars: &Vars, launcher: Kind) -> Vec<Listening> {
-    let value = |name: &str| plan.library_value(local_rank, name);
+pub fn listening(plan: &Plan, vars: &Vars, launcher: Kind) -> Vec<Listening> {
     let is_users = |dialect: &SocketDialect| {
-        plan.interfaces.chosen_by(dialect, value).is_some()
-            && !wrote::is_unchanged(vars, dialect.variable)
+        listed_for(dialect, plan, vars).is_some() && !wrote::is_unchanged(vars, dialect.variable)
     };
     let has_rails = !plan.rails.live.is_empty();
     // Whoever chose interfaces for one library has said which one the job uses.
@@ -53,7 +51,7 @@ pub fn listening(plan: &Plan, local_rank: usize, vars: &Vars, launcher: Kind) ->
         if !could_run(dialect, plan, launcher, has_rails) {
             continue;
         }
-        let mut taken = taken_by(dialect, plan, local_rank, vars);
+        let mut taken = taken_by(dialect, plan, vars);
         // Beside rails, NCCL uses IP only to start, and on its first interface.
         let is_only_one = dialect.takes_one || has_rails;
         if dialect.variable == NCCL_INTERFACES {
@@ -91,14 +89,23 @@ fn could_run(dialect: &SocketDialect, plan: &Plan, launcher: Kind, has_rails: bo
     }
 }
 
-fn taken_by<'a>(
+/// The interfaces that the rank's variables or files choose for the library, if they choose any.
+fn listed_for<'a>(
     dialect: &SocketDialect,
     plan: &'a Plan,
-    local_rank: usize,
     vars: &Vars,
-) -> Vec<&'a Interface> {
+) -> Option<Vec<&'a Interface>> {
+    let sources = Sources {
+        vars: Some(vars),
+        files: &plan.snapshot.library_variables,
+    };
+    plan.interfaces
+        .chosen_by(dialect, |name| sources.value(name))
+}
+
+fn taken_by<'a>(dialect: &SocketDialect, plan: &'a Plan, vars: &Vars) -> Vec<&'a Interface> {
     let interfaces = &plan.interfaces;
-    let chosen = interfaces.chosen_by(dialect, |name| plan.library_value(local_rank, name));
+    let chosen = listed_for(dialect, plan, vars);
     // This command is no Open MPI program, so nearnic has not written the list that it would give one.
     let is_placed = vars.get(wrote::NODE).is_some();
     let is_written_later = dialect.variable == OPEN_MPI_INCLUDE
