@@ -16,7 +16,7 @@ done
 
 mkfifo stuck.xml
 ends "the command runs although reading the node hangs, and SIGTERM then ends watch" 7 'no final report' \
-    nearnic watch --topology stuck.xml -- sh -c '(while kill -TERM $PPID; do sleep 0.2; done) 2>/dev/null & trap "exit 7" TERM; wait'
+    nearnic watch --topology stuck.xml -- sh -c 'trap "exit 7" TERM; (while kill -TERM $PPID; do sleep 0.2; done) 2>/dev/null & wait'
 
 mkdir hanging
 echo 'int creat(), pause(); __attribute__((constructor)) void hang(void) { creat("asked", 0600); for (;;) pause(); }' |
