@@ -47,7 +47,8 @@ line=$output
 said "links: and the line leaves its rail out" 1 "^export NEARNIC_DEVICES='rxe0:1,rxe2:1,rxe3:1'\$"
 both rails limit none
 job="launch $mpi 2 $rdma ROCR_VISIBLE_DEVICES=0,1 --bind-to none -- turns-$mpi 64"
-ends "links: without the line, the job aborts" error 'UCX +ERROR' on n1 sh -c "$job"
+# UCX may go on retrying the dead rail until the program's own alarm.
+ends "links: without the line, the job aborts or hangs" error 'UCX +ERROR|signal 14' on n1 sh -c "$job"
 ends "links: with the line, the job runs" 0 '^3 rxe[023](,rxe[023])*$' on n1 sh -c 'eval "$1"; $2' - "$line" "$job"
 
 both rails limit 1mbit
