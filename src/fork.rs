@@ -133,7 +133,7 @@ impl Launch {
             );
         }
         let (in_task, may_log) = (self.planner.in_task, self.speaks_for_job(rank));
-        let visible_vars = if in_task { None } else { Some(&vars) };
+        let visible_vars = self.planner.visible(&vars);
         let program = self.planner.peers.program.clone();
         let plan = self.planner.plan(local_rank.unwrap_or(0), &vars);
         let forwards = plan.is_some_and(|plan| !plan.settings.observe);

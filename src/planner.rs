@@ -125,18 +125,23 @@ impl Planner {
             self.complain_of_ignored_paths(vars);
             self.fit_to_launcher(&mut settings, &mut request, vars);
         }
+        let visible_vars = self.visible(vars);
         let plans = self
             .plans
             .take()
             .unwrap_or_else(|| self.no_plans(&app_node));
         let plan = (self.plans.insert(plans)).get(local_rank, app_node.snapshot, settings, request);
         if !plan.settings.observe || plan.settings.report {
-            let visible_vars = if self.in_task { None } else { Some(vars) };
             self.complaints
                 .extend(plan.complaints_at_launch(visible_vars));
         }
         self.has_planned_it = true;
         Some(plan)
+    }
+
+    /// Returns `vars` if they are the rank's whole environment. Slurm shows a task only what PMIx adds.
+    pub fn visible<'a>(&self, vars: &'a Vars) -> Option<&'a Vars> {
+        if self.in_task { None } else { Some(vars) }
     }
 
     /// Tells the user if the settings are not known.

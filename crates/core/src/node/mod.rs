@@ -286,6 +286,10 @@ impl Card {
             .map(String::as_str)
     }
 
+    pub fn port_numbered(&self, number: u32) -> Option<&Port> {
+        self.ports.iter().find(|port| port.number == number)
+    }
+
     /// Tells whether its name can stand in a library's list.
     pub fn has_plain_name(&self) -> bool {
         is_plain_name(&self.name)

@@ -225,12 +225,16 @@ fn is_in_devices(node: &Node, settings: &Settings, port: PortId) -> bool {
 /// Virtual functions may borrow their port's LID, so they prove nothing.
 fn shared_lid(snapshot: &Snapshot, live: &[PortId]) -> Option<[PortId; 2]> {
     let mut holders = HashMap::new();
-    let physical = live.iter();
-    let mut physical = physical.filter(|port| !snapshot.node.cards[port.card].virtual_function);
-    physical.find_map(|&port| {
-        Some([
-            holders.insert(snapshot.node.port(port).details.lid?, port)?,
-            port,
-        ])
-    })
+    for &port in live {
+        if snapshot.node.cards[port.card].virtual_function {
+            continue;
+        }
+        let Some(lid) = snapshot.node.port(port).details.lid else {
+            continue;
+        };
+        if let Some(earlier) = holders.insert(lid, port) {
+            return Some([earlier, port]);
+        }
+    }
+    None
 }

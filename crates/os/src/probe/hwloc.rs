@@ -10,7 +10,6 @@ use hwlocality::object::TopologyObject;
 use hwlocality::object::attributes::{ObjectAttributes, PCIDeviceAttributes};
 use hwlocality::object::types::{OSDeviceType, ObjectType};
 use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
-use nearnic_core::node::PortDetails;
 use nearnic_core::node::catalog::{ETHERNET, INFINIBAND, VGA};
 use nearnic_core::node::*;
 use nearnic_core::snapshot::{NO_MEMORY, Snapshot};

@@ -251,7 +251,7 @@ fn assume_unchanged(then: &mut Snapshot, now: &Snapshot, cards: &[Option<usize>]
         let (card, today) = (&mut then.node.cards[before], &now.node.cards[card]);
         card.details.beside_accelerator |= today.details.beside_accelerator;
         for port in &mut card.ports {
-            let today = today.ports.iter().find(|today| today.number == port.number);
+            let today = today.port_numbered(port.number);
             port.details.has_default_route |=
                 today.is_some_and(|port| port.details.has_default_route);
         }

@@ -113,8 +113,5 @@ pub(crate) fn same_port<'a>(
 ) -> Option<&'a PortDetails> {
     let (name, number) = (&node.cards[port.card].name, node.port(port).number);
     let card = snapshot.node.cards.iter().find(|card| card.name == *name)?;
-    card.ports
-        .iter()
-        .find(|port| port.number == number)?
-        .known_details()
+    card.port_numbered(number)?.known_details()
 }

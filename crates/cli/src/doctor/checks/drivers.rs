@@ -16,12 +16,12 @@ pub(super) fn check(snapshot: &Snapshot, rails: &Rails) -> Vec<Observation> {
         let Some(address) = gpu.location.address.filter(|&address| seen.insert(address)) else {
             continue;
         };
-        if snapshot.node.gpus[index].details.fallen_off_bus {
+        if gpu.details.fallen_off_bus {
             let message = format!("the GPU at {address} has fallen off the PCI bus");
             let fix = "look for it in `dmesg`; power-cycle the node";
             let finding = Finding::problem("gpus", message, fix);
             observations.push(Observation::new(Defect::SilentGpu(index), finding));
-        } else if snapshot.node.gpus[index].details.lacks_driver {
+        } else if gpu.details.lacks_driver {
             let message = format!("the GPU at {address} has no driver");
             let fix =
                 format!("load its driver; `dmesg | grep {address}` says why it was not taken");

@@ -83,7 +83,7 @@ fn gpu_types<'a>(node: &Node, gres: &'a str) -> Option<Vec<Option<&'a str>>> {
 
 fn device_file(snapshot: &Snapshot, index: usize) -> Option<String> {
     let gpu = &snapshot.node.gpus[index];
-    let file = snapshot.node.gpus[index].details.device_file.clone();
+    let file = gpu.details.device_file.clone();
     // A capture is anyone's text.
     let file = file.filter(|file| file.split('/').all(is_plain_name));
     if file.is_some() || gpu.vendor == GpuVendor::Nvidia {

@@ -94,12 +94,8 @@ impl<'a> Links<'a> {
 
     /// The rails that are the same product as `card`.
     fn similar_rails(&self, card: usize) -> impl Iterator<Item = PortId> {
-        let product = |card: usize| {
-            (
-                self.snapshot.node.cards[card].id,
-                &self.snapshot.node.cards[card].details.board,
-            )
-        };
+        let cards = &self.snapshot.node.cards;
+        let product = |card: usize| (cards[card].id, &cards[card].details.board);
         let rails = self.rails.iter().copied();
         rails.filter(move |rail| product(rail.card) == product(card))
     }
@@ -169,7 +165,7 @@ impl<'a> Links<'a> {
             .filter_map(|rail| cards[rail.card].pci_mbps);
         let behind_peers = cards[card].pci_mbps.zip(peers.max());
         let behind_peers = behind_peers.filter(|&(own, best)| is_short_of(own, best));
-        let link = self.snapshot.node.cards[card].details.pci_link;
+        let link = cards[card].details.pci_link;
         let narrow = link.and_then(|link| below_maximum(&name, link, PciSpeed::mbps));
         let (message, is_problem, is_odd_one_out) = match (narrow, behind_peers) {
             // A slot that is slower than the other rails' is worth changing, but it is the board's design.

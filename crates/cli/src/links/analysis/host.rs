@@ -76,7 +76,7 @@ impl Rail {
     fn describe(snapshot: &Snapshot, rails: &Rails, port: PortId) -> Self {
         let (node, verdict) = (&snapshot.node, rails.verdicts[&port]);
         let card = &node.cards[port.card];
-        let bridges = snapshot.node.cards[port.card].details.pci_path.iter();
+        let bridges = card.details.pci_path.iter();
         let uplinks = bridges.filter_map(|bridge| Some(bridge.link?.current.mbps()));
         Self {
             name: node.port_name(port),
