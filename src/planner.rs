@@ -139,7 +139,7 @@ impl Planner {
         Some(plan)
     }
 
-    /// Returns `vars` if they are the rank's whole environment. Slurm shows a task only what PMIx adds.
+    /// Returns `vars` if they are the rank's whole environment. Under Slurm they are only what PMIx adds to it.
     pub fn visible<'a>(&self, vars: &'a Vars) -> Option<&'a Vars> {
         if self.in_task { None } else { Some(vars) }
     }
