@@ -157,6 +157,11 @@ impl Node {
         (0..self.cards[card].ports.len()).map(move |port| PortId { card, port })
     }
 
+    pub fn port_id(&self, card: usize, number: u32) -> Option<PortId> {
+        self.ports_of(card)
+            .find(|&port| self.port(port).number == number)
+    }
+
     /// Returns every port, in order.
     pub fn port_ids(&self) -> impl Iterator<Item = PortId> + '_ {
         (0..self.cards.len()).flat_map(|card| self.ports_of(card))

@@ -26,10 +26,7 @@ pub fn resolve(
             CardRef::Name(name) => (node.card_named(name)?, entry.port),
         };
         match (wanted, rails.live_on(card)) {
-            (Some(number), _) => Some(vec![
-                node.ports_of(card)
-                    .find(|&port| node.port(port).number == number)?,
-            ]),
+            (Some(number), _) => Some(vec![node.port_id(card, number)?]),
             (None, []) => Some(node.ports_of(card).collect()),
             // HP-MPI gives a numbered card's first port.
             (None, [first, ..]) if matches!(entry.card, CardRef::Number(_)) => Some(vec![*first]),

@@ -160,8 +160,7 @@ impl<'a> Comparison<'a> {
 
     fn port_then(&self, port: PortId) -> Option<PortId> {
         let number = self.now.node.port(port).number;
-        let mut ports = self.then.node.ports_of(self.cards[port.card]?);
-        ports.find(|&before| self.then.node.port(before).number == number)
+        self.then.node.port_id(self.cards[port.card]?, number)
     }
 
     fn age_on_port(&self, port: PortId, figure: fn(&Snapshot, PortId) -> Option<u32>) -> Age {
