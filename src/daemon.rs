@@ -61,8 +61,10 @@ impl Daemon {
 
         let process = if is_slurmstepd() {
             Process::Slurmstepd
+        } else if is_mpirun_or_its_daemon() {
+            Process::Launcher
         } else {
-            Process::Daemon
+            Process::OtherHost
         };
         let (readers, mut budget) = (Readers::new(process), Budget::default());
         let launcher_settings = layers.resolve_leniently().0;

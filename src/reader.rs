@@ -32,7 +32,10 @@ pub struct Budget(Duration);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Process {
-    Daemon,
+    /// PRRTE or Open MPI 4. They reap every child, and pass over one that is not theirs.
+    Launcher,
+    /// It may take any child that ends for one of its ranks.
+    OtherHost,
     Slurmstepd,
     /// A task of Slurm's, about to run its program.
     Task,
@@ -127,7 +130,12 @@ impl Readers {
     ) -> Result<T, Unfinished> {
         loop {
             match reader.answer(deadline) {
-                Ok(Some(result)) => return Ok(result),
+                Ok(Some(result)) => {
+                    if self.process == Process::Launcher {
+                        reader.leave_to_host();
+                    }
+                    return Ok(result);
+                }
                 Ok(None) => *stage += 1,
                 Err(Unfinished::Late) => break,
                 Err(error) => return Err(error),

@@ -6,6 +6,7 @@
 mod binding;
 pub mod cgroup;
 mod evict;
+mod go_between;
 mod hardware_cache;
 pub mod launcher;
 mod message;

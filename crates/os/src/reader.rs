@@ -4,6 +4,7 @@
 //! SIGKILL ends it, and a process with such a thread can neither `exec` nor finish exiting. So the work
 //! is done in a forked copy, which drops its descriptors and session, and answers through a pipe.
 
+use crate::go_between;
 use crate::schedule::{LONGEST_EXTENSION, Schedule};
 use crate::signals::{Blocked, set_of};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -162,6 +163,11 @@ impl Reader {
         }
     }
 
+    /// Kills the child without waiting for its exit, which takes as long as its fork did. The host must reap it.
+    pub fn leave_to_host(mut self) {
+        self.has_answered = false;
+    }
+
     /// Returns true if the child has ended by `deadline`, and is still ours to reap.
     fn kill_and_wait(&self, deadline: Instant) -> bool {
         let Some(pidfd) = &self.pidfd else {
@@ -231,12 +237,21 @@ pub fn in_grandchild_for<T: Serialize + DeserializeOwned>(
     allowed: Duration,
     work: impl FnOnce() -> T,
 ) -> Result<T, Unfinished> {
-    // The child only waits for the grandchild, so it must outlast any time that it may give that.
+    let (mut work, mut answer) = (Some(work), None);
+    go_between::run(&mut || answer = work.take().map(|work| in_child_for(allowed, work)));
+    let Some(work) = work else {
+        return answer.unwrap_or(Err(Unfinished::Crashed));
+    };
+    // Under an emulator, a forked child has to go between. It must outlast any time that it may give the grandchild.
     let longest = allowed + LONGEST_EXTENSION + 4 * TIME_TO_DIE;
     in_child_for(longest, || in_child_for(allowed, work))?
 }
 
-fn is_ready(descriptor: &OwnedFd, event: PollFlags, deadline: Instant) -> Result<bool, Errno> {
+pub(crate) fn is_ready(
+    descriptor: &OwnedFd,
+    event: PollFlags,
+    deadline: Instant,
+) -> Result<bool, Errno> {
     retry_on_intr(|| {
         let left = deadline.saturating_duration_since(Instant::now());
         let left = Timespec::try_from(left).unwrap_or_default();
