@@ -32,7 +32,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 use nearnic_core::text::printable;
 use nearnic_os::probe::process::say;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 /// Gives every rank of a parallel job the right network card
 ///
@@ -110,15 +109,17 @@ impl From<String> for Failure {
 /// `Ok(false)` is a finding.
 pub type Outcome = Result<bool, Failure>;
 
-pub fn main() -> ExitCode {
+/// Runs the command that this process was started with, and returns its exit status.
+pub fn main() -> u8 {
+    exec::inherited::take_over();
     let outcome = exec::run_as_agent().unwrap_or_else(parse_and_run);
     let (cause, status) = match outcome {
-        Ok(fine) => return ExitCode::from(u8::from(!fine)),
+        Ok(fine) => return u8::from(!fine),
         Err(Failure::Failed(cause)) => (cause, 1),
         Err(Failure::Usage(cause)) => (cause, 2),
     };
     say(&cause);
-    ExitCode::from(status)
+    status
 }
 
 fn parse_and_run() -> Outcome {

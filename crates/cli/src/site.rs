@@ -7,7 +7,7 @@ use std::path::PathBuf;
 pub const NO_FABRIC: &str =
     "this machine has no fabric card; try the bundled sample with `nearnic topo --sample`";
 
-#[derive(Args)]
+#[derive(Args, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Machine and settings (`nearnic settings --help` has them all)")]
 pub struct SiteArgs {
     /// Replay this hwloc XML file instead of reading this machine
@@ -24,7 +24,14 @@ pub struct SiteArgs {
 }
 
 /// One flag for each row of the settings table.
+#[derive(Debug, Default, PartialEq)]
 pub struct SettingFlags(pub Layer);
+
+impl SettingFlags {
+    pub fn set(&mut self, setting: &'static Setting, value: &str) {
+        self.0.set(setting, &format!("--{}", flag(setting)), value);
+    }
+}
 
 /// The settings that decide which ports are rails, and where they are.
 const RAIL_SETTINGS: &[&str] = &["devices", "subnet", "nccl_topo_file", "sysfs_root"];
@@ -53,7 +60,8 @@ fn matters_to(command: &str, setting: &Setting) -> bool {
         }
 }
 
-fn flag(setting: &Setting) -> String {
+/// Returns a setting's flag, without its leading dashes.
+pub fn flag(setting: &Setting) -> String {
     setting.name.replace('_', "-")
 }
 
@@ -92,14 +100,14 @@ impl Args for SettingFlags {
 
 impl FromArgMatches for SettingFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let mut flags = Self(Layer::default());
+        let mut flags = Self::default();
         flags.update_from_arg_matches(matches).map(|()| flags)
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         for setting in TABLE {
             if let Some(value) = matches.get_one::<String>(setting.name) {
-                self.0.set(setting, &format!("--{}", flag(setting)), value);
+                self.set(setting, value);
             }
         }
         Ok(())

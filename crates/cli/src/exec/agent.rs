@@ -3,9 +3,8 @@
 use super::launcher;
 use super::own_plan::{self, Afterwards};
 use crate::Outcome;
-use crate::site::{SettingFlags, SiteArgs};
+use crate::site::SiteArgs;
 use nearnic_core::render::Binding;
-use nearnic_core::settings::Layer;
 use nearnic_core::vars::split_entry;
 use nearnic_core::wrote::{BINDING, BOUND, PLACED, WROTE};
 use nearnic_os::say;
@@ -23,7 +22,7 @@ pub const VERB: &str = "internal-plan-1";
 pub fn components_plan(site: &SiteArgs) -> Option<Placement> {
     let get = |name| launcher().text(name);
     let (job, placed) = (get("PMIX_NAMESPACE")?, get(PLACED)?);
-    if placed.split(';').next() != Some(&job) || has_flags(site) {
+    if placed.split(';').next() != Some(&job) || *site != SiteArgs::default() {
         return None;
     }
     let mut placement = Placement::default();
@@ -42,11 +41,6 @@ pub fn components_plan(site: &SiteArgs) -> Option<Placement> {
     Some(placement)
 }
 
-fn has_flags(site: &SiteArgs) -> bool {
-    let names_machine = site.sample || site.topology.is_some() || site.snapshot.is_some();
-    names_machine || site.settings.0 != Layer::default()
-}
-
 /// Prints `NAME=value` or `NAME` for each variable that the parent is to set or remove, and an empty
 /// entry last, each ended by a NUL. `hidden` are the rank's variables for the dynamic loader.
 pub fn plan_for_parent(hidden: &[OsString]) -> Outcome {
@@ -57,12 +51,7 @@ pub fn plan_for_parent(hidden: &[OsString]) -> Outcome {
             unsafe { std::env::set_var(OsStr::from_bytes(name), OsStr::from_bytes(value)) };
         }
     }
-    let no_flags = SiteArgs {
-        topology: None,
-        sample: false,
-        snapshot: None,
-        settings: SettingFlags(Layer::default()),
-    };
+    let no_flags = SiteArgs::default();
     let mut placement = own_plan::placement(&no_flags, &agents_program(), Afterwards::Exits)?;
     placement.changes.defer_binding();
     let mut entries = String::new();

@@ -25,7 +25,7 @@ pub fn rewritten() -> Option<Vec<OsString>> {
 /// for one. `--report ./app` becomes `--report=1 ./app`, and `--report 0 ./app` stays.
 ///
 /// `words` are the arguments of `command`. Those of the program itself are not touched.
-pub fn complete_switches(command: &Command, words: &mut [OsString]) {
+fn complete_switches(command: &Command, words: &mut [OsString]) {
     let mut positionals = command.get_positionals();
     let Some(program) = positionals.find(|argument| argument.is_trailing_var_arg_set()) else {
         return;

@@ -1,7 +1,4 @@
-//! What Rust's runtime changes before `main`, and a program that we run must get back.
-//!
-//! The runtime ignores SIGPIPE, which also discards a pending one, and opens `/dev/null` in place of a
-//! closed standard descriptor.
+//! What this command changes in its own process, and a program that it runs must get back.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -16,20 +13,24 @@ struct Inherited {
 
 static INHERITED: OnceLock<Inherited> = OnceLock::new();
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static BEFORE_MAIN: extern "C" fn() = record;
-
-extern "C" fn record() {
-    // SAFETY: these calls only ask, and zeros are a valid start for what they fill in.
+/// Ignores SIGPIPE, so that a closed pipe is an error like any other. It also opens `/dev/null` in place of a
+/// closed standard descriptor, so that no message can land in a file that is opened later.
+pub fn take_over() {
+    // SAFETY: zeros are a valid set, no handler is installed, and nothing owns a closed descriptor.
     INHERITED.get_or_init(|| unsafe {
-        let (mut action, mut pending): (libc::sigaction, _) = std::mem::zeroed();
-        libc::sigaction(libc::SIGPIPE, std::ptr::null(), &mut action);
+        // Ignoring a signal discards a pending one.
+        let mut pending = std::mem::zeroed();
         libc::sigpending(&mut pending);
+        let on_sigpipe = libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+        let is_closed = [0, 1, 2].map(|standard| libc::fcntl(standard, libc::F_GETFD) < 0);
+        for _ in is_closed.iter().filter(|&&is_closed| is_closed) {
+            // This takes the lowest free number.
+            libc::open(c"/dev/null".as_ptr(), libc::O_RDWR);
+        }
         Inherited {
-            on_sigpipe: action.sa_sigaction,
+            on_sigpipe,
             sigpipe_is_pending: libc::sigismember(&pending, libc::SIGPIPE) == 1,
-            is_closed: [0, 1, 2].map(|standard| libc::fcntl(standard, libc::F_GETFD) < 0),
+            is_closed,
         }
     });
 }

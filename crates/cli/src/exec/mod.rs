@@ -8,13 +8,14 @@ mod agent;
 mod command_line;
 pub mod inherited;
 mod own_plan;
+mod plain_args;
 mod program;
 
 pub use command_line::rewritten as rewritten_command_line;
 
 use crate::Outcome;
 use crate::site::SiteArgs;
-use clap::{Args as _, FromArgMatches, ValueHint};
+use clap::ValueHint;
 use nearnic_core::request::launcher::{Kind, Launched, Launcher, Task, launcher_in};
 use nearnic_core::text::quoted;
 use nearnic_core::vars::Vars;
@@ -30,7 +31,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 /// Place this rank and run a command: as a launcher's exec agent, or where no plugin can be loaded
-#[derive(clap::Args)]
+#[derive(clap::Args, Debug, PartialEq)]
 #[command(after_help = "Examples:
   mpiexec -n 8 nearnic exec -- ./app
   mpiexec -n 8 nearnic exec --assign all -- ./app
@@ -95,20 +96,17 @@ fn launcher_to_run(command: &[OsString]) -> Option<String> {
     (launcher().launched().ok()?.by == Kind::Alone).then_some(name)
 }
 
-/// Runs what every rank of a job runs, without building the parser of all the other commands.
+/// Runs what every rank of a job runs, without building clap's parser.
 pub fn run_as_agent() -> Option<Outcome> {
-    let mut words: Vec<_> = std::env::args_os().skip(1).collect();
-    let (verb, arguments) = words.split_first_mut()?;
+    let words: Vec<_> = std::env::args_os().skip(1).collect();
+    let (verb, arguments) = words.split_first()?;
     if verb == agent::VERB {
         return Some(agent::plan_for_parent(arguments));
     }
     if verb != "exec" {
         return None;
     }
-    let command = Args::augment_args(clap::Command::new("exec"));
-    command_line::complete_switches(&command, arguments);
-    let matches = command.try_get_matches_from(words).ok()?;
-    Some(run(&Args::from_arg_matches(&matches).ok()?))
+    Some(run(&plain_args::read(arguments)?))
 }
 
 /// If the program cannot be run, this process ends with the status that a shell would give.

@@ -76,7 +76,8 @@ pub fn read_bytes(file: File, limit: u64) -> io::Result<Vec<u8>> {
         return Err(too_large());
     }
     let mut bytes = Vec::new();
-    bytes.try_reserve_exact(length as usize + 1)?;
+    // procfs gives no length, and would be read in ever larger crumbs.
+    bytes.try_reserve_exact(length.max(4096) as usize + 1)?;
     file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
         return Err(too_large());

@@ -10,13 +10,14 @@ use hwlocality::object::TopologyObject;
 use hwlocality::object::attributes::{ObjectAttributes, PCIDeviceAttributes};
 use hwlocality::object::types::{OSDeviceType, ObjectType};
 use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use nearnic_core::node::catalog::{ETHERNET, INFINIBAND, VGA};
 use nearnic_core::node::*;
 use nearnic_core::snapshot::{NO_MEMORY, Snapshot};
 use nearnic_core::text::{number_after, printable};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// A larger hwloc file is refused.
 pub const MAX_XML_BYTES: u64 = 64 << 20;
@@ -38,10 +39,12 @@ pub fn replay_requested() -> Option<PathBuf> {
         .map(PathBuf::from)
 }
 
-/// Why hwloc gives no topology. Each message but the first follows a file's name and a colon.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+/// Why hwloc gives no topology. A message about a file follows its name and a colon.
+#[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum TopologyError {
+    #[error("hwloc 2.2 or later is needed: {0}")]
+    NoLibrary(String),
     #[error("hwloc cannot read this machine")]
     Undiscovered,
     #[error("it is empty")]
@@ -56,7 +59,27 @@ pub enum TopologyError {
     Refused,
 }
 
+/// Loads hwloc, unless this process has it. The plugins are linked to it, but the command is not.
+pub fn library() -> Result<&'static Library, TopologyError> {
+    static LIBRARY: OnceLock<Result<Library, TopologyError>> = OnceLock::new();
+    let missing = |error: libloading::Error| TopologyError::NoLibrary(error.to_string());
+    let library = LIBRARY.get_or_init(|| load().map_err(missing));
+    library.as_ref().map_err(Clone::clone)
+}
+
+fn load() -> Result<Library, libloading::Error> {
+    // SAFETY: it runs the initialisers that linking the library would run, and the symbol is not used.
+    unsafe {
+        // hwloc's own plugins refuse to start unless its symbols are global.
+        let library = Library::open(Some("libhwloc.so.15"), RTLD_LAZY | RTLD_GLOBAL)?;
+        // The newest function that nearnic calls.
+        library.get::<*const ()>(b"hwloc_topology_set_components")?;
+        Ok(library)
+    }
+}
+
 pub fn discover_hardware() -> Result<Hardware, TopologyError> {
+    library()?;
     let mut builder = Topology::builder();
     for backend in UNWANTED_BACKENDS {
         // A backend that this hwloc lacks is an error, which consumes the builder.
@@ -86,6 +109,7 @@ pub fn replay_hardware(xml: &str) -> Result<Hardware, TopologyError> {
     if tag.contains("version=\"3") || tag.contains("version='3") {
         return Err(TopologyError::Newer);
     }
+    library()?;
     // hwloc's own parser wants these exact first lines, and Unix line ends.
     let header =
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n";
