@@ -68,24 +68,36 @@ impl Daemon {
         };
         let (readers, mut budget) = (Readers::new(process), Budget::default());
         let launcher_settings = layers.resolve_leniently().0;
-        let (site, has_interface_to_choose) =
-            match first_read(&readers, &mut budget, topology, launcher_settings) {
-                FirstRead::Read {
-                    site,
-                    has_interface_to_choose,
-                } => (Some(Ok(site)), has_interface_to_choose),
-                FirstRead::Failed(error) => (Some(Err(error)), false),
-                FirstRead::NearnicIsOff => (None, false),
-                FirstRead::TopologyIsUnsafe => return None,
-            };
+        // PMIx marks even a topology from a file as this system's.
+        let read_hardware = || Some(hwloc::hardware(topology.root()?).replayed(true));
+        let mut hardware = None;
+        if !topology.may_crash() {
+            hardware = Some(read_hardware()?);
+        }
+        let has_fabric = (hardware.as_ref()).is_some_and(|found| found.node().has_fabric());
+        let first = first_read(
+            &readers,
+            &mut budget,
+            topology,
+            has_fabric,
+            launcher_settings,
+        );
+        let (site, has_interface_to_choose) = match first {
+            FirstRead::Read {
+                site,
+                has_interface_to_choose,
+            } => (Some(Ok(site)), has_interface_to_choose),
+            FirstRead::Failed(error) => (Some(Err(error)), false),
+            FirstRead::NearnicIsOff => (None, false),
+            FirstRead::TopologyIsUnsafe => return None,
+        };
         if let Some(Ok(site)) = &site {
             layers.site = site.clone();
         }
         let (settings, error) = layers.resolve_leniently();
         let mut daemon = Self {
             host,
-            // PMIx marks even a topology from a file as this system's.
-            hardware: hwloc::hardware(topology.root()?).replayed(true),
+            hardware: hardware.or_else(read_hardware)?,
             readers,
             vars,
             layers,
@@ -187,16 +199,23 @@ enum FirstRead {
 }
 
 /// One reader first shows that the host survives being asked for its topology, and then reads the site file and
-/// the IP interfaces.
+/// the IP interfaces. Those matter only on a node that is not known to have a fabric.
 fn first_read(
     readers: &Readers,
     budget: &mut Budget,
     topology: &Topology,
+    has_fabric: bool,
     settings: Settings,
 ) -> FirstRead {
     let is_off = settings.is_off();
     if is_off && !topology.may_crash() {
         return FirstRead::NearnicIsOff;
+    }
+    if has_fabric && probe::is_known_to_lack_site_file() {
+        return FirstRead::Read {
+            site: Layer::default(),
+            has_interface_to_choose: false,
+        };
     }
     let stages = [Files::Node(settings.into()), Files::Site];
     let site = readers.read(&stages, budget, |next_stage| {
@@ -205,7 +224,10 @@ fn first_read(
         if is_off {
             return Ok((Layer::default(), false));
         }
-        Ok((probe::site_file()?, has_interface_to_choose()))
+        Ok((
+            probe::site_file()?,
+            !has_fabric && has_interface_to_choose(),
+        ))
     });
     match site {
         Err(ReadError::Unfinished(stage, why))

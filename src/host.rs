@@ -1,5 +1,6 @@
 //! The host's services, made safe to call.
 
+use super::exported;
 use hwlocality::object::TopologyObject;
 use nearnic_os::probe::process;
 use nearnic_pmix::sys::*;
@@ -152,7 +153,11 @@ impl Topology {
     /// # Safety
     /// `ask` must crash every time, or every time return what [`Self::given`] needs.
     pub unsafe fn asked(ask: unsafe extern "C" fn() -> *mut c_void) -> Self {
-        Self(Source::Asked(ask))
+        match exported::prrte_topology() {
+            // It is what asking would give. PRRTE's tools, such as prun, leave PMIx to find its own.
+            Some(topology) if is_mpirun_or_its_daemon() => Self(Source::Given(topology)),
+            _ => Self(Source::Asked(ask)),
+        }
     }
 
     /// If so, [`Self::root`] must first be tried in a child process.

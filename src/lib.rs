@@ -8,6 +8,7 @@ mod alike;
 mod component;
 mod daemon;
 mod environ;
+mod exported;
 mod fork;
 mod host;
 mod inventory;

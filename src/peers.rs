@@ -3,8 +3,7 @@
 //! A blocking `PMIx_Get` in `setup_fork` hangs under Slurm, so the questions go out when the job is registered: first
 //! those about the whole job, and once the list of local ranks is known, those about each rank.
 
-mod parameters;
-
+use super::exported;
 use nearnic_core::node::{CpuSet, Node};
 use nearnic_core::request::launcher::{is_nearnic_agent, starts_with_nearnic};
 use nearnic_core::request::{Choice, JobHosts, MAX_LOCAL_RANKS, Rank};
@@ -130,8 +129,8 @@ impl Inquiry {
             unanswered: JOB_KEYS.len(),
             count: None,
             known: Peers {
-                lists_cpus: parameters::has_cpu_list(),
-                has_agent: parameters::open_mpi_4_agent()
+                lists_cpus: exported::has_cpu_list(),
+                has_agent: exported::open_mpi_4_agent()
                     .is_some_and(|agent| is_nearnic_agent(&agent)),
                 ..Peers::default()
             },

@@ -1,7 +1,7 @@
 //! Reading and writing files without blocking, running out of memory or leaving half a file.
 
 use nearnic_core::text::decoded;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{Resource, geteuid, getrlimit};
 use std::fs::{File, Permissions};
@@ -13,6 +13,14 @@ use std::path::Path;
 pub(crate) fn open(path: &Path) -> io::Result<File> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
+}
+
+/// Tells whether the kernel remembers that there is no such file. It asks no file system, so it cannot hang.
+/// Before Linux 5.12 it is never known.
+pub(super) fn is_known_to_be_absent(path: &Path) -> bool {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let found = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED);
+    found.err() == Some(Errno::NOENT)
 }
 
 /// Tells whether an error means that this user has nothing to read there. Any other error is a

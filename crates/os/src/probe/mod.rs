@@ -233,10 +233,19 @@ pub fn has_fabric(hardware: &Hardware, settings: &Settings) -> bool {
     hardware.node().has_fabric() || (names_cards && !settings.is_off() && has_devices())
 }
 
+fn named_site_file() -> Option<std::ffi::OsString> {
+    std::env::var_os(CONFIG).filter(|path| !path.is_empty())
+}
+
+/// Tells whether [`site_file`] would surely find none. Unlike that, it cannot hang.
+pub fn is_known_to_lack_site_file() -> bool {
+    named_site_file().is_none() && files::is_known_to_be_absent(Path::new(SITE_FILE))
+}
+
 /// Returns what the site file gives this host. The file is the one that this process's own
 /// `NEARNIC_CONFIG` names, which must exist, or else `/etc/nearnic.toml`, which need not.
 pub fn site_file() -> Result<Layer, ProbeError> {
-    let named = std::env::var_os(CONFIG).filter(|path| !path.is_empty());
+    let named = named_site_file();
     let path = PathBuf::from(named.as_deref().unwrap_or(SITE_FILE.as_ref()));
     match files::read_text(&path, MAX_SITE_FILE_BYTES) {
         Ok(text) => Ok(Layer::from_site_file(&path, &text, &process::hostname())?),

@@ -1,10 +1,16 @@
-//! Those of the launcher's own parameters that PMIx is not told.
+//! The variables that PRRTE and Open MPI 4 export, and any other host lacks.
 //!
-//! PRRTE and Open MPI 4 export each as a variable, which holds the value wherever it was given: on the command line,
-//! in the environment or in a parameter file. Any other host lacks the variable.
+//! That of a parameter holds its value wherever it was given: on the command line, in the environment or in a
+//! parameter file. PMIx is told none of those.
 
 use nearnic_pmix::c_str;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
+
+/// Returns the hwloc topology that PRRTE hands to its PMIx server. It starts no server unless that has loaded.
+pub fn prrte_topology() -> Option<*mut c_void> {
+    // SAFETY: it is declared as `hwloc_topology_t`, which is a pointer.
+    unsafe { exported_pointer::<c_void>(c"prte_hwloc_topology") }.map(<*const _>::cast_mut)
+}
 
 /// Tells whether the launcher was confined to a list of CPUs.
 pub fn has_cpu_list() -> bool {
