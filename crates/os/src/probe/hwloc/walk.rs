@@ -3,141 +3,17 @@
 //! The walk goes down the CPU side of the tree, and from each object there down its PCI bridges. A
 //! device's place is the CPU sets and the bridges that the walk passed on the way to it.
 
-use super::{Hardware, cpus};
-use hwlocality::Topology;
+use crate::probe::Hardware;
 use hwlocality::cpu::cpuset::CpuSet as HwlocCpuSet;
 use hwlocality::object::TopologyObject;
 use hwlocality::object::attributes::{ObjectAttributes, PCIDeviceAttributes};
 use hwlocality::object::types::{OSDeviceType, ObjectType};
-use hwlocality::topology::builder::{BuildFlags, TopologyBuilder, TypeFilter};
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
 use nearnic_core::node::catalog::{ETHERNET, INFINIBAND, VGA};
 use nearnic_core::node::*;
-use nearnic_core::snapshot::{NO_MEMORY, Snapshot};
+use nearnic_core::snapshot::NO_MEMORY;
 use nearnic_core::text::{number_after, printable};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
-
-/// A larger hwloc file is refused.
-pub const MAX_XML_BYTES: u64 = 64 << 20;
-
-/// These start GPU drivers or hop between CPUs; PCI and sysfs tell us enough.
-const UNWANTED_BACKENDS: [&str; 7] = ["cuda", "nvml", "rsmi", "levelzero", "opencl", "gl", "x86"];
-
-/// Returns the file that this process's environment asks PMIx, PRRTE, hwloc or nearnic to replay.
-pub fn replay_requested() -> Option<PathBuf> {
-    let names = [
-        "NEARNIC_TOPOLOGY",
-        "PMIX_MCA_pmix_hwloc_topo_file",
-        "PRTE_MCA_hwloc_use_topo_file",
-        "HWLOC_XMLFILE",
-    ];
-    names
-        .into_iter()
-        .find_map(|name| std::env::var_os(name).filter(|path| !path.is_empty()))
-        .map(PathBuf::from)
-}
-
-/// Why hwloc gives no topology. A message about a file follows its name and a colon.
-#[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
-#[non_exhaustive]
-pub enum TopologyError {
-    #[error("hwloc 2.2 or later is needed: {0}")]
-    NoLibrary(String),
-    #[error("hwloc cannot read this machine")]
-    Undiscovered,
-    #[error("it is empty")]
-    Empty,
-    #[error("it is not an hwloc file (make one with `lstopo --whole-io FILE.xml`)")]
-    Foreign,
-    #[error("it is cut short")]
-    Cut,
-    #[error("it is version 3 XML; export version 2 with `lstopo --export-xml-flags v2 FILE.xml`")]
-    Newer,
-    #[error("hwloc cannot load it")]
-    Refused,
-}
-
-/// Loads hwloc, unless this process has it. The plugins are linked to it, but the command is not.
-pub fn library() -> Result<&'static Library, TopologyError> {
-    static LIBRARY: OnceLock<Result<Library, TopologyError>> = OnceLock::new();
-    let missing = |error: libloading::Error| TopologyError::NoLibrary(error.to_string());
-    let library = LIBRARY.get_or_init(|| load().map_err(missing));
-    library.as_ref().map_err(Clone::clone)
-}
-
-fn load() -> Result<Library, libloading::Error> {
-    // SAFETY: it runs the initialisers that linking the library would run, and the symbol is not used.
-    unsafe {
-        // hwloc's own plugins refuse to start unless its symbols are global.
-        let library = Library::open(Some("libhwloc.so.15"), RTLD_LAZY | RTLD_GLOBAL)?;
-        // The newest function that nearnic calls.
-        library.get::<*const ()>(b"hwloc_topology_set_components")?;
-        Ok(library)
-    }
-}
-
-pub fn discover_hardware() -> Result<Hardware, TopologyError> {
-    library()?;
-    let mut builder = Topology::builder();
-    for backend in UNWANTED_BACKENDS {
-        // A backend that this hwloc lacks is an error, which consumes the builder.
-        if Topology::builder().without_component(backend).is_ok() {
-            builder = builder
-                .without_component(backend)
-                .map_err(|_| TopologyError::Undiscovered)?;
-        }
-    }
-    let topology = build(builder).ok_or(TopologyError::Undiscovered)?;
-    // hwloc's allowed sets would be this process's, and a daemon may be held to the reserved cores.
-    let hardware = hardware(topology.root_object());
-    let reads_a_file = std::env::var_os("HWLOC_XMLFILE").is_some_and(|path| !path.is_empty());
-    Ok(hardware.replayed(reads_a_file))
-}
-
-/// Replays the text of an hwloc XML file. hwloc crashes on some inconsistent files, so a caller
-/// that must survive one does this in a child process.
-pub fn replay_hardware(xml: &str) -> Result<Hardware, TopologyError> {
-    if xml.trim().is_empty() {
-        return Err(TopologyError::Empty);
-    }
-    let start = xml.find("<topology").ok_or(TopologyError::Foreign)?;
-    let length = xml[start..].rfind("</topology>");
-    let body = &xml[start..start + length.ok_or(TopologyError::Cut)?];
-    let tag = body.split('>').next().unwrap_or_default();
-    if tag.contains("version=\"3") || tag.contains("version='3") {
-        return Err(TopologyError::Newer);
-    }
-    library()?;
-    // hwloc's own parser wants these exact first lines, and Unix line ends.
-    let header =
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n";
-    let xml = format!("{header}{}</topology>\n", body.replace('\r', "\n"));
-    let topology = Topology::builder().from_xml(&xml).ok().and_then(build);
-    let topology = topology.ok_or(TopologyError::Refused)?;
-    let mut hardware = hardware(topology.root_object());
-    keep_allowed(&mut hardware.recorded, &topology);
-    hardware.recorded.set_slow_cpus(cpus::slow_in_xml(&xml));
-    Ok(hardware.replayed(true))
-}
-
-fn build(builder: TopologyBuilder) -> Option<Topology> {
-    let builder = builder.with_flags(BuildFlags::INCLUDE_DISALLOWED).ok()?;
-    let builder = builder.with_io_type_filter(TypeFilter::KeepImportant);
-    builder.ok()?.build().ok()
-}
-
-/// Leaves out the CPUs and the memory that the system keeps for itself.
-fn keep_allowed(snapshot: &mut Snapshot, topology: &Topology) {
-    snapshot.node.allowed_cpus = copy_of(&topology.allowed_cpuset());
-    let allowed = topology.allowed_nodeset();
-    for region in &snapshot.node.numa_nodes {
-        if region.number < MAX_CPUS && !allowed.is_set(region.number) {
-            (snapshot.memory_kinds).insert(region.number, NO_MEMORY.into());
-        }
-    }
-}
+use std::sync::Arc;
 
 /// Reads the tree under `root`, and keeps no reference to it. If the tree may have come from a
 /// file, say so with [`Hardware::replayed`].
@@ -165,7 +41,7 @@ fn cpus_of(object: &TopologyObject) -> CpuSet {
 }
 
 /// Each CPU costs a call into hwloc, so a set without gaps is copied by its ends. An hwloc set can be infinite.
-fn copy_of(set: &HwlocCpuSet) -> CpuSet {
+pub(super) fn copy_of(set: &HwlocCpuSet) -> CpuSet {
     let [first, last] = [set.first_set(), set.last_set()].map(|end| end.map(usize::from));
     match first.zip(last) {
         Some((first, last)) if set.weight() == Some(last - first + 1) => CpuSet::range(first, last),
