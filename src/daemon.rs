@@ -70,6 +70,7 @@ impl Daemon {
         let launcher_settings = layers.resolve_leniently().0;
         // PMIx marks even a topology from a file as this system's.
         let read_hardware = || Some(hwloc::hardware(topology.root()?).replayed(true));
+        // Where it is safe to look now, knowing of a fabric may save the first reader.
         let mut hardware = None;
         if !topology.may_crash() {
             hardware = Some(read_hardware()?);
@@ -199,7 +200,7 @@ enum FirstRead {
 }
 
 /// One reader first shows that the host survives being asked for its topology, and then reads the site file and
-/// the IP interfaces. Those matter only on a node that is not known to have a fabric.
+/// the IP interfaces. A node with a fabric opens whatever its interfaces are, so they are not read there.
 fn first_read(
     readers: &Readers,
     budget: &mut Budget,

@@ -1,12 +1,12 @@
 //! The variables that PRRTE and Open MPI 4 export, and any other host lacks.
 //!
-//! That of a parameter holds its value wherever it was given: on the command line, in the environment or in a
-//! parameter file. PMIx is told none of those.
+//! Most hold a parameter that PMIx is not told. They have its value wherever it was given: on the command line, in
+//! the environment or in a parameter file.
 
 use nearnic_pmix::c_str;
 use std::ffi::{CStr, c_char, c_void};
 
-/// Returns the hwloc topology that PRRTE hands to its PMIx server. It starts no server unless that has loaded.
+/// Returns the hwloc topology that PRRTE hands to its PMIx server. PRRTE stops earlier if it cannot load one.
 pub fn prrte_topology() -> Option<*mut c_void> {
     // SAFETY: it is declared as `hwloc_topology_t`, which is a pointer.
     unsafe { exported_pointer::<c_void>(c"prte_hwloc_topology") }.map(<*const _>::cast_mut)

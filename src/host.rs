@@ -154,7 +154,7 @@ impl Topology {
     /// `ask` must crash every time, or every time return what [`Self::given`] needs.
     pub unsafe fn asked(ask: unsafe extern "C" fn() -> *mut c_void) -> Self {
         match exported::prrte_topology() {
-            // It is what asking would give. PRRTE's tools, such as prun, leave PMIx to find its own.
+            // Asking would give the same, and this cannot crash. Only PRRTE's daemons hand theirs to PMIx.
             Some(topology) if is_mpirun_or_its_daemon() => Self(Source::Given(topology)),
             _ => Self(Source::Asked(ask)),
         }

@@ -34,7 +34,7 @@ pub struct Budget(Duration);
 pub enum Process {
     /// PRRTE or Open MPI 4. They reap every child, and pass over one that is not theirs.
     Launcher,
-    /// It may take any child that ends for one of its ranks.
+    /// It might mistake our child for one of its ranks, so we reap that ourselves.
     OtherHost,
     Slurmstepd,
     /// A task of Slurm's, about to run its program.

@@ -10,7 +10,7 @@ use nearnic_os::probe::hwloc::library;
 use std::ffi::{c_char, c_int, c_uint};
 use std::sync::OnceLock;
 
-/// A topology is only ever made after `library` has succeeded, and that checks for the newest of these functions.
+/// Looks a function up in hwloc. Callers have already loaded that with `library`, which refuses one that is too old.
 fn find<Function: Copy>(name: &str) -> Function {
     // SAFETY: the caller gives the type that hwloc's header has for that name.
     let function = library().map(|hwloc| unsafe { hwloc.get(name.as_bytes()) });
@@ -22,13 +22,13 @@ fn find<Function: Copy>(name: &str) -> Function {
 
 macro_rules! forward {
     ($(fn $name:ident($($argument:ident: $kind:ty),*) $(-> $result:ty)?;)*) => {$(
-        // Otherwise the program would export it, and a libpmix with another hwloc would call it.
+        // Unless it is hidden, the program exports the function, and a libpmix with another hwloc would call it.
         std::arch::global_asm!(concat!(".hidden ", stringify!($name)));
 
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $kind),*) $(-> $result)? {
             type Function = unsafe extern "C" fn($($kind),*) $(-> $result)?;
-            // The compiler checks each line below against the declaration.
+            // This fails to compile unless the signature is the one that hwlocality declares.
             const _: Function = hwlocality_sys::$name;
             static FUNCTION: OnceLock<Function> = OnceLock::new();
             // SAFETY: the caller has met the needs of the function that this stands for.

@@ -1,7 +1,7 @@
 //! The `nearnic` program. The rest is a library, so that tests can call its judgements.
 //!
-//! Under `exec` it starts once for every rank, so it loads no library but libc. It also skips Rust's
-//! own start-up, which parses `/proc/self/maps` only to put a stack overflow into words.
+//! Under `exec` it starts once for every rank, so it is linked only to the C library. It also skips Rust's
+//! own start-up, which parses `/proc/self/maps` only to have a message ready for a stack overflow.
 #![no_main]
 
 mod late_hwloc;

@@ -2,7 +2,8 @@
 //!
 //! A process that will run another program needs one process between itself and its reader, so that a
 //! reader that hangs is no child of that program. Forking that one would copy the page tables and tear
-//! them down again, which costs as much as the reader does. This is how `posix_spawn` avoids it.
+//! them down again, which costs as much as the reader does. So it shares
+//! them instead, as the child of `posix_spawn` does.
 
 use crate::reader::is_ready;
 use crate::schedule::LONGEST_EXTENSION;
@@ -15,7 +16,7 @@ use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
-/// That of a Rust thread. With the guard taken off, the kernel cannot back it with a huge page.
+/// As much as a Rust thread has. Less the guard, that is too small for a huge page, which would be slow to clear.
 const STACK_BYTES: usize = 2 << 20;
 /// The largest page size that Linux uses on x86-64 and aarch64.
 const GUARD_BYTES: usize = 64 << 10;
@@ -23,8 +24,8 @@ const GUARD_BYTES: usize = 64 << 10;
 /// Runs `work` in a child, and returns when that has ended. `work` must have a deadline of its own, and must
 /// not crash: it acts on this process's memory, with a copy of its descriptors.
 ///
-/// To this process it seems not to have run if there is no room for the child, or under an emulator such as
-/// qemu-user or Valgrind, which cannot share memory in this way.
+/// `work` has no effect here if the child cannot be started, or if it gets only a copy of the memory. That
+/// happens under emulators such as qemu-user and Valgrind.
 pub(crate) fn run(mut work: &mut dyn FnMut()) {
     let Some(stack) = Stack::new() else {
         return;
@@ -40,9 +41,9 @@ pub(crate) fn run(mut work: &mut dyn FnMut()) {
 }
 
 extern "C" fn start(work: *mut c_void) -> c_int {
-    // The host's handlers must not run here, up to the very end.
+    // The host's signal handlers must never run in this child, so the signals are not unblocked again.
     std::mem::forget(Blocked::all());
-    // Launchers wait for a rank's process group, and for the last holder of its output.
+    // If the rank is killed, this must die too: launchers wait for the last holder of a rank's output.
     let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
     // SAFETY: `run` passed a pointer to this, and does not use it meanwhile.
     let work = unsafe { &mut *work.cast::<&mut dyn FnMut()>() };
@@ -50,7 +51,7 @@ extern "C" fn start(work: *mut c_void) -> c_int {
     0
 }
 
-/// The child has only its descriptors left to close, but one on a dead mount can hold it.
+/// The wait has a limit, since the child can hang while it closes a descriptor on a dead mount.
 fn reap(pid: Pid) {
     if let Ok(pidfd) = process::pidfd_open(pid, PidfdFlags::empty()) {
         if is_ready(&pidfd, PollFlags::IN, Instant::now() + LONGEST_EXTENSION) != Ok(true) {

@@ -165,6 +165,7 @@ impl Reader {
 
     /// Kills the child without waiting for its exit, which takes as long as its fork did. The host must reap it.
     pub fn leave_to_host(mut self) {
+        // Dropping waits only for a child that has answered.
         self.has_answered = false;
     }
 
@@ -242,7 +243,8 @@ pub fn in_grandchild_for<T: Serialize + DeserializeOwned>(
     let Some(work) = work else {
         return answer.unwrap_or(Err(Unfinished::Crashed));
     };
-    // Under an emulator, a forked child has to go between. It must outlast any time that it may give the grandchild.
+    // The work was not done, as under an emulator, so an ordinary fork goes between. That child must be allowed
+    // longer than it may allow the grandchild.
     let longest = allowed + LONGEST_EXTENSION + 4 * TIME_TO_DIE;
     in_child_for(longest, || in_child_for(allowed, work))?
 }

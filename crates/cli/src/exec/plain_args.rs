@@ -1,6 +1,6 @@
-//! Reading the usual arguments of `exec` without clap, whose parser takes longer to build than a plan.
+//! Reading the usual arguments of `exec` without clap, since every rank would have to build its parser.
 //!
-//! Whatever is unusual or wrong is left to clap, so no error is worded here.
+//! A line that is unusual or wrong gives `None`. clap then reads it, and words any error.
 
 use super::Args;
 use crate::site::{SiteArgs, flag};

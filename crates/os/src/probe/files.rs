@@ -84,7 +84,7 @@ pub fn read_bytes(file: File, limit: u64) -> io::Result<Vec<u8>> {
         return Err(too_large());
     }
     let mut bytes = Vec::new();
-    // procfs gives no length, and would be read in ever larger crumbs.
+    // A file in procfs has a length of 0, and with no room it would take many small reads.
     bytes.try_reserve_exact(length.max(4096) as usize + 1)?;
     file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
