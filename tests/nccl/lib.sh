@@ -94,7 +94,14 @@ connect() {
     ((connected == ranks[0] + ranks[1])) || status=${status/#0/1}
     output="$rings rings, $estimate GB/s, $indirect of $sends sends without GPUDirect, $crossed of $pairs queue pairs crossed"
     ((strays == 0)) || output+=", $strays off the rails"
-    ((status == 0)) || output="no connection: $(grep -hoE 'NCCL WARN .*|double free.*' job/log.* | grep -v 'socket' | head -n 1)"
+    ((status == 0)) || output="no connection: $(first_warning)"
+}
+
+# The earliest warning is the cause. Once that rank has ended, its peers warn that they have lost it. Releases before 2.26
+# give no times, so there only the words tell a lost peer.
+first_warning() {
+    grep -hE 'NCCL WARN|double free' job/log.* | LC_ALL=C sort -s -t ']' -k 1,1 |
+        grep -oE 'NCCL WARN .*|double free.*' | grep -v 'socket' | head -n 1
 }
 
 # holds NAME CONDITION: the last job connected, and the arithmetic condition on its figures holds.
