@@ -73,8 +73,17 @@ fn load() -> Result<Library, libloading::Error> {
     }
 }
 
-pub fn discover_hardware() -> Result<Hardware, TopologyError> {
+/// Loads hwloc's plugins for good. It would unload them with its last topology, but a thread that has
+/// read XML runs a destructor in libxml2 as it ends.
+fn load_plugins() -> Result<(), TopologyError> {
+    static KEPT: OnceLock<TopologyBuilder> = OnceLock::new();
     library()?;
+    KEPT.get_or_init(Topology::builder);
+    Ok(())
+}
+
+pub fn discover_hardware() -> Result<Hardware, TopologyError> {
+    load_plugins()?;
     let mut builder = Topology::builder();
     for backend in UNWANTED_BACKENDS {
         // A backend that this hwloc lacks is an error, which consumes the builder.
@@ -104,7 +113,7 @@ pub fn replay_hardware(xml: &str) -> Result<Hardware, TopologyError> {
     if tag.contains("version=\"3") || tag.contains("version='3") {
         return Err(TopologyError::Newer);
     }
-    library()?;
+    load_plugins()?;
     // hwloc's own parser wants these exact first lines, and Unix line ends.
     let header =
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<!DOCTYPE topology SYSTEM \"hwloc2.dtd\">\n";
@@ -131,5 +140,26 @@ fn keep_allowed(snapshot: &mut Snapshot, topology: &Topology) {
         if region.number < MAX_CPUS && !allowed.is_set(region.number) {
             (snapshot.memory_kinds).insert(region.number, NO_MEMORY.into());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeSet;
+
+    fn loaded_plugins() -> BTreeSet<String> {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let files = maps.lines().filter_map(|line| line.rsplit('/').next());
+        let plugins = files.filter(|name| name.starts_with("hwloc_"));
+        plugins.map(String::from).collect()
+    }
+
+    #[test]
+    fn plugins_outlive_a_topology() {
+        replay_hardware(include_str!("../../../../../samples/mini-2cpu.xml")).unwrap();
+        let afterwards = loaded_plugins();
+        let _loads_them = Topology::builder();
+        assert_eq!(afterwards, loaded_plugins());
     }
 }
