@@ -8,7 +8,8 @@
 mini=$root/samples/mini-2cpu.xml
 dgx=$root/samples/dgx-8gpu-12nic.xml
 machines=$root/tests/machines
-hydra=$hosts/mpich/bin/mpiexec.hydra
+bare_hydra=$hosts/mpich/bin/mpiexec.hydra
+hydra=$bare_hydra
 torch=$hosts/torch
 passed=0 failed=0 skipped=0
 output='' errors='' status=0 expected_status=0
@@ -49,6 +50,17 @@ suite() {
     use_build
     # On a busy machine a read can miss the default deadline. A test of that deadline unsets this.
     export NEARNIC_READING_LIMIT=60
+    [[ ! -x $bare_hydra ]] || keep_hydras_input_open
+}
+
+# Hydra dies of SIGPIPE if a short job ends before Hydra has passed on the end of its input. So $hydra becomes a script
+# whose input never ends.
+keep_hydras_input_open() {
+    hydra=$work/hydra/mpiexec.hydra
+    mkdir "$work/hydra"
+    mkfifo -m 666 "$work/hydra/input"
+    printf '#!/bin/sh\nexec "%s" "$@" <>"%s"\n' "$bare_hydra" "$work/hydra/input" >"$hydra"
+    chmod 755 "$hydra"
 }
 
 # Runs a command under a kill timeout, and keeps its $output, $errors and $status.

@@ -41,10 +41,14 @@ leaves "ranks that the agent has bound send by their own cards" "rxe3 rxe2 rxe1 
 ends "verify sees memory on the wrong NUMA node" error '^1 .*WRONG: .*memory' \
     on n1 env "${agent[@]}" "${mpirun[$mpi]}" -n 2 numactl --preferred=0 nearnic verify --timeout 90
 
-if [[ -x $hydra ]]; then
+if [[ -x $bare_hydra ]]; then
+    # The guests cannot see the script of keep_hydras_input_open, so this does the same.
+    on n1 mkfifo /tmp/open-input
+    # shellcheck disable=SC2016
+    guests_hydra=(sh -c 'exec "$@" <>/tmp/open-input' - "$bare_hydra")
     gives "Hydra: exec gives each rank a socket" "$halves" \
-        on n1 "$hydra" -launcher rsh -launcher-exec /rig/rsh -hosts n1:2,n2:2 -n 4 nearnic exec -- inside
-    gives "Hydra: cores and memory follow the GPUs" "$(quarters 3210 2301)" on n1 env "$backwards" "$hydra" -n 4 nearnic exec -- inside
+        on n1 "${guests_hydra[@]}" -launcher rsh -launcher-exec /rig/rsh -hosts n1:2,n2:2 -n 4 nearnic exec -- inside
+    gives "Hydra: cores and memory follow the GPUs" "$(quarters 3210 2301)" on n1 env "$backwards" "${guests_hydra[@]}" -n 4 nearnic exec -- inside
 else
     missing "conda-forge's Hydra on the rig"
 fi
