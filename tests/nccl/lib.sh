@@ -97,8 +97,8 @@ connect() {
     ((status == 0)) || output="no connection: $(first_warning)"
 }
 
-# The earliest warning is the cause. Once that rank has ended, its peers warn that they have lost it. Releases before 2.26
-# give no times, so there only the words tell a lost peer.
+# Prints the job's earliest warning, which is the cause. Later ones come from the peers of the rank that failed. NCCL
+# before 2.26 gives no times, so warnings about sockets are also passed over.
 first_warning() {
     grep -hE 'NCCL WARN|double free' job/log.* | LC_ALL=C sort -s -t ']' -k 1,1 |
         grep -oE 'NCCL WARN .*|double free.*' | grep -v 'socket' | head -n 1

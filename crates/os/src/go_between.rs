@@ -2,8 +2,8 @@
 //!
 //! A process that will run another program needs one process between itself and its reader, so that a
 //! reader that hangs is no child of that program. Forking that one would copy the page tables and tear
-//! them down again, which costs as much as the reader does. So it shares
-//! them instead, as the child of `posix_spawn` does.
+//! them down again, which costs as much as the reader does. So it shares them instead, as the child of
+//! `posix_spawn` does.
 
 use crate::reader::is_ready;
 use crate::schedule::LONGEST_EXTENSION;

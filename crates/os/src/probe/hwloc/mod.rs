@@ -54,7 +54,7 @@ pub enum TopologyError {
     Refused,
 }
 
-/// Loads hwloc, unless this process has it. The plugins are linked to it, but the command is not.
+/// Loads hwloc, unless this process has it. The component and the SPANK plugin are linked to it, but the command is not.
 pub fn library() -> Result<&'static Library, TopologyError> {
     static LIBRARY: OnceLock<Result<Library, TopologyError>> = OnceLock::new();
     let missing = |error: libloading::Error| TopologyError::NoLibrary(error.to_string());
@@ -73,8 +73,10 @@ fn load() -> Result<Library, libloading::Error> {
     }
 }
 
-/// Loads hwloc's plugins for good. It would unload them with its last topology, but a thread that has
-/// read XML runs a destructor in libxml2 as it ends.
+/// Loads hwloc's plugins, and keeps them loaded by holding a topology that is never dropped.
+///
+/// hwloc unloads its plugins, and libxml2 with them, when its last topology goes. A thread that has read XML
+/// calls into libxml2 as it ends, and would crash if that were unloaded at the same moment.
 fn load_plugins() -> Result<(), TopologyError> {
     static KEPT: OnceLock<TopologyBuilder> = OnceLock::new();
     library()?;
